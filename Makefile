@@ -1,0 +1,45 @@
+# Each target sets up what it needs: uv in .uv, then Python 3.12 and the pinned packages in .venv.
+BIN := .venv/bin
+UV := .uv/bin/uv
+
+.PHONY: demo test lint docs notebooks wheel lock install
+
+demo: install
+	$(BIN)/bayesstack demo
+
+test: install
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# Builds the manual into site/, and runs every example in it and in the README.
+docs: install
+	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/pytest -q -n 2 checks/test_examples.py
+
+# Runs each notebook, and leaves it with its outputs as notebooks/*.ipynb.
+notebooks: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupytext --to ipynb --execute notebooks/*.py
+
+# Installs the wheel, and the git checkout, without the extras, and runs the demo from each.
+wheel: install
+	UV="$(CURDIR)/$(UV)" $(BIN)/pytest -q checks/test_install.py
+
+lock: $(UV)
+	$(UV) pip compile -q --universal --no-header --no-annotate --extra dev pyproject.toml -o requirements.lock
+
+install: .venv/.installed
+
+.venv/.installed: requirements.lock pyproject.toml | $(UV)
+	$(UV) venv -q --allow-existing .venv
+	$(UV) pip install -q --python .venv --compile-bytecode -r requirements.lock -e .
+	touch $@
+
+# From the root folder, pyenv cannot follow .python-version to a Python that is not installed.
+$(UV):
+	cd / && python3 -m venv "$(CURDIR)/.uv"
+	.uv/bin/pip install -q uv
