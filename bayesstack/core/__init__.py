@@ -1,0 +1,36 @@
+"""Pure JAX numerics, for use inside your own ``jit``, ``vmap`` and ``grad``.
+
+Nothing here validates its input or sets a precision: use ``jax.enable_x64`` for float64.
+"""
+
+from bayesstack.core import measures
+from bayesstack.core.cox import RiskSets, cox_loss, risk_sets
+from bayesstack.core.curves import debiased_curves, product_integral, stacked_hazards
+from bayesstack.core.gram import Prior, forward_select, ridge
+from bayesstack.core.least_squares import fit_least_squares, predict_linear
+from bayesstack.core.measures import auc, brier, influence, predictiveness
+from bayesstack.core.pooled import Knots, Spans, Terms, fit_pooled, pooled_deviation
+
+__all__ = [
+    "Knots",
+    "Prior",
+    "RiskSets",
+    "Spans",
+    "Terms",
+    "auc",
+    "brier",
+    "cox_loss",
+    "debiased_curves",
+    "fit_least_squares",
+    "fit_pooled",
+    "forward_select",
+    "influence",
+    "measures",
+    "pooled_deviation",
+    "predict_linear",
+    "predictiveness",
+    "product_integral",
+    "ridge",
+    "risk_sets",
+    "stacked_hazards",
+]

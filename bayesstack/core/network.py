@@ -1,0 +1,97 @@
+"""A small feed-forward network, and its training with optax and early stopping."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+
+class Network(NamedTuple):
+    """Hidden layers with SiLU activations, beside a linear path from inputs to outputs."""
+
+    weights: tuple[Array, ...]
+    biases: tuple[Array, ...]
+    linear: Array
+
+
+class Schedule(NamedTuple):
+    """How a network is trained. Each round is ten steps of AdamW and one validation."""
+
+    learning_rate: float
+    weight_decay: float
+    rounds: int
+    patience: int
+
+
+def initial_network(sizes: tuple[int, ...], rng: np.random.Generator) -> Network:
+    """Random hidden layers and a zero output, so that training starts from the null model."""
+    weights = [rng.standard_normal(shape) / np.sqrt(max(shape[0], 1)) for shape in pairwise(sizes)]
+    weights[-1] *= 0
+    biases = tuple(np.zeros(size) for size in sizes[1:])
+    return Network(tuple(weights), biases, np.zeros((sizes[0], sizes[-1])))  # type: ignore[arg-type]
+
+
+def forward(network: Network, x: Float[Array, "subject feature"]) -> Float[Array, "subject output"]:
+    """The network's outputs."""
+    hidden = x
+    for weight, bias in zip(network.weights[:-1], network.biases[:-1], strict=True):
+        hidden = jax.nn.silu(hidden @ weight + bias)
+    return hidden @ network.weights[-1] + network.biases[-1] + x @ network.linear
+
+
+def train[P](
+    loss: Callable[[P, Array, Array], Array],
+    start: P,
+    batches: Int[Array, "batch row"],
+    training: Float[Array, "batch row"],
+    validation: tuple[Int[Array, " held"], Float[Array, " held"]],
+    schedule: Schedule,
+) -> tuple[P, Float[Array, ""]]:
+    """Minimise ``loss(parameters, rows, weights)``, keeping the best parameters on validation.
+
+    Args:
+        loss: A weighted mean over the given rows.
+        start: Initial parameters.
+        batches: Row numbers of the mini-batches, which are used in turn.
+        training: Their weights; zero for padding.
+        validation: Row numbers and weights on which training is stopped. If every weight is
+            zero, it runs to the end.
+        schedule: Rates and lengths.
+
+    Returns:
+        The parameters, and the number of steps that reached them.
+    """
+    import optax  # slow to import, and needed only here
+
+    optimiser = optax.chain(
+        optax.clip_by_global_norm(5.0),
+        optax.adamw(schedule.learning_rate, weight_decay=schedule.weight_decay),
+    )
+
+    def step(k: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        parameters, moments = state
+        k = k % len(batches)
+        gradient = jax.grad(loss)(parameters, batches[k], training[k])
+        updates, moments = optimiser.update(gradient, moments, parameters)
+        return optax.apply_updates(parameters, updates), moments
+
+    def one_round(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        done, best_round, least, best, current = state
+        value = loss(current[0], *validation)
+        better = value <= least
+        best = jax.tree.map(lambda new, old: jnp.where(better, new, old), current[0], best)
+        current = lax.fori_loop(10 * done, 10 * done + 10, step, current)
+        return done + 1, jnp.where(better, done, best_round), jnp.fmin(value, least), best, current
+
+    def unfinished(state: tuple[Any, ...]) -> Array:
+        return (state[0] <= schedule.rounds) & (state[0] - state[1] <= schedule.patience)
+
+    least = jnp.array(jnp.inf, training.dtype)
+    first = (jnp.array(0), jnp.array(0), least, start, (start, optimiser.init(start)))
+    _, best_round, _, best, _ = lax.while_loop(unfinished, one_round, first)
+    return best, 10 * best_round
