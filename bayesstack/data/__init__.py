@@ -1,0 +1,1 @@
+"""The one validation layer: outcomes, features, weights, folds and files."""

@@ -1,0 +1,252 @@
+"""Features: from a DataFrame or an array to numbers, with each column's feature remembered."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesstack.data.outcome import level_label
+from bayesstack.data.values import refuse_rows
+from bayesstack.errors import InputError, listing
+from bayesstack.limits import MAX_LEVELS, MAX_TEXT_LEVELS, check_memory, check_shape
+
+_VALUE, _MISSING = -1, -2  # an encoded column's role, where it is not a level's number
+_ISO_DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d\S*)?"
+_QUANTITY = r"[<>$€£(]? ?[-+]?\d[\d.,/:' -]*[%€$)a-zA-Zµ/]*"
+
+
+@dataclass(frozen=True)
+class Features:
+    """Encoded features. Column j of ``values`` comes from the feature ``names[owner[j]]``.
+
+    ``redundant`` marks a factor's first level where its other columns determine it.
+    """
+
+    values: np.ndarray
+    owner: np.ndarray
+    names: tuple[Hashable, ...]
+    labels: tuple[str, ...]
+    redundant: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Any) -> "Features":
+        return replace(self, values=self.values[rows])
+
+    def to_frame(self) -> pd.DataFrame:
+        """The columns under their labels, less the redundant ones, for another model to fit."""
+        labels = np.array(self.labels, object)[~self.redundant]
+        return pd.DataFrame(self.values[:, ~self.redundant], columns=list(labels))
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    """X as a DataFrame. An array's columns are named x0, x1, ..."""
+    if isinstance(X, pd.Series):
+        X = X.to_frame()
+    if not isinstance(X, pd.DataFrame):
+        if np.ndim(X) != 2:
+            raise InputError(
+                f"X must be a DataFrame or a dense 2-D array, not a {type(X).__name__} of shape "
+                f"{np.shape(X)}. For one feature, use reshape(-1, 1)."
+            )
+        check_shape(*np.shape(X))
+        # A table of another library, such as polars, keeps its names.
+        names = list(getattr(X, "columns", [f"x{j}" for j in range(np.shape(X)[1])]))
+        X = pd.DataFrame(np.asarray(X), columns=names, copy=False).infer_objects()
+    check_shape(*X.shape)
+    if not len(X):
+        raise InputError("X has no rows.")
+    if X.columns.has_duplicates:
+        repeated = X.columns[X.columns.duplicated()]
+        raise InputError(f"X has more than one column named {listing(repeated)}. Rename them.")
+    return X
+
+
+def _text(column: pd.Series) -> pd.Series:
+    """A column as trimmed text, where a blank is missing."""
+    codes, distinct = pd.factorize(column)
+    labels = np.array([level_label(value) or None for value in distinct] + [None], object)
+    return pd.Series(labels[codes], index=column.index, name=column.name, dtype="str")
+
+
+def _kind(column: pd.Series) -> str:
+    """Whether a column that is not plainly numeric is a number, a date or a factor."""
+    if column.dtype.kind in "Mm":
+        return "date" if column.dtype.kind == "M" else "number"
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "factor"
+    text = _text(column).dropna()
+    if text.empty or pd.to_numeric(text, errors="coerce").notna().mean() > 0.5:
+        return "number"
+    if text.str.fullmatch(_ISO_DATE).mean() > 0.5:
+        return "date"
+    # Many values such as "12 mm", "45%" or "3/1/2020" are numbers to be corrected, not levels.
+    quantities = text.str.fullmatch(_QUANTITY).mean() > 0.5 and text.nunique() > 12
+    return "number" if quantities else "factor"
+
+
+def _levels(column: pd.Series) -> tuple[str, ...]:
+    text = _text(column).dropna()
+    declared = isinstance(column.dtype, pd.CategoricalDtype)
+    found = set(text.unique())
+    if len(found) > (MAX_LEVELS if declared else MAX_TEXT_LEVELS) or (
+        len(found) >= 10 and len(found) > len(text) / 2
+    ):
+        raise InputError(
+            f"Column {column.name!r} has {len(found):,} different values in {len(text):,} rows, "
+            f"such as {listing(text, 2)}: too many for a factor. Drop it if it is an identifier "
+            "(--drop), convert it to numbers or to dates as YYYY-MM-DD, or merge its levels. Text "
+            f"may have {MAX_TEXT_LEVELS} levels, and a categorical column {MAX_LEVELS}."
+        )
+    order = [level_label(v) for v in column.cat.categories] if declared else sorted(found)
+    return tuple(dict.fromkeys(level for level in order if level in found))
+
+
+def _numbers(column: pd.Series, kind: str, levels: Sequence[str]) -> np.ndarray:
+    """A column as numbers, days since 1970 or level numbers, with NaN where it is missing."""
+    title, day = f"Column {column.name!r}", pd.Timedelta(days=1)
+    if column.dtype.kind == "m":
+        return (column / day).to_numpy(float)
+    cells = column if column.dtype.kind == "M" and kind == "date" else _text(column)
+    if kind == "factor":
+        codes = pd.Index(levels, dtype="str").get_indexer(cells)
+        values = pd.Series(np.where(codes < 0, np.nan, codes), index=column.index)
+        problem = f"{title} has a level that fitting never saw"
+        advice = f"The known levels are {listing(levels, 10)}."
+    elif kind == "date":
+        dates = pd.to_datetime(cells, errors="coerce", format="ISO8601", utc=True)
+        values = (dates - pd.Timestamp(0, tz="UTC")) / day
+        problem, advice = f"{title} is not a date", "Write dates as YYYY-MM-DD."
+    else:
+        values = pd.to_numeric(cells.replace({"True": "1", "False": "0"}), errors="coerce")
+        problem = f"{title} is numeric, but has text"
+        advice = (
+            "Correct or blank those cells, write dates as YYYY-MM-DD, or make the column "
+            "categorical (--categorical)."
+        )
+    refuse_rows(values.isna() & cells.notna(), column, problem, advice)
+    return values.to_numpy(float, na_value=np.nan)
+
+
+def _raw(frame: pd.DataFrame, kinds: Sequence[str], levels: Sequence[Sequence[str]]) -> np.ndarray:
+    """One numeric column per feature. Numeric columns go in bulk, since there may be 100,000."""
+    plain = np.array([d.kind in "biuf" for d in frame.dtypes], bool) & (np.array(kinds) == "number")
+    raw = np.empty(frame.shape)
+    raw[:, plain] = frame.loc[:, plain].to_numpy(float, na_value=np.nan)
+    for j in np.flatnonzero(~plain):
+        raw[:, j] = _numbers(frame.iloc[:, j], kinds[j], levels[j])
+    for j in np.flatnonzero((np.abs(raw) > 1e150).any(0)):
+        problem = f"Column {frame.columns[j]!r} is infinite or beyond 1e150"
+        refuse_rows(np.abs(raw[:, j]) > 1e150, frame.iloc[:, j], problem, "Correct or blank them.")
+    return raw
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """How each feature becomes numbers: learned from the training data, applied to any.
+
+    A factor becomes indicators. A missing number is filled with the median and a missing level
+    with the commonest, and an indicator of missingness joins that feature's columns.
+    """
+
+    names: tuple[Hashable, ...]
+    kinds: tuple[str, ...]
+    levels: tuple[tuple[str, ...], ...]
+    fill: np.ndarray
+    missing: np.ndarray
+    owner: np.ndarray
+    role: np.ndarray
+
+    @classmethod
+    def fit(cls, X: Any, *, reference_level: bool = False) -> tuple["Encoder", Features]:
+        """Learn the encoding and apply it.
+
+        A factor with three or more levels gets a column for each, so that any one of them can be
+        selected alone. With ``reference_level`` the first is left out, as in a table of effects.
+        """
+        frame = as_frame(X)
+        kinds = tuple(
+            "number" if dtype.kind in "biuf" else _kind(frame.iloc[:, j])
+            for j, dtype in enumerate(frame.dtypes)
+        )
+        levels = tuple(
+            _levels(frame.iloc[:, j]) if kind == "factor" else () for j, kind in enumerate(kinds)
+        )
+        raw = _raw(frame, kinds, levels)
+        missing = np.isnan(raw).sum(0)
+        fill = np.zeros(len(kinds))
+        owner, role = [], []
+        for j, known in enumerate(levels):
+            seen = raw[~np.isnan(raw[:, j]), j]
+            if seen.size:
+                fill[j] = np.bincount(seen.astype(int)).argmax() if known else np.median(seen)
+            first = int(len(known) == 2 or (reference_level and len(known) > 1))
+            roles = list(range(first, len(known))) or [_VALUE]
+            role += roles + [_MISSING] * bool(missing[j])
+            owner += [j] * (len(role) - len(owner))
+        columns = np.array(owner, int), np.array(role, int)
+        encoder = cls(tuple(frame.columns), kinds, levels, fill, missing, *columns)
+        return encoder, encoder._expand(raw)
+
+    def select(self, X: Any) -> pd.DataFrame:
+        """The training columns of X, by name or, for an array, by position."""
+        frame = as_frame(X)
+        if not hasattr(X, "columns") and not isinstance(X, pd.Series):
+            if frame.shape[1] != len(self.names):
+                raise InputError(
+                    f"X has {frame.shape[1]} columns, but the model was fitted on "
+                    f"{len(self.names)}: {listing(self.names)}."
+                )
+            return frame.set_axis(list(self.names), axis=1)
+        known = set(self.names)
+        if gone := [name for name in self.names if name not in frame.columns]:
+            raise InputError(
+                f"X lacks the column(s) {listing(gone)}, which fitting used. Add them."
+            )
+        if extra := [name for name in frame.columns if name not in known]:
+            raise InputError(f"X has the column(s) {listing(extra)}, unseen in fitting. Drop them.")
+        return frame[list(self.names)]
+
+    def transform(self, X: Any) -> Features:
+        """Encode new rows."""
+        return self._expand(_raw(self.select(X), self.kinds, self.levels))
+
+    def _expand(self, raw: np.ndarray) -> Features:
+        check_memory(3 * len(raw) * len(self.owner), "Encoding X", "Drop rows, columns or levels.")
+        absent = np.isnan(raw)
+        values = np.where(absent, self.fill, raw)[:, self.owner]
+        level, flag = self.role >= 0, self.role == _MISSING
+        values[:, level] = values[:, level] == self.role[level]
+        values[:, flag] = absent[:, self.owner[flag]]
+        labels = tuple(
+            str(self.names[j])
+            + ("" if r == _VALUE else " missing" if r == _MISSING else f"={self.levels[j][r]}")
+            for j, r in zip(self.owner, self.role, strict=True)
+        )
+        return Features(values, self.owner, self.names, labels, self.role == 0)
+
+    def describe(self) -> pd.DataFrame:
+        """How each feature was understood, and how many of its values were filled in."""
+        table = {
+            "kind": self.kinds,
+            "levels": [", ".join(known) for known in self.levels],
+            "filled_in": self.missing,
+        }
+        return pd.DataFrame(table, index=pd.Index(self.names, name="feature", tupleize_cols=False))
+
+
+def refuse_outcome_in(features: Features, *outcomes: np.ndarray) -> None:
+    """Refuse a feature that is a copy of the outcome."""
+    for outcome in outcomes:
+        # In a handful of rows, two binary columns can agree by chance.
+        if np.ptp(outcome.astype(float)) == 0 or len(outcome) < (20 if outcome.max() == 1 else 5):
+            continue
+        for j in np.flatnonzero((features.values[:64] == outcome[:64, None]).all(0)):
+            if (features.values[:, j] == outcome).all():
+                raise InputError(
+                    f"The feature {features.names[features.owner[j]]!r} is the outcome itself. "
+                    "Drop it from X."
+                )

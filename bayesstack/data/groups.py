@@ -1,0 +1,55 @@
+"""Groups of features, by name."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bayesstack.errors import InputError, listing
+
+
+class FeatureNames:
+    """Finds features by name or, if no name is a whole number, by position too."""
+
+    def __init__(self, names: Sequence[Hashable]) -> None:
+        self.names = names
+        self._position = {name: j for j, name in enumerate(names)}
+        if not any(isinstance(name, Integral) for name in names):
+            self._position |= {j: j for j in range(len(names))}
+
+    def _listed(self, given: Any) -> list[Any]:
+        single = isinstance(given, Hashable) and given in self._position
+        return (
+            [given] if single or isinstance(given, str) or not np.iterable(given) else list(given)
+        )
+
+    def mask(self, given: Any, what: str) -> np.ndarray:
+        """Which features are among one name, or a list of names."""
+        names = [] if given is None else self._listed(given)
+        if unknown := [n for n in names if not isinstance(n, Hashable) or n not in self._position]:
+            raise InputError(
+                f"{what} names {listing(unknown)}, not among the columns of X: "
+                f"{listing(self.names, 12)}."
+            )
+        mask = np.zeros(len(self.names), bool)
+        mask[[self._position[name] for name in names]] = True
+        return mask
+
+    def groups(self, groups: Any, default: np.ndarray) -> dict[Hashable, np.ndarray]:
+        """Each group's features. With no groups given, each default feature is one."""
+        if groups is None:
+            groups = [self.names[j] for j in np.flatnonzero(default)]
+        if isinstance(groups, Mapping):
+            masks = {label: self.mask(names, f"Group {label!r}") for label, names in groups.items()}
+        else:
+            masks = {}
+            for names in self._listed(groups):
+                mask = self.mask(names, "groups")
+                members = [self.names[j] for j in np.flatnonzero(mask)]
+                masks[members[0] if len(members) == 1 else "+".join(map(str, members))] = mask
+        if not masks:
+            raise InputError("There is no group to assess. Give groups, or more features.")
+        if empty := [label for label, mask in masks.items() if not mask.any()]:
+            raise InputError(f"The group {listing(empty)} is empty. Give it at least one column.")
+        return masks

@@ -1,0 +1,177 @@
+"""Simulated cohorts whose true curves and importances are known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special
+
+from bayesstack.errors import InputError, choose
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """A simulated cohort. It unpacks as ``X, y``, and knows its true curves."""
+
+    X: pd.DataFrame
+    y: pd.DataFrame
+    _survival: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    _censoring: Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+    def __iter__(self):
+        return iter((self.X, self.y))
+
+    def true_survival(self, X: pd.DataFrame, times: ArrayLike) -> pd.DataFrame:
+        """P(T > t | x) in the untruncated population, as subjects x times."""
+        return self._curves(self._survival, X, times)
+
+    def true_censoring(self, X: pd.DataFrame, times: ArrayLike) -> pd.DataFrame:
+        """P(C > t | x), as subjects x times."""
+        return self._curves(self._censoring, X, times)
+
+    def _curves(
+        self, curve: Callable[..., np.ndarray], X: pd.DataFrame, times: ArrayLike
+    ) -> pd.DataFrame:
+        at = np.atleast_1d(np.asarray(times, float))
+        values = curve(X[self.X.columns].to_numpy(float), at)
+        return pd.DataFrame(values, index=X.index, columns=pd.Index(at, name="time"))
+
+
+def _frame(x: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(x, columns=[f"x{j + 1}" for j in range(x.shape[1])])
+
+
+def _lognormal_curve(location: np.ndarray, times: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return special.ndtr(location[:, None] - np.log(times))
+
+
+def make_lognormal(
+    n: int = 500,
+    p: int = 6,
+    *,
+    correlated: bool = False,
+    censoring: float = 0.3,
+    interactions: bool = True,
+    random_state: int = 0,
+) -> Simulation:
+    """Log-normal event and censoring times, with standard normal features.
+
+    ``log T = 0.5 x1 - 0.3 x2 + 0.1 (x1 x2 - x3 x4 + x1 x5) + e`` and
+    ``log C = b - 0.2 x1 + 0.2 x2 + e'``. Features from ``x6`` on have no importance.
+
+    Args:
+        n: Number of subjects.
+        p: Number of features, at least 6.
+        correlated: Make cor(x1, x6) = 0.7 and cor(x2, x3) = -0.3.
+        censoring: The rough share censored: 0.3, 0.5 or 0.7.
+        interactions: ``False`` leaves out the products, so that the effects are linear.
+        random_state: Seed.
+    """
+    shift = choose("censoring", censoring, {0.3: 0.85, 0.5: 0.0, 0.7: -0.85})
+    if p < 6:
+        raise InputError(f"p is {p}, but the log-normal design needs at least 6 features.")
+
+    def event_location(x: np.ndarray) -> np.ndarray:
+        products = x[:, 0] * x[:, 1] - x[:, 2] * x[:, 3] + x[:, 0] * x[:, 4]
+        return 0.5 * x[:, 0] - 0.3 * x[:, 1] + 0.1 * interactions * products
+
+    def censoring_location(x: np.ndarray) -> np.ndarray:
+        return shift - 0.2 * x[:, 0] + 0.2 * x[:, 1]
+
+    rng = np.random.default_rng(random_state)
+    x = rng.standard_normal((n, p))
+    if correlated:
+        x[:, 5] = 0.7 * x[:, 0] + np.sqrt(1 - 0.7**2) * x[:, 5]
+        x[:, 2] = -0.3 * x[:, 1] + np.sqrt(1 - 0.3**2) * x[:, 2]
+    event_time = np.exp(event_location(x) + rng.standard_normal(n))
+    censoring_time = np.exp(censoring_location(x) + rng.standard_normal(n))
+    y = {"time": np.minimum(event_time, censoring_time), "event": event_time <= censoring_time}
+    return Simulation(
+        _frame(x),
+        pd.DataFrame(y),
+        lambda x, t: _lognormal_curve(event_location(x), t),
+        lambda x, t: _lognormal_curve(censoring_location(x), t),
+    )
+
+
+def make_beta(
+    n: int = 500,
+    *,
+    skew: Literal["right", "left"] = "right",
+    truncation: Literal["left", "right"] | None = None,
+    random_state: int = 0,
+) -> Simulation:
+    """Beta event times on (0, 100), with ten features and hazards far from proportional.
+
+    With ``a = 2 + exp(x1 + ... + x5 + x1 x2 + x3 x4 + x1 x5)``, ``T / 100`` is Beta(2, a)
+    (right skew) or Beta(a, 2) (left skew). Censoring is Weibull and depends on ``x1 ... x5``.
+
+    Args:
+        n: Number of subjects seen, after truncation.
+        skew: The direction of the skew.
+        truncation: ``"left"`` keeps subjects still followed at their entry time. ``"right"``
+            keeps those whose event came before it, and censors nobody.
+        random_state: Seed.
+    """
+    shift = choose("skew", skew, {"right": 4.7, "left": 5.1})
+    shift = choose("truncation", truncation, {None: shift, "left": 4.8, "right": np.inf})
+
+    def shapes(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        products = x[:, 0] * x[:, 1] + x[:, 2] * x[:, 3] + x[:, 0] * x[:, 4]
+        a = 2 + np.exp(x[:, :5].sum(1) + products)
+        two = np.full_like(a, 2.0)
+        return (two, a) if skew == "right" else (a, two)
+
+    def scale(x: np.ndarray) -> np.ndarray:
+        return np.exp(shift + x[:, :5] @ [0.5, 0.5, 0.2, 0.2, 0.2])
+
+    def survival(x: np.ndarray, times: np.ndarray) -> np.ndarray:
+        a, b = shapes(x)
+        return special.betaincc(a[:, None], b[:, None], np.clip(times / 100, 0, 1))
+
+    rng = np.random.default_rng(random_state)
+    size = n if truncation is None else 20 * n + 200  # over a tenth are seen in every design
+    x = np.column_stack(
+        [
+            rng.uniform(-1, 1, (size, 2)),
+            rng.choice([-1.0, 1.0], (size, 2)),
+            rng.standard_normal((size, 6)),
+        ]
+    )
+    event_time = 100 * rng.beta(*shapes(x))
+    censoring_time = scale(x) * rng.weibull(1.5, size)
+    time = np.minimum(event_time, censoring_time)
+    y = pd.DataFrame({"time": time, "event": event_time <= censoring_time})
+    seen = np.arange(n)
+    if truncation is not None:
+        late = x[:, 0] > 0
+        y["entry"] = 100 * rng.beta(np.where(late, 1.5, 1), np.where(late, 1, 1.5))
+        seen = np.flatnonzero((y["entry"] < time) == (truncation == "left"))[:n]
+    return Simulation(
+        _frame(x[seen]),
+        y.iloc[seen].reset_index(drop=True),
+        survival,
+        lambda x, t: np.exp(-((t / scale(x)[:, None]) ** 1.5)),
+    )
+
+
+def make_regression(
+    n: int = 500, design: Literal["linear", "quartic"] = "linear", *, random_state: int = 0
+) -> tuple[pd.DataFrame, pd.Series]:
+    """An uncensored outcome with two features and standard normal noise.
+
+    ``"linear"`` is ``3 x1 + x2``, with R² importances 9/11 and 1/11. ``"quartic"`` is
+    ``(x1 + x2)⁴`` with x uniform on (-1, 1), where each importance is 0.688.
+    """
+    rng = np.random.default_rng(random_state)
+    if choose("design", design, {"linear": True, "quartic": False}):
+        x = rng.standard_normal((n, 2))
+        mean = x @ [3.0, 1.0]
+    else:
+        x = rng.uniform(-1, 1, (n, 2))
+        mean = x.sum(1) ** 4
+    return _frame(x), pd.Series(mean + rng.standard_normal(n), name="y")

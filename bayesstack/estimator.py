@@ -1,0 +1,32 @@
+"""The base of every estimator. scikit-learn is slow to import, and a default ``vim`` needs none."""
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from bayesstack.data.features import Encoder
+from bayesstack.errors import InputError
+
+
+class NotFitted(InputError, NotFittedError):
+    """An estimator was used before ``fit``."""
+
+
+class Estimator(BaseEstimator):
+    """A scikit-learn estimator that encodes its own features. Fitting sets ``encoder_`` last."""
+
+    encoder_: Encoder
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "encoder_"):
+            raise NotFitted(f"This {type(self).__name__} is not fitted. Call fit first.")
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features seen in fitting."""
+        return len(self.encoder_.names)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of those features."""
+        return np.array(self.encoder_.names, object)
