@@ -1,0 +1,2 @@
+from .default import SmoothModel as SmoothModel
+from .design import Design as Design

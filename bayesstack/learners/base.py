@@ -1,0 +1,65 @@
+"""The base of the public learners."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesstack.data.features import Encoder
+from bayesstack.data.outcome import read_uncensored
+from bayesstack.data.values import align, index_of, read_weights
+from bayesstack.errors import InputError
+from bayesstack.estimator import Estimator
+from bayesstack.learners.problems import (
+    Problem,
+    RealProblem,
+    Sample,
+    binary_problem,
+)
+from bayesstack.learners.solver import Solver
+
+
+class Learner(Estimator):
+    """A regression for binary and real outcomes: in stacking, as an oracle, or by itself."""
+
+    def solver(self) -> Solver:
+        """What does the fitting, under these settings."""
+        assert isinstance(self, Solver), "A learner must be a Solver, or give one."
+        return self
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Regress one outcome on X: by logistic regression if it is 0/1, else by least squares."""
+        self.encoder_, features = Encoder.fit(X)
+        n = len(features)
+        outcome = read_uncensored(align(y, n, index_of(X), "y"))
+        weight = read_weights(sample_weight, n, index_of(X))
+        sample = Sample.of(features, weight, index_of(X), seed=0)
+        self.offset_ = None
+        problem: Problem
+        if set(np.unique(outcome[weight > 0])) == {0, 1}:
+            problem = binary_problem(sample, outcome, weight[None])
+            self.offset_ = float(problem.knots.offset[0, 0])
+        else:
+            masks = np.ones((1, features.values.shape[1]), bool)
+            problem = RealProblem(sample, outcome[None, None], weight[None], masks)
+        self.ensemble_ = self.solver().solve(problem)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The fitted mean of the outcome: for a binary one, its probability."""
+        self._require_fitted()
+        values = self.ensemble_.predict(self.encoder_.transform(X), 1)[0, 0]
+        return values if self.offset_ is None else special.expit(self.offset_ + values)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probabilities of 0 and of 1, for a binary outcome."""
+        risk = self.predict(X)
+        if self.offset_ is None:
+            raise InputError("The outcome was not binary, so there are no classes. Use predict.")
+        return np.column_stack([1 - risk, risk])
+
+    @property
+    def summary_(self) -> pd.DataFrame:
+        """Each candidate's weight and cross-validated loss."""
+        return self.ensemble_.summary()

@@ -1,0 +1,231 @@
+"""Any scikit-learn classifier or regressor as a learner. Only these get stacked rows."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from scipy import special
+
+from bayesstack.core.pooled import Rows, stacked_counts
+from bayesstack.data.features import Features
+from bayesstack.errors import InputError
+from bayesstack.learners.mixture import Mixture
+from bayesstack.learners.problems import PooledProblem, RealProblem
+from bayesstack.learners.solver import Solver
+from bayesstack.limits import check_memory
+from bayesstack.progress import steps
+
+# How far, in log odds, a prediction of exactly 0 or 1 is taken to be from the marginal.
+_FARTHEST = 7.0
+
+
+def seeded_clone(estimator: Any, seed: int) -> Any:
+    """A fresh copy, with a seed wherever the user left ``random_state`` unset."""
+    from sklearn.base import clone
+
+    model = clone(estimator)
+    unset = [k for k, v in model.get_params().items() if k.endswith("random_state") and v is None]
+    return model.set_params(**dict.fromkeys(unset, seed % 2**31))
+
+
+def weight_argument(estimator: Any) -> str | None:
+    """The name under which ``fit`` takes weights, if it does."""
+    if hasattr(estimator, "steps"):
+        name, last = estimator.steps[-1]
+        inner = weight_argument(last)
+        return inner and f"{name}__{inner}"
+    return (
+        "sample_weight" if "sample_weight" in inspect.signature(estimator.fit).parameters else None
+    )
+
+
+def fit_weighted(estimator: Any, X: Any, y: Any, weight: np.ndarray, advice: str) -> Any:
+    """Fit, passing the weights on unless they are all 1. Weights are never dropped."""
+    if np.allclose(weight, 1, rtol=0, atol=1e-12):
+        return estimator.fit(X, y)
+    argument = weight_argument(estimator)
+    if argument is None:
+        raise InputError(f"{type(estimator).__name__} takes no sample_weight, {advice}")
+    return estimator.fit(X, y, **{argument: weight})
+
+
+def _is_classifier(estimator: Any) -> bool:
+    return bool(estimator.__sklearn_tags__().estimator_type == "classifier")
+
+
+def _mean_of(model: Any, rows: np.ndarray) -> np.ndarray:
+    if isinstance(model, float):
+        return np.full(len(rows), model)
+    values = (
+        model.predict_proba(rows)[:, 1] if hasattr(model, "predict_proba") else model.predict(rows)
+    )
+    if not np.isfinite(values).all():
+        raise InputError(f"{type(model).__name__} predicted a missing or infinite value.")
+    return np.asarray(values, float).reshape(len(rows))
+
+
+def _stacked(values: np.ndarray, knot: np.ndarray, size: int, dummy: bool) -> np.ndarray:
+    """Features beside the time of each row. A single knot needs no time."""
+    if size == 1:
+        return values if values.shape[1] else np.zeros((len(values), 1))
+    time = knot[:, None] == np.arange(size) if dummy else special.logit((knot + 0.5) / size)
+    return np.column_stack([values, time])
+
+
+def lookup(table: Array, fit: Array) -> Array:
+    """A traceable function for values that were computed beforehand."""
+    return table[fit]
+
+
+@dataclass(frozen=True)
+class OutsidePooledFit:
+    """A fitted outside model for each pooled regression."""
+
+    models: tuple[Any, ...]
+    offset: np.ndarray
+    size: np.ndarray
+    rows: np.ndarray
+    dummy: bool
+
+    def at(self, features: Features) -> Partial:
+        """See ``Fit``."""
+        n = len(features)
+        table = np.zeros((len(self.models), 1, self.offset.shape[1], n))
+        for fit, (model, size) in enumerate(zip(self.models, self.size, strict=True)):
+            if model is None:
+                continue
+            knot, subject = np.divmod(np.arange(size * n), n)
+            parts = np.array_split(np.arange(size * n), -(-size * n // 100_000))
+            risk = np.concatenate(
+                [
+                    _mean_of(
+                        model, _stacked(features.values[subject[p]], knot[p], size, self.dummy)
+                    )
+                    for p in parts
+                ]
+            ).reshape(size, n)
+            if self.rows[fit] == Rows.CUMULATIVE:  # sorting never moves it further from the truth
+                risk = np.sort(risk, axis=0)
+            deviation = special.logit(risk.clip(0, 1)) - self.offset[fit, :size, None]
+            table[fit, 0, :size] = deviation.clip(-_FARTHEST, _FARTHEST)
+        return Partial(lookup, table)
+
+
+@dataclass(frozen=True)
+class OutsideRealFit:
+    """A fitted outside model for each fit, set and target."""
+
+    models: tuple[tuple[tuple[Any, ...], ...], ...]
+    masks: np.ndarray
+
+    def at(self, features: Features) -> Partial:
+        """See ``Fit``."""
+        table = [
+            [
+                _mean_of(model, features.values[:, mask])
+                for mask, by_target in zip(self.masks, by_set, strict=True)
+                for model in by_target
+            ]
+            for by_set in self.models
+        ]
+        return Partial(lookup, np.array(table)[:, None])
+
+
+@dataclass(frozen=True)
+class _SoftLabels:
+    """A classifier as a regression: a value between two ends is a weighted row of each class."""
+
+    model: Any
+    low: float
+    high: float
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        return self.low + (self.high - self.low) * _mean_of(self.model, rows)
+
+
+class Outside(Solver):
+    """A scikit-learn estimator behind the learner interface."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    @property
+    def label(self) -> str:
+        """The estimator's own name."""
+        return " ".join(repr(self.estimator).split())
+
+    def _fit(self, rows: np.ndarray, y: np.ndarray, weight: np.ndarray, seed: int) -> Any:
+        if not rows.size or np.ptp(y) == 0:
+            return float(np.average(y, weights=weight)) if len(y) else 0.0
+        advice = "which sample weights and local stacking need. Choose an estimator that does."
+        return fit_weighted(seeded_clone(self.estimator, seed), rows, y, weight, advice)
+
+    def fit_pooled(self, problem: PooledProblem) -> OutsidePooledFit:
+        """Build each fit's stacked rows, if there is room, and fit a copy of the estimator."""
+        values, longest = problem.sample.features.values, int(problem.size.max())
+        stacked = float(((problem.fit_weights > 0).sum(1) * problem.size).max())
+        check_memory(
+            4 * stacked * (values.shape[1] + (longest if problem.dummy else 1) + 4),
+            f"The {stacked:,.0f} stacked rows for {self.label}",
+            "Raise bin_size, or use one of bayesstack's own learners, which build none.",
+        )
+        models, offset = [], np.array(problem.knots.offset)
+        for fit in steps(range(len(problem.size))):
+            spans, knots = problem.one(fit)
+            # A whole failure counts once here, whatever its exposure, which shifts the log odds.
+            counts = np.stack(stacked_counts(spans, np.ones_like(knots.exposure))[::-1])
+            offset[fit] += np.log(np.where(knots.exposure > 0, knots.exposure, 1))
+            outcome, knot, subject = np.nonzero(counts > 1e-12)
+            rows = _stacked(values[subject], knot, problem.size[fit], problem.dummy)
+            weight = counts[outcome, knot, subject]
+            models.append(
+                self._fit(rows, outcome, weight, problem.sample.seed) if len(rows) else None
+            )
+        return OutsidePooledFit(tuple(models), offset, problem.size, problem.rows, problem.dummy)
+
+    def fit_real(self, problem: RealProblem) -> OutsideRealFit:
+        """Fit a copy of the estimator for each fit, set and target."""
+
+        def fit_one(target: np.ndarray, mask: np.ndarray, weight: np.ndarray) -> Any:
+            used = weight > 0
+            rows, y, weight = (
+                problem.sample.features.values[used][:, mask],
+                target[used],
+                weight[used],
+            )
+            if not (_is_classifier(self.estimator) and rows.size and np.ptp(y) > 0):
+                return self._fit(rows, y, weight, problem.sample.seed)
+            share = (y - y.min()) / np.ptp(y)
+            counts = np.stack([1 - share, share]) * weight
+            label, row = np.nonzero(counts)
+            model = self._fit(rows[row], label, counts[label, row], problem.sample.seed)
+            return _SoftLabels(model, y.min(), y.max())
+
+        models = tuple(
+            tuple(tuple(fit_one(t, mask, weight) for t in targets) for mask in problem.masks)
+            for targets, weight in steps(
+                list(zip(problem.targets, problem.fit_weights, strict=True))
+            )
+        )
+        return OutsideRealFit(models, problem.masks)
+
+
+def as_solver(learner: Any, name: str = "learner") -> Solver:
+    """What fits one of our learners, a scikit-learn estimator or, for ``None``, the default."""
+    if learner is None:
+        return Mixture()
+    if inspect.ismethod(getattr(learner, "solver", None)):
+        return learner.solver()
+    if isinstance(learner, type) or not hasattr(learner, "__sklearn_tags__"):
+        raise InputError(
+            f"{name} is {learner!r}. Give an instance of one of bs.learners, such as Linear(), or "
+            "of a scikit-learn estimator."
+        )
+    if _is_classifier(learner) and not hasattr(learner, "predict_proba"):
+        raise InputError(
+            f"{learner!r} gives no probabilities. Use a classifier with predict_proba."
+        )
+    return Outside(learner)
