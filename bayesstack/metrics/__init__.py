@@ -1,0 +1,22 @@
+"""Scores of predictions and of fitted models, each with a standard error."""
+
+from bayesstack.metrics.groups import LogRank, calibration, logrank, risk_groups
+from bayesstack.metrics.landmark import auc, brier_score, integrated_brier_score
+from bayesstack.metrics.ranks import NullConcordance, concordance, concordance_null
+from bayesstack.metrics.score import Score
+from bayesstack.metrics.scorers import scorer
+
+__all__ = [
+    "LogRank",
+    "NullConcordance",
+    "Score",
+    "auc",
+    "brier_score",
+    "calibration",
+    "concordance",
+    "concordance_null",
+    "integrated_brier_score",
+    "logrank",
+    "risk_groups",
+    "scorer",
+]

@@ -1,0 +1,1 @@
+"""Curve estimators: Kaplan-Meier, stacking, Cox and neural models."""

@@ -1,0 +1,151 @@
+"""The interface that every curve estimator shares."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesstack.data.features import Encoder, Features, as_frame, refuse_outcome_in
+from bayesstack.data.outcome import Survival, read_survival, require_events
+from bayesstack.data.risk_table import RiskTable, step_values
+from bayesstack.data.values import align, index_of, number_in, read_times, read_weights, seed_of
+from bayesstack.errors import warn
+from bayesstack.estimator import Estimator
+from bayesstack.learners.problems import Sample
+from bayesstack.limits import check_memory
+from bayesstack.metrics.ranks import concordance_of
+from bayesstack.runtime import row_chunks
+
+
+def median_of(grid: np.ndarray, curves: np.ndarray) -> np.ndarray:
+    """The first time at which each curve is at most one half; infinity if there is none."""
+    return np.append(grid, np.inf)[(curves > 0.5 + 1e-12).sum(-1)]
+
+
+def area_under(grid: np.ndarray, curves: np.ndarray, horizon: float) -> np.ndarray:
+    """The area under each step curve from 0 to the horizon."""
+    ends = np.minimum(np.append(grid, np.inf), horizon)
+    return ends[0] + curves @ np.diff(ends)
+
+
+def warn_if_risk_set_empties(table: RiskTable) -> None:
+    """Under truncation, a curve is not identified past a time at which everyone present fails."""
+    emptied = np.flatnonzero(table.hazards[0, :-1] == 1)
+    if emptied.size:
+        warn(
+            f"Everyone at risk at time {abs(table.times[emptied[0]]):g} had the event then, so "
+            "the data say nothing about survival across it, and the curves collapse there. "
+            "Condition on a time at which more subjects are under observation."
+        )
+
+
+class CurveEstimator(Estimator):
+    """A model of survival curves.
+
+    Curves are right-continuous steps at ``times_``. They are 1 before the first of those times,
+    and keep their last value past the last: nothing is extrapolated.
+
+    A subclass gives ``_fit``, which sets ``times_``, and ``_curves``.
+    """
+
+    times_: np.ndarray
+    _reference_level = False
+
+    def _fit(self, sample: Sample, outcome: Survival) -> None:
+        raise NotImplementedError
+
+    def _curves(self, features: Features) -> np.ndarray:
+        """Curves at ``times_``, as kind x subject x time. The first kind is survival."""
+        raise NotImplementedError
+
+    def _outcome(self, y: Any) -> Survival:
+        return read_survival(y)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Encoder, Sample, Survival]:
+        encoder, features = Encoder.fit(X, reference_level=self._reference_level)
+        index = index_of(X)
+        outcome = self._outcome(align(y, len(features), index, "y"))
+        index = index_of(y) if index is None else index
+        weight = read_weights(sample_weight, len(features), index)
+        require_events(outcome, weight)
+        refuse_outcome_in(features, outcome.time, outcome.event)
+        seed = seed_of(getattr(self, "random_state", 0))
+        return encoder, Sample.of(features, weight, index, seed), outcome
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model.
+
+        Args:
+            X: Features, as a DataFrame or a 2-D array.
+            y: A censored outcome; see ``surv``.
+            sample_weight: Frequency weights: a weight of 2 counts as two subjects.
+        """
+        encoder, sample, outcome = self._read(X, y, sample_weight)
+        kept = np.flatnonzero(sample.weight > 0)
+        self._fit(sample[kept], outcome[kept])
+        self.encoder_ = encoder
+        return self
+
+    def _features(self, X: Any) -> tuple[Features, pd.Index]:
+        self._require_fitted()
+        return self.encoder_.transform(X), as_frame(X).index
+
+    def _summarise(
+        self, X: Any, summary: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[Any, pd.Index]:
+        """A summary of each subject's curves, which are held a chunk of subjects at a time."""
+        features, index = self._features(X)
+        chunks = row_chunks(len(features), 4 * len(self.times_) + 8 * features.values.shape[1])
+        parts = [summary(self._curves(features[rows])[:, :count]) for rows, count in chunks]
+        return np.concatenate(parts), index
+
+    def _times(self, times: Any) -> np.ndarray:
+        self._require_fitted()
+        return self.times_ if times is None else read_times(times)
+
+    def _horizon(self, horizon: float | None) -> float:
+        self._require_fitted()
+        last = float(self.times_[-1])
+        return last if horizon is None else number_in(horizon, "horizon", 0, np.inf, "[)")
+
+    def _function(self, X: Any, times: Any, kind: int) -> pd.DataFrame:
+        at = self._times(times)
+        rows = 1 if X is None else len(as_frame(X))
+        check_memory(3 * rows * len(at), "These curves", "Ask for fewer subjects or times.")
+        values, index = self._summarise(X, lambda c: step_values(self.times_, c[kind], at))
+        return pd.DataFrame(values, index=index, columns=pd.Index(at, name="time"))
+
+    def predict_survival_function(self, X: Any, times: Any = None) -> pd.DataFrame:
+        """P(T > t | x) as subjects x times, by default at ``times_``."""
+        return self._function(X, times, 0)
+
+    def predict_cumulative_hazard_function(self, X: Any, times: Any = None) -> pd.DataFrame:
+        """Minus the log of the survival curve. It is about 708, not infinite, where that is 0."""
+        survival = self.predict_survival_function(X, times)
+        return survival.clip(lower=np.finfo(float).tiny).pipe(np.log).abs()
+
+    def predict_median(self, X: Any) -> pd.Series:
+        """The first time at which a curve is at most one half; infinite if it stays above."""
+        values, index = self._summarise(X, lambda c: median_of(self.times_, c[0]))
+        return pd.Series(values, index=index, name="median")
+
+    def predict_restricted_mean(self, X: Any, horizon: float | None = None) -> pd.Series:
+        """The mean time lived up to the horizon, by default the last follow-up."""
+        end = self._horizon(horizon)
+        values, index = self._summarise(X, lambda c: area_under(self.times_, c[0], end))
+        return pd.Series(values, index=index, name="restricted_mean")
+
+    def predict(self, X: Any) -> np.ndarray:
+        """A risk score, where higher is riskier: the mean time lost before the last follow-up."""
+        return self._horizon(None) - self.predict_restricted_mean(X).to_numpy()
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Harrell's concordance of ``predict``."""
+        risk = self.predict(X)
+        outcome = self._outcome(align(y, len(risk), index_of(X), "y"))
+        weight = read_weights(sample_weight, len(risk), index_of(X))
+        return self._concordance(outcome, risk, weight)
+
+    def _concordance(self, outcome: Survival, risk: np.ndarray, weight: np.ndarray) -> float:
+        return concordance_of(outcome, risk, weight).estimate

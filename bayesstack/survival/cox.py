@@ -1,0 +1,222 @@
+"""Penalised Cox regression."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesstack.data.features import Features
+from bayesstack.data.folds import read_folds
+from bayesstack.data.outcome import Survival, require_events
+from bayesstack.data.risk_table import RiskTable
+from bayesstack.data.values import generator, non_negative, number_in, whole_number
+from bayesstack.errors import InputError, choose, warn
+from bayesstack.learners.problems import Sample
+from bayesstack.progress import display, stage
+from bayesstack.runtime import take
+from bayesstack.survival.base import CurveEstimator
+from bayesstack.survival.cox_path import CoxPaths, log_baseline
+
+
+class ProportionalHazards(CurveEstimator):
+    """Curves from a log risk and a baseline hazard. A subclass gives ``_log_risk``."""
+
+    ties: str
+
+    @property
+    def _efron(self) -> bool:
+        return choose("ties", self.ties, {"breslow": False, "efron": True})
+
+    def _log_risk(self, features: Features) -> np.ndarray:
+        raise NotImplementedError
+
+    def _fit_baseline(self, sample: Sample, outcome: Survival) -> None:
+        self.times_ = np.unique(outcome.time)
+        self.log_baseline_ = log_baseline(
+            outcome, sample.weight, self._log_risk(sample.features), self._efron
+        )
+
+    def _curves(self, features: Features) -> np.ndarray:
+        log_hazard = self._log_risk(features)[:, None] + self.log_baseline_
+        return np.exp(-np.exp(log_hazard.clip(max=50)))[None]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The log of the relative hazard."""
+        return self._log_risk(self._features(X)[0])
+
+
+class CoxPath(ProportionalHazards):
+    """What ``CoxNet`` and ``CoxNetCV`` share.
+
+    Attributes:
+        coef_: The log hazard ratio of each encoded column, on its own scale.
+        path_: The coefficients as penalty x column.
+        scale_: Each column's standard deviation.
+    """
+
+    _reference_level = True
+    l1_ratio: float
+
+    def _start(self, sample: Sample, outcome: Survival, weights: np.ndarray) -> CoxPaths:
+        ratio = number_in(self.l1_ratio, "l1_ratio", 0, 1)
+        return CoxPaths(sample.features.values, outcome, weights, ratio, self._efron)
+
+    def _finish(
+        self,
+        sample: Sample,
+        outcome: Survival,
+        paths: CoxPaths,
+        penalties: Any,
+        path: Any,
+        coefficients: np.ndarray,
+    ) -> None:
+        if not paths.converged:
+            warn(
+                "The Cox fit did not converge, as when a feature separates the events and its "
+                "coefficient is infinite. Raise the penalty."
+            )
+        labels, values = pd.Index(sample.features.labels, name="feature"), sample.features.values
+        self.coef_ = pd.Series(coefficients, labels, name="coef")
+        self.path_ = pd.DataFrame(np.array(path), pd.Index(penalties, name="penalty"), labels)
+        self.centre_ = np.average(values, axis=0, weights=sample.weight)
+        self.scale_ = np.sqrt(
+            np.average((values - self.centre_) ** 2, axis=0, weights=sample.weight)
+        )
+        self._fit_baseline(sample, outcome)
+
+    def _log_risk(self, features: Features) -> np.ndarray:
+        return (features.values - self.centre_) @ self.coef_.to_numpy()
+
+    def predict_path(self, X: Any) -> pd.DataFrame:
+        """The log relative hazard at each penalty of ``path_``, as subjects x penalties."""
+        features, index = self._features(X)
+        values = (features.values - self.centre_) @ self.path_.to_numpy().T
+        return pd.DataFrame(values, index, self.path_.index)
+
+
+class CoxNet(CoxPath):
+    """Cox regression with an elastic-net penalty, reached along a warm-started path.
+
+    It minimises the mean negative log partial likelihood plus
+    ``penalty * (l1_ratio |b| + (1 - l1_ratio) |b|^2 / 2)``, with b on the standardised scale.
+
+    Args:
+        penalty: glmnet's lambda. 0 is the plain Cox model.
+        l1_ratio: 1 is the lasso and 0 is ridge.
+        ties: ``"breslow"`` or ``"efron"``.
+    """
+
+    def __init__(self, penalty: float = 0.01, l1_ratio: float = 1.0, ties: str = "breslow") -> None:
+        self.penalty = penalty
+        self.l1_ratio = l1_ratio
+        self.ties = ties
+
+    def _fit(self, sample: Sample, outcome: Survival) -> None:
+        penalty = number_in(self.penalty, "penalty", 0, np.inf, "[)")
+        paths = self._start(sample, outcome, sample.weight[None])
+        penalties = np.array([penalty])
+        if 0 < penalty < paths.largest_penalty:
+            penalties = np.geomspace(paths.largest_penalty, penalty, 30)
+        path = [*paths.along(penalties[:-1], 1e-3), *paths.along(penalties[-1:], 1e-6)]
+        self._finish(sample, outcome, paths, penalties, path, path[-1])
+
+
+class CoxNetCV(CoxPath):
+    """``CoxNet`` with its penalty chosen by the cross-validated partial likelihood.
+
+    A fold's score is the log partial likelihood of all the data less that of its training data.
+
+    Args:
+        l1_ratio: 1 is the lasso and 0 is ridge.
+        penalties: How many, spaced evenly on the log scale from the least that leaves no feature,
+            down to 1% of it with more features than subjects and 0.01% otherwise. Or a list.
+        folds: A count, balanced on the event, or a label for each row.
+        rule: ``"best"``, or ``"1se"`` for the largest penalty within one standard error of it.
+        ties: ``"breslow"`` or ``"efron"``.
+        random_state: Seed of the folds.
+
+    Attributes:
+        penalty_: The chosen penalty, which is ``penalty_best_`` or ``penalty_1se_``.
+        cv_results_: By penalty: the summed ``log_likelihood``, the ``deviance`` per event with its
+            ``se``, and the number of ``nonzero`` coefficients.
+    """
+
+    def __init__(
+        self,
+        l1_ratio: float = 1.0,
+        penalties: Any = 100,
+        folds: Any = 10,
+        rule: str = "best",
+        ties: str = "breslow",
+        random_state: int | None = 0,
+    ) -> None:
+        self.l1_ratio = l1_ratio
+        self.penalties = penalties
+        self.folds = folds
+        self.rule = rule
+        self.ties = ties
+        self.random_state = random_state
+
+    def _penalties(self, largest: float, wide: bool) -> np.ndarray:
+        if np.ndim(self.penalties) == 0:
+            count = whole_number(self.penalties, "penalties", 2)
+            return largest * np.geomspace(1, 1e-2 if wide else 1e-4, count)
+        if not len(self.penalties):
+            raise InputError("penalties is empty. Give a count, or at least one penalty.")
+        return np.unique(non_negative(self.penalties, "penalties"))[::-1]
+
+    def _folds(self, sample: Sample, outcome: Survival) -> np.ndarray:
+        rng = generator(sample.seed)
+        if np.ndim(self.folds) == 0:
+            require_events(outcome, sample.weight, whole_number(self.folds, "folds", 2))
+            return read_folds(self.folds, outcome.event, None, rng)
+        labels = read_folds(self.folds, np.zeros(sample.cohort), sample.index, rng)[sample.subjects]
+        folds = read_folds(labels, outcome.event, None, rng)
+        if (empty := np.bincount(folds, outcome.event) == 0).any():
+            raise InputError(f"{empty.sum()} of the folds have no event. Merge them with others.")
+        return folds
+
+    def _fit(self, sample: Sample, outcome: Survival) -> None:
+        one_se = choose("rule", self.rule, {"best": False, "1se": True})
+        folds = self._folds(sample, outcome)
+        weights = sample.weight * (folds != np.arange(-1, folds.max() + 1)[:, None])
+        paths = self._start(sample, outcome, weights)
+        penalties = self._penalties(paths.largest_penalty, len(paths.columns) > len(sample))
+        everyone = take(paths.sets, np.zeros(len(weights), int))
+        path, scores = [], []
+        with display("auto"), stage("Cross-validating the Cox path"):
+            for coefficients in paths.along(penalties, 2e-3):
+                path.append(coefficients)
+                scores.append(
+                    (paths.log_likelihood(everyone) - paths.log_likelihood(paths.sets))[1:]
+                )
+
+        # A saturated model's likelihood is not 1 where events tie.
+        tied = [RiskTable.of(outcome, weight).exits[0] for weight in weights]
+        saturated = np.array([-(d[d > 0] @ np.log(d[d > 0])) for d in tied])
+        events = np.bincount(folds, sample.weight * outcome.event)
+        by_fold = 2 * (saturated[0] - saturated[1:] - np.array(scores)) / events
+        deviance = np.average(by_fold, axis=1, weights=events)
+        spread = np.average((by_fold - deviance[:, None]) ** 2, axis=1, weights=events)
+        se = np.sqrt(spread / (len(events) - 1))
+        best = int(np.argmin(deviance))
+        sparsest = int(np.argmax(deviance <= deviance[best] + se[best]))
+        chosen = sparsest if one_se else best
+        self.penalty_best_, self.penalty_1se_, self.penalty_ = penalties[
+            [best, sparsest, chosen]
+        ].tolist()
+        self.cv_results_ = pd.DataFrame(
+            {
+                "log_likelihood": np.sum(scores, 1),
+                "deviance": deviance,
+                "se": se,
+                "nonzero": np.count_nonzero(path, axis=1),
+            },
+            pd.Index(penalties, name="penalty"),
+        )
+        final = self._start(sample, outcome, weights[:1])
+        final.coefficients[0] = path[chosen] / np.where(
+            final.inverse_scale[0] > 0, final.inverse_scale[0], 1
+        )
+        (coefficients,) = final.along(penalties[[chosen]], 1e-6)
+        self._finish(sample, outcome, final, penalties, path, coefficients)

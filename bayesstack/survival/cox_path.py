@@ -1,0 +1,193 @@
+"""Elastic-net Cox paths for several training sets at once, on working sets of features."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesstack.core.cox import (
+    RiskSets,
+    centred,
+    cox_loss,
+    elastic_net_cox,
+    newton_cox,
+    risk_sets,
+    risk_totals,
+)
+from bayesstack.data.outcome import Survival
+from bayesstack.errors import InputError
+from bayesstack.progress import steps
+from bayesstack.runtime import double_precision, map_over, take
+
+
+def time_ranks(outcome: Survival) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Time, event and entry, with times as ranks so that float32 cannot create a tie."""
+    times, rank = np.unique(outcome.time, return_inverse=True)
+    entry = (
+        None if outcome.entry is None else 2 * np.searchsorted(times, outcome.entry, "right") - 1
+    )
+    return 2 * rank, outcome.event, entry
+
+
+def _sets(weight: Array, time: Array, event: Array, entry: Array | None, efron: bool) -> RiskSets:
+    return risk_sets(time, event, weight, entry, efron=efron)
+
+
+def fold_risk_sets(outcome: Survival, weights: np.ndarray, efron: bool) -> RiskSets:
+    """The risk sets under each row of weights."""
+    return map_over(_sets, weights, *time_ranks(outcome), efron=efron)
+
+
+def _hazard_steps(item: Any) -> tuple[Array, Array]:
+    log_risk, sets = item
+    relative = centred(log_risk, sets)
+    return sets.tied_weight / risk_totals(jnp.exp(relative), sets), (log_risk - relative)[0]
+
+
+def log_baseline(
+    outcome: Survival, weight: np.ndarray, log_risk: np.ndarray, efron: bool
+) -> np.ndarray:
+    """The log of Breslow's or Efron's cumulative hazard at each distinct time, at log risk 0."""
+    sets = fold_risk_sets(outcome, weight[None], efron)
+    jumps, top = take(map_over(_hazard_steps, (log_risk[None], sets)), 0)
+    with np.errstate(divide="ignore"):
+        return np.log(np.cumsum(np.bincount(time_ranks(outcome)[0] // 2, jumps))) - top
+
+
+def _loss(item: Any) -> tuple[Array, Array]:
+    return jax.value_and_grad(cox_loss)(*item)
+
+
+def _solve(item: Any, lasso: Array, ridge: Array, tolerance: Array) -> Any:
+    design, sets, start, curvature = item
+    point = elastic_net_cox(design, sets, lasso, ridge, start, curvature, tolerance)
+    return point, point.coefficients @ design
+
+
+def _newton(item: Any) -> Any:
+    return newton_cox(*item)
+
+
+class CoxPaths:
+    """The state of a warm-started path in each training set.
+
+    Features are standardised within each training set. Only a working set of them is ever
+    gathered, and the optimality conditions of all the others are checked by one product.
+
+    Attributes:
+        coefficients: Training set x feature, on each set's standardised scale.
+        log_risk: Training set x subject, for every subject.
+        converged: Whether every solve so far has.
+    """
+
+    def __init__(
+        self,
+        values: np.ndarray,
+        outcome: Survival,
+        weights: np.ndarray,
+        l1_ratio: float,
+        efron: bool,
+    ) -> None:
+        share = weights / weights.sum(1, keepdims=True)
+        self.columns = np.ascontiguousarray((values - share[0] @ values).T)
+        squares = share @ (self.columns**2).T
+        variance = squares - (share @ self.columns.T) ** 2
+        varies = (variance > 1e-12 * squares) & (np.ptp(values, axis=0) > 0)
+        self.inverse_scale = varies / np.sqrt(np.where(varies, variance, 1))
+        self.sets, self.l1_ratio = fold_risk_sets(outcome, weights, efron), l1_ratio
+        self.coefficients = np.zeros(variance.shape)
+        self.log_risk = np.zeros(weights.shape)
+        self.converged = True
+        self._curvature = np.ones(len(weights))
+        self._rotation: list[np.ndarray] | None = None
+        self._update_gradient()
+        self.largest_penalty = float(np.abs(self._gradient[0]).max(initial=1e-12)) / max(
+            l1_ratio, 1e-3
+        )
+        self._last_lasso = self.largest_penalty * l1_ratio
+
+    def _update_gradient(self) -> None:
+        residual = map_over(_loss, (self.log_risk, self.sets))[1]
+        self._gradient = (residual @ self.columns.T) * self.inverse_scale
+
+    def log_likelihood(self, sets: RiskSets) -> np.ndarray:
+        """The log partial likelihood of each fit's log risks, under the given risk sets."""
+        return -map_over(_loss, (self.log_risk, sets))[0] * sets.weight.sum(1)
+
+    def _run(
+        self, design: np.ndarray, start: np.ndarray, penalty: float, tolerance: float
+    ) -> np.ndarray:
+        penalties = penalty * self.l1_ratio, penalty * (1 - self.l1_ratio), tolerance
+        point, self.log_risk = map_over(
+            _solve, (design, self.sets, start, self._curvature), *penalties
+        )
+        self._curvature = point.curvature
+        self.converged &= bool(point.converged.all())
+        return point.coefficients
+
+    def _unpenalised(self) -> None:
+        features, subjects = self.columns.shape
+        if features >= subjects:
+            raise InputError(
+                f"There are {features:,} columns for {subjects:,} subjects, so penalty must be above 0."
+            )
+        design = self.columns * self.inverse_scale[..., None]
+        point = map_over(_newton, (design, self.sets))
+        self.coefficients, self.converged = point.coefficients, bool(point.converged.all())
+        self.log_risk = np.einsum("kp,kpn->kn", self.coefficients, design)
+
+    def _wide_ridge(self, penalty: float, tolerance: float) -> None:
+        """A ridge solution lies in the span of the subjects, so it is found in that basis."""
+        if self._rotation is None:
+            grams = [(self.columns.T * scale**2) @ self.columns for scale in self.inverse_scale]
+            values, vectors = np.linalg.eigh(np.array(grams))
+            roots = np.sqrt(np.where(values > 1e-10 * values[:, -1:], values, 0))[..., None]
+            axes = vectors.swapaxes(1, 2)
+            self._rotation = [axes * roots, axes / np.where(roots > 0, roots, np.inf), 0 * values]
+        design, back, start = self._rotation
+        self._rotation[2] = rotated = self._run(design, start, penalty, tolerance)
+        self.coefficients = (
+            np.einsum("kr,krn->kn", rotated, back) @ self.columns.T * self.inverse_scale
+        )
+
+    def move_to(self, penalty: float, precision: float) -> None:
+        """Solve at a penalty, until the optimality conditions hold to that share of it."""
+        features, subjects = self.columns.shape
+        lasso = penalty * self.l1_ratio
+        tolerance = max(
+            precision * penalty * max(self.l1_ratio, 1e-2), 1e-10 if double_precision() else 2e-6
+        )
+        if features == 0:
+            return
+        if penalty == 0:
+            self._unpenalised()
+        elif lasso == 0 and features > subjects:
+            self._wide_ridge(penalty, tolerance)
+        else:
+            threshold, outside = lasso - 0.5 * abs(self._last_lasso - lasso), np.array(True)
+            while outside.any():
+                priority = np.where(self.coefficients != 0, np.inf, np.abs(self._gradient))
+                active = int((self.coefficients != 0).sum(1).max())
+                wanted = min(int((priority >= threshold).sum(1).max()), 2 * active + 64)
+                size = min(1 << max(wanted - 1, 63).bit_length(), features)
+                working = np.sort(np.argpartition(-priority, size - 1, axis=1)[:, :size], axis=1)
+                design = self.columns[working]
+                design *= np.take_along_axis(self.inverse_scale, working, 1)[..., None]
+                start = np.take_along_axis(self.coefficients, working, 1)
+                np.put_along_axis(
+                    self.coefficients, working, self._run(design, start, penalty, tolerance), 1
+                )
+                self._update_gradient()
+                outside = np.abs(self._gradient) > lasso + tolerance
+                np.put_along_axis(outside, working, False, 1)
+                threshold = lasso
+        self._last_lasso = lasso
+
+    def along(self, penalties: np.ndarray, precision: float) -> Iterator[np.ndarray]:
+        """Move along the penalties, yielding the first set's coefficients on the original scale."""
+        for penalty in steps(list(penalties)):
+            self.move_to(penalty, precision)
+            yield self.coefficients[0] * self.inverse_scale[0]

@@ -1,0 +1,53 @@
+"""The Kaplan-Meier curve."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesstack.data.features import Features, as_frame
+from bayesstack.data.outcome import Survival, read_survival
+from bayesstack.data.risk_table import RiskTable
+from bayesstack.learners.problems import Sample
+from bayesstack.survival.base import CurveEstimator, warn_if_risk_set_empties
+
+
+def _no_features(X: Any, rows: int = 1) -> Any:
+    if X is None:
+        return np.empty((rows, 0))
+    frame = as_frame(X)
+    return frame.iloc[:, :0] if hasattr(X, "index") else np.empty((len(frame), 0))
+
+
+class KaplanMeier(CurveEstimator):
+    """One curve for everybody, allowing for late entry. X is ignored, and may be ``None``.
+
+    >>> from bayesstack import surv
+    >>> model = KaplanMeier().fit(None, surv([1, 2, 3, 4], [1, 0, 1, 0]))
+    >>> model.predict_survival_function(None, [2, 3]).to_numpy().tolist()
+    [[0.75, 0.375]]
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Count the events and those at risk. Weights are frequencies."""
+        return super().fit(_no_features(X, len(read_survival(y))), y, sample_weight)
+
+    def _fit(self, sample: Sample, outcome: Survival) -> None:
+        self.table_ = RiskTable.of(outcome, sample.weight)
+        self.times_ = self.table_.times
+        warn_if_risk_set_empties(self.table_)
+
+    def _features(self, X: Any) -> tuple[Features, pd.Index]:
+        return super()._features(_no_features(X))
+
+    def _curves(self, features: Features) -> np.ndarray:
+        return np.broadcast_to(self.table_.curves[:, None], (2, len(features), len(self.times_)))
+
+    def predict_censoring_function(self, X: Any, times: Any = None) -> pd.DataFrame:
+        """The reverse Kaplan-Meier curve, with events first in a tie."""
+        return self._function(X, times, 1)
+
+    def summary(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The life table, with Greenwood's standard error and limits on the log scale."""
+        self._require_fitted()
+        return self.table_.life_table(alpha)

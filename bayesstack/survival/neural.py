@@ -1,0 +1,233 @@
+"""DeepSurv and DeepHit, on the network of ``learners.MLP``."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from bayesstack.core.cox import cox_loss, risk_sets
+from bayesstack.core.curves import ratio
+from bayesstack.core.network import Network, forward
+from bayesstack.data.features import Features
+from bayesstack.data.outcome import Survival, read_causes
+from bayesstack.data.risk_table import (
+    RiskTable,
+    running_total,
+    share_of,
+    step_values,
+    thinned_times,
+)
+from bayesstack.data.values import align, generator, index_of, number_in
+from bayesstack.errors import choose
+from bayesstack.learners.problems import Sample
+from bayesstack.learners.training import NetworkInputs, Plan, plan_training, run_plan
+from bayesstack.runtime import map_over, row_chunks, take
+from bayesstack.survival.base import CurveEstimator
+from bayesstack.survival.cox import ProportionalHazards
+from bayesstack.survival.cox_path import time_ranks
+from bayesstack.survival.regressions import Bins
+
+
+def _canonical_order(sample: Sample, outcome: Survival, *more: np.ndarray) -> np.ndarray:
+    """An order of the rows that depends only on their contents, so that a fit does too."""
+    entry = () if outcome.entry is None else (outcome.entry,)
+    return np.lexsort(
+        (*sample.features.values.T, sample.weight, *entry, *more, outcome.event, outcome.time)
+    )
+
+
+def _outputs(inputs: NetworkInputs, network: Network, features: Features) -> np.ndarray:
+    chunks = row_chunks(len(features), 256 + 4 * features.values.shape[1])
+    return np.concatenate(
+        [map_over(forward, network, inputs(features.values[rows]))[0, :n] for rows, n in chunks]
+    )
+
+
+def _train_cox(weight: Array, x: Array, outcome: Any, plan: Plan, efron: bool) -> Any:
+    def loss(network: Network, rows: Array, weight: Array) -> Array:
+        time, event, entry = take(outcome, rows)
+        return cox_loss(
+            forward(network, x[rows])[:, 0], risk_sets(time, event, weight, entry, efron=efron)
+        )
+
+    return run_plan(loss, plan.start, weight, plan)
+
+
+class DeepSurv(ProportionalHazards):
+    """A Cox model whose log hazard ratio is a neural network (Katzman and others, 2018).
+
+    The arguments are those of ``learners.MLP``, with ``ties`` as in ``CoxNet``. Risk sets are
+    formed within each mini-batch. ``steps_`` is the number of steps at which training was best.
+    """
+
+    def __init__(
+        self,
+        hidden: tuple[int, ...] = (32, 32),
+        learning_rate: float = 0.005,
+        weight_decay: float = 0.3,
+        batch_size: int = 256,
+        max_steps: int = 3000,
+        patience: int = 200,
+        validation_fraction: float = 0.2,
+        ties: str = "breslow",
+        random_state: int | None = 0,
+    ) -> None:
+        self.hidden = hidden
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.batch_size = batch_size
+        self.max_steps = max_steps
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.ties = ties
+        self.random_state = random_state
+
+    def _fit(self, sample: Sample, outcome: Survival) -> None:
+        order = _canonical_order(sample, outcome)
+        sample, outcome = sample[order], outcome[order]
+        self.inputs_ = NetworkInputs.fit(sample.features.values, sample.weight)
+        x = self.inputs_(sample.features.values)
+        plan = plan_training(self, *x.shape, 1, generator(sample.seed))
+        self.network_, steps = map_over(
+            _train_cox, sample.weight[None], x, time_ranks(outcome), plan, efron=self._efron
+        )
+        self.steps_ = int(steps[0])
+        self._fit_baseline(sample, outcome)
+
+    def _log_risk(self, features: Features) -> np.ndarray:
+        return _outputs(self.inputs_, self.network_, features)[:, 0]
+
+
+def _train_hit(
+    weight: Array, x: Array, subjects: Any, shares: Array, offset: Array, ranking: Array, plan: Plan
+) -> Any:
+    causes, bins, _ = shares.shape
+
+    def loss(network: Network, rows: Array, weight: Array) -> Array:
+        cause, interval, position = take(subjects, rows)
+        mass = jax.nn.softmax(offset + forward(network, x[rows]))
+        cells, passed = (
+            mass[:, :-1].reshape(-1, causes, bins),
+            jnp.moveaxis(shares[..., position], 2, 0),
+        )
+        own = jnp.arange(len(rows)), jnp.maximum(cause, 0)
+        survived = mass[:, -1] + (cells * (1 - passed)).sum((1, 2))
+        likelihood = jnp.where(cause >= 0, cells[*own, interval], survived)
+        total = ratio(-weight @ jnp.log(likelihood + 1e-20), weight.sum())
+
+        # Whoever had an event should be ahead, on that cause at that time, of those who outlast it.
+        others = (own[0] + jnp.arange(1, 9)[:, None]) % len(rows)
+        lead = ((cells[own] - cells[others, own[1]]) * passed[own]).sum(-1)
+        pairs = (cause >= 0) * weight * weight[others] * (position[others] > position)
+        return total + ranking * ratio((pairs * jax.nn.softplus(-lead / 0.1)).sum(), pairs.sum())
+
+    return run_plan(loss, plan.start, weight, plan)
+
+
+class DeepHit(CurveEstimator):
+    """A network for the joint distribution of time and cause (Lee and others, 2018).
+
+    ``event`` is 0 for censoring and 1, 2, ... for competing causes. The survival curve is that of
+    being free of all of them. Within a bin, incidence follows the Aalen-Johansen estimate's shape.
+
+    Args:
+        bin_size: The distance between the quantiles of event time at which time is cut.
+        ranking_weight: The weight of the ranking loss beside the likelihood. More of it costs
+            calibration.
+
+    The other arguments are those of ``learners.MLP``.
+    """
+
+    def __init__(
+        self,
+        hidden: tuple[int, ...] = (32, 32),
+        learning_rate: float = 0.003,
+        weight_decay: float = 0.3,
+        batch_size: int = 256,
+        max_steps: int = 3000,
+        patience: int = 200,
+        validation_fraction: float = 0.2,
+        bin_size: float = 0.1,
+        ranking_weight: float = 0.1,
+        random_state: int | None = 0,
+    ) -> None:
+        self.hidden = hidden
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.batch_size = batch_size
+        self.max_steps = max_steps
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.bin_size = bin_size
+        self.ranking_weight = ranking_weight
+        self.random_state = random_state
+
+    def _outcome(self, y: Any) -> Survival:
+        return read_causes(y)[0]
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. ``y`` has the columns ``time`` and ``event``, the cause."""
+        encoder, sample, outcome = self._read(X, y, sample_weight)
+        codes = read_causes(align(y, len(sample), index_of(X), "y"))[1]
+        order = _canonical_order(sample, outcome, codes)
+        order = order[sample.weight[order] > 0]
+        self._fit_causes(sample[order], outcome[order], codes[order])
+        self.encoder_ = encoder
+        return self
+
+    def _fit_causes(self, sample: Sample, outcome: Survival, codes: np.ndarray) -> None:
+        self.causes_ = np.unique(codes[codes > 0])
+        self.times_ = times = thinned_times(outcome.time, 1024)
+        cause = np.where(codes > 0, np.searchsorted(self.causes_, codes), -1)
+        table = RiskTable.of(outcome, sample.weight)
+        before = step_values(table.times, table.curves[0], outcome.time, before=True)
+        jump = sample.weight * before / table.at_risk[0, table.passed(outcome.time) - 1]
+        cell = np.searchsorted(times, outcome.time)
+        incidence = np.array(
+            [np.bincount(cell, jump * (cause == k), len(times)) for k in range(len(self.causes_))]
+        )
+        bins = Bins(number_in(self.bin_size, "bin_size", 1e-3, 1), None)
+        ends = bins.ends(np.bincount(cell, sample.weight * outcome.event, len(times)), times)
+        interval = np.searchsorted(ends, np.arange(len(times))).clip(max=len(ends) - 1)
+        reached = running_total(incidence[:, None] * (interval == np.arange(len(ends))[:, None]))[
+            ..., 1:
+        ]
+        self.shares_ = share_of(reached, reached[..., -1:])
+        marginal = np.append(reached[..., -1], table.curves[0, -1])
+        self.offset_ = np.log(np.maximum(marginal, 1e-30))
+
+        self.inputs_ = NetworkInputs.fit(sample.features.values, sample.weight)
+        x = self.inputs_(sample.features.values)
+        plan = plan_training(self, *x.shape, len(marginal), generator(sample.seed))
+        position = np.where(
+            outcome.event, cell, (np.searchsorted(times, outcome.time, "right") - 1)
+        )
+        ranking = number_in(self.ranking_weight, "ranking_weight", 0, np.inf, "[)")
+        fixed = (cause, interval[cell], position), self.shares_, self.offset_, ranking
+        self.network_, steps = map_over(_train_hit, sample.weight[None], x, *fixed, plan)
+        self.steps_ = int(steps[0])
+
+    def _curves(self, features: Features) -> np.ndarray:
+        """Survival, and then one minus each cause's incidence."""
+        logits = self.offset_ + _outputs(self.inputs_, self.network_, features)
+        mass = np.exp(logits - logits.max(1, keepdims=True))
+        cells = (mass / mass.sum(1, keepdims=True))[:, :-1].reshape(
+            len(mass), *self.shares_.shape[:2]
+        )
+        incidence = np.maximum.accumulate(cells.swapaxes(0, 1) @ self.shares_, axis=2)
+        return (1 - np.concatenate([incidence.sum(0, keepdims=True), incidence])).clip(0, 1)
+
+    def predict_cumulative_incidence(
+        self, X: Any, times: Any = None, cause: int | None = None
+    ) -> pd.DataFrame:
+        """P(T <= t, cause | x) as subjects x times; for all causes, with columns (cause, time)."""
+        at = self._times(times)
+        kinds = {int(code): k + 1 for k, code in enumerate(self.causes_)}
+        if cause is not None:
+            return 1 - self._function(X, at, choose("cause", cause, kinds))
+        return pd.concat(
+            {c: 1 - self._function(X, at, k) for c, k in kinds.items()}, axis=1, names=["cause"]
+        )

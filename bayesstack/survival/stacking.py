@@ -1,0 +1,167 @@
+"""The two stacking estimators."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from bayesstack.data.features import Features
+from bayesstack.data.outcome import Survival, read_survival
+from bayesstack.data.risk_table import thinned_times
+from bayesstack.data.values import number_in, read_times
+from bayesstack.errors import choose
+from bayesstack.learners.outside import as_solver
+from bayesstack.learners.problems import Sample
+from bayesstack.learners.solver import call
+from bayesstack.metrics.ranks import concordance_of
+from bayesstack.progress import display, stage
+from bayesstack.runtime import bucket, map_over, pad
+from bayesstack.survival.base import warn_if_risk_set_empties
+from bayesstack.survival.posterior import PosteriorCurves
+from bayesstack.survival.regressions import Bins
+from bayesstack.survival.stacked_curves import Stacker
+
+_MOST_STEPS = 1024
+
+
+class Stacking(PosteriorCurves):
+    """What global and local stacking share."""
+
+    _method: ClassVar[str]
+    form = "product"
+    learner: Any
+    bin_size: float | None
+    time_basis: str
+    direction: str
+    grid: Any
+
+    @property
+    def retrospective(self) -> bool:
+        """Whether the data are right-truncated."""
+        return choose("direction", self.direction, {"prospective": False, "retrospective": True})
+
+    def _outcome(self, y: Any) -> Survival:
+        return read_survival(y, retrospective=self.retrospective)
+
+    def _bins(self) -> Bins:
+        if self.grid is not None:
+            times = read_times(self.grid, "grid")
+            return Bins(None, np.unique(-times if self.retrospective else times))
+        if self.bin_size is None:
+            return Bins(None, None)
+        return Bins(number_in(self.bin_size, "bin_size", 1e-6, 1), None)
+
+    def stacker(self) -> Stacker:
+        """What does the fitting, under these settings."""
+        dummy = choose("time_basis", self.time_basis, {"continuous": False, "dummy": True})
+        form = choose("form", self.form, {"product": "product", "exp": "exp"})
+        return Stacker(as_solver(self.learner), self._method, self._bins(), dummy, form)
+
+    def _fit(self, sample: Sample, outcome: Survival) -> None:
+        seen = outcome.reflected() if self.retrospective else outcome
+        with display("auto"), stage("Fitting survival curves"):
+            self.curves_, problem = self.stacker().fit(sample, seen, sample.weight[None])
+        warn_if_risk_set_empties(self.curves_.tables[0])
+        every = self.bin_size is None and self.grid is None
+        self.times_ = thinned_times(outcome.time, len(outcome) if every else _MOST_STEPS)
+        self.reflected_ = self.retrospective
+        # The log-likelihood of each subject needs the data, so only a Bayesian fit keeps them.
+        self.training_ = None
+        if self.curves_.posterior is not None:
+            labelled = sample.index is not None and sample.index.is_unique
+            labels = sample.index if labelled else pd.RangeIndex(sample.cohort)
+            self.training_ = sample.features, problem.spans, labels[sample.subjects].to_flat_index()
+
+    def _grid(self) -> np.ndarray:
+        grid = -self.times_[::-1] if self.reflected_ else self.times_
+        return pad(grid, bucket(len(grid), 32), mode="edge")
+
+    def _on_times(self, curves: np.ndarray) -> np.ndarray:
+        curves = curves[..., : len(self.times_)]
+        if not self.reflected_:
+            return curves
+        # P(T > t) is one minus the reflected curve just before -t.
+        result = np.ones_like(curves)
+        result[..., 0, :, :-1] = 1 - curves[..., 0, :, -2::-1]
+        result[..., 0, :, -1] = 0
+        return result
+
+    def _curves(self, features: Features) -> np.ndarray:
+        fold = np.zeros(1, int)
+        return self._on_times(map_over(call, fold, self.curves_.on(self._grid())(features))[0])
+
+    def _concordance(self, outcome: Survival, risk: np.ndarray, weight: np.ndarray) -> float:
+        if self.reflected_:
+            return concordance_of(outcome.reflected(), -risk, weight).estimate
+        return super()._concordance(outcome, risk, weight)
+
+    def predict_censoring_function(self, X: Any, times: Any = None) -> pd.DataFrame:
+        """P(C > t | x) as subjects x times. Events come first in a tie."""
+        return self._function(X, times, 1)
+
+    @property
+    def summary_(self) -> pd.DataFrame:
+        """Each learner's weight and cross-validated log loss, in each regression."""
+        self._require_fitted()
+        return self.curves_.summary()
+
+
+class GlobalStacking(Stacking):
+    """Survival curves from pooled regressions of ``1{time <= t}`` among events and censorings.
+
+    Args:
+        learner: One of ``learners``, or a scikit-learn estimator. By default ``SuperLearner()``.
+        bin_size: The distance between the quantiles at which regressions are pooled. ``None``
+            uses every observed time.
+        time_basis: ``"continuous"`` for a smooth effect of time, or ``"dummy"`` for a free one.
+        form: ``"product"`` for the product integral, or ``"exp"`` for exp(-cumulative hazard).
+        direction: ``"retrospective"`` if subjects are seen only when ``time <= entry``.
+        random_state: Seed.
+        grid: Times to use in place of the quantiles.
+    """
+
+    _method = "global"
+
+    def __init__(
+        self,
+        learner: Any = None,
+        bin_size: float | None = 0.05,
+        time_basis: str = "continuous",
+        form: str = "product",
+        direction: str = "prospective",
+        random_state: int | None = 0,
+        grid: Any = None,
+    ) -> None:
+        self.learner = learner
+        self.bin_size = bin_size
+        self.time_basis = time_basis
+        self.form = form
+        self.direction = direction
+        self.random_state = random_state
+        self.grid = grid
+
+
+class LocalStacking(Stacking):
+    """Survival curves from a pooled regression of the hazard in each interval.
+
+    The arguments are those of ``GlobalStacking``, less ``form``. ``bin_size`` or ``grid`` gives
+    the ends of the intervals.
+    """
+
+    _method = "local"
+
+    def __init__(
+        self,
+        learner: Any = None,
+        bin_size: float | None = 0.05,
+        time_basis: str = "continuous",
+        direction: str = "prospective",
+        random_state: int | None = 0,
+        grid: Any = None,
+    ) -> None:
+        self.learner = learner
+        self.bin_size = bin_size
+        self.time_basis = time_basis
+        self.direction = direction
+        self.random_state = random_state
+        self.grid = grid
