@@ -1,0 +1,1 @@
+"""Variable importance: debiased and cross-fitted, or by permutation."""

@@ -1,0 +1,188 @@
+"""One repeat of an analysis: curves, debiased outcomes, oracles and scores on one set of folds."""
+
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesstack.data.outcome import Survival
+from bayesstack.data.values import generator
+from bayesstack.importance.cohort import Training, outcome_kind
+from bayesstack.importance.debiasing import RISK, TIME, Debiased, Debiaser
+from bayesstack.importance.diagnostics import landmark_table
+from bayesstack.importance.measures import Measure
+from bayesstack.importance.nuisance import CurvePair, FittedNuisance, GivenCurves, fit_curves
+from bayesstack.importance.oracles import (
+    FittedOracles,
+    OracleFit,
+    fit_oracles,
+    predict_held_out,
+    tidy,
+)
+from bayesstack.importance.posterior import importance_draws, is_bayesian
+from bayesstack.importance.ranking import refined_rankings
+from bayesstack.importance.scoring import Scored, Scorer
+from bayesstack.learners.problems import Sample
+from bayesstack.learners.solver import Solver
+from bayesstack.limits import check_memory
+from bayesstack.progress import stage
+from bayesstack.survival.stacked_curves import StackedCurves
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Everything that one repeat found."""
+
+    curves: CurvePair | GivenCurves | None
+    oracles: OracleFit
+    scored: list[Scored]
+    draws: np.ndarray | None
+    landmarks: pd.DataFrame | None
+    trained_on: int
+
+    def learners(self) -> pd.DataFrame:
+        """The learners' weights in the curves and in the oracles."""
+        tables = {}
+        if isinstance(self.curves, CurvePair):
+            parts = {"curves": self.curves.event, "censoring curves": self.curves.censoring}
+            tables = {
+                k: part.summary() for k, part in parts.items() if isinstance(part, StackedCurves)
+            }
+        tables["oracles"] = self.oracles.learners
+        return pd.concat(tables, names=["stage"]).reset_index(0).reset_index(drop=True)
+
+
+@dataclass(frozen=True)
+class CrossFitting:
+    """An analysis, ready to run.
+
+    Attributes:
+        sample: The subjects.
+        scorer: The outcome, and what to score.
+        nuisance: Estimators to fit, or curves to reuse.
+        oracle: A learner, or predictions to reuse.
+        training_rows: The most rows to fit models on, if the user said.
+        checkpoint: Where finished stages are kept.
+        key: Tells this analysis's stages from any other's.
+    """
+
+    sample: Sample
+    scorer: Scorer
+    nuisance: Any
+    oracle: Solver | FittedOracles
+    training_rows: int | None
+    checkpoint: MutableMapping[str, Any] | None
+    key: str
+
+    def _stage[T](self, name: str, number: int, compute: Callable[[], T]) -> T:
+        key = f"{name}-{number}-{self.key}"
+        if self.checkpoint is not None and key in self.checkpoint:
+            return self.checkpoint[key]
+        with stage(f"Fitting {name}" + (f", repeat {number + 1}" if number else "")):
+            value = compute()
+        if self.checkpoint is not None:
+            self.checkpoint[key] = value
+        return value
+
+    def _check_size(self, training: Training, repeats: int) -> None:
+        scorer, (n, columns) = self.scorer, self.sample.features.values.shape
+        outputs = len(scorer.comparisons.sets) * len(scorer.times)
+        numbers = n * (3 * columns + outputs * (3 + repeats * len(scorer.targets)))
+        numbers += len(training.rows) * (20 * min(columns, 1000) + 80 * len(training.weights))
+        numbers += 8 * len(training.weights) * outputs * min(len(training.rows), 20_480)
+        if "ranking" in scorer.targets:
+            numbers += n * 112 * (12 + 2 * len(scorer.times))
+        check_memory(
+            numbers,
+            f"Scoring {outputs:,} feature sets and times on {n:,} subjects",
+            "Ask for fewer groups, times or repeats, leave out c_index, or lower training_rows.",
+        )
+
+    def _curves(self, number: int, sample: Sample, outcome: Survival, training: Training) -> Any:
+        if isinstance(self.nuisance, FittedNuisance):
+            return self.nuisance.curves[number]
+        if isinstance(self.nuisance, GivenCurves):
+            return self.nuisance
+        data = sample[training.rows], outcome[training.rows], training.weights
+        return self._stage("curves", number, lambda: fit_curves(self.nuisance, *data))
+
+    def _fit_oracles(
+        self,
+        sample: Sample,
+        folds: np.ndarray,
+        training: Training,
+        debiaser: Debiaser | None,
+        debiased: Debiased | None,
+    ) -> OracleFit:
+        assert isinstance(self.oracle, Solver)
+        scorer, sets = self.scorer, self.scorer.comparisons.sets
+        needed = {"mean": RISK} if "mean" in scorer.targets else {}
+        if scorer.targets - {"mean"}:
+            needed["restricted_mean"] = TIME
+        if debiased is None:
+            y = np.asarray(scorer.outcome)[training.rows]
+            targets = np.broadcast_to(y, (len(training.weights), 1, len(y)))
+        else:
+            targets = np.concatenate([debiased.training[:, k] for k in needed.values()], axis=1)
+        binary = outcome_kind(scorer.outcome) == "binary"
+        ensemble, learners = fit_oracles(self.oracle, sample, training, targets, sets, binary)
+        values = predict_held_out(ensemble, sample.features, folds)
+        by_target = values.reshape(len(sets), len(needed), len(scorer.times), -1).swapaxes(0, 1)
+        predictions = dict(zip(needed, by_target, strict=True))
+        if debiaser is not None and "ranking" in scorer.targets:
+            start, rng = predictions["restricted_mean"], generator(sample.seed, 6)
+            predictions["ranking"] = refined_rankings(
+                ensemble, start, sets, debiaser, training, rng
+            )
+        for array in predictions.values():
+            tidy(array)
+        return OracleFit(predictions, learners)
+
+    def _judged(self, measure: Measure, oracles: OracleFit) -> np.ndarray:
+        """The predictions that a measure judges, held within the range that they must lie in."""
+        values, scorer = oracles.predictions[measure.target], self.scorer
+        kind = outcome_kind(scorer.outcome)
+        if measure.prediction == "restricted_mean":
+            return values.clip(0, scorer.times[:, None])
+        if measure.prediction != "risk" or kind == "continuous":
+            return values
+        # A binary outcome's cross-entropy needs risks that stay clear of 0 and 1.
+        mean = 0.0 if kind == "censored" else np.average(scorer.outcome, weights=scorer.weight)  # type: ignore[arg-type]
+        return values.clip(0.02 * mean, 1 - 0.02 * (1 - mean) * (kind == "binary"))
+
+    def run(self, number: int, all_folds: np.ndarray) -> Repeat:
+        """Do one repeat, given repeat x subject folds."""
+        folds, scorer = all_folds[number], self.scorer
+        sample = replace(self.sample, seed=self.sample.seed + number)
+        outcome, rng = scorer.outcome, generator(sample.seed, 5)
+        training = Training.of(outcome, sample.weight, folds, self.training_rows, rng)
+        self._check_size(training, len(all_folds))
+        curves = debiaser = debiased = landmarks = draws = None
+        if isinstance(outcome, Survival) and (grid := scorer.grid) is not None:
+            curves = self._curves(number, sample, outcome, training)
+            with stage("Debiasing"):
+                debiaser = Debiaser(
+                    curves.on(grid.times), sample, outcome, folds, grid, is_bayesian(curves)
+                )
+                debiased = debiaser.run(training.rows, whole="ranking" in scorer.targets)
+            landmarks = landmark_table(
+                outcome, sample.weight, scorer.times, debiased.held_out, grid.floor
+            )
+        if isinstance(self.oracle, FittedOracles):
+            oracles = self.oracle.select(number, scorer.comparisons, scorer.times, scorer.targets)
+        else:
+            inputs = sample, folds, training, debiaser, debiased
+            oracles = self._stage("oracles", number, lambda: self._fit_oracles(*inputs))
+        plan = scorer.plan(folds)
+        with stage("Scoring"):
+            scored = [
+                scorer.score(m, plan, self._judged(m, oracles), debiased, rng)
+                for m in scorer.measures
+            ]
+        if curves is not None and debiaser is not None and debiaser.over_draws:
+            with stage("Mapping over posterior draws"):
+                judged = [self._judged(m, oracles) for m in scorer.measures]
+                draws = importance_draws(curves, debiaser, plan, scorer.measures, judged, rng)
+        return Repeat(curves, oracles, scored, draws, landmarks, len(training.rows))

@@ -1,0 +1,82 @@
+"""What a reviewer would ask about an analysis."""
+
+import numpy as np
+import pandas as pd
+
+from bayesstack.data.outcome import Survival
+from bayesstack.data.risk_table import RiskTable, step_values
+from bayesstack.errors import warn
+from bayesstack.importance.cohort import Outcome, outcome_columns, outcome_kind
+from bayesstack.importance.debiasing import CENSORING, RISK, SURVIVAL
+from bayesstack.text import Report
+
+_TITLES = {
+    "sample": "Subjects analysed, and how many the models were trained on",
+    "landmarks": "Follow-up at each time. The three estimates of survival should roughly agree",
+    "features": "How each feature was read, and how many missing values were filled in",
+    "folds": "Folds",
+    "learners": "Learner weights and cross-validated losses, averaged over folds",
+    "influence": "The largest share of a variance that comes from one subject",
+}
+_LARGE_SHARE = 0.05
+
+
+class Diagnostics(Report, dict[str, pd.DataFrame]):
+    """Tables by name: sample, landmarks, features, folds, learners and influence."""
+
+    def _sections(self) -> list[str | pd.DataFrame]:
+        return [
+            part
+            for name, table in self.items()
+            for part in (f"{name}: {_TITLES.get(name, '')}", table)
+        ]
+
+
+def landmark_table(
+    outcome: Survival, weight: np.ndarray, times: np.ndarray, held_out: np.ndarray, floor: float
+) -> pd.DataFrame:
+    """Counts and curves at each landmark, from summary x landmark x subject."""
+    used, share = weight > 0, weight / weight.sum()
+    ended = (outcome.time <= times[:, None]) & used
+    table = RiskTable.of(outcome, weight)
+    return pd.DataFrame(
+        {
+            "time": times,
+            "at_risk": ((outcome.time >= times[:, None]) & used).sum(1),
+            "events": (ended & outcome.event).sum(1),
+            "censored": (ended & ~outcome.event).sum(1),
+            "survival_kaplan_meier": step_values(table.times, table.curves[0], times),
+            "survival_fitted": held_out[SURVIVAL] @ share,
+            "survival_debiased": 1 - held_out[RISK] @ share,
+            "least_censoring_survival": held_out[CENSORING][:, used].min(1),
+            "censoring_floor": floor,
+            "floored_share": (held_out[CENSORING] < floor) @ share,
+        }
+    )
+
+
+def warn_of_floor(landmarks: pd.DataFrame) -> None:
+    """Warn where many subjects had almost no chance of being followed to a landmark."""
+    for row in landmarks[landmarks["floored_share"] > _LARGE_SHARE].itertuples():
+        warn(
+            f"At time {row.time:g} the censoring curve is below its floor of "
+            f"{row.censoring_floor:.2g} for {row.floored_share:.0%} of subjects, so the result "
+            "there leans on the event model. Choose an earlier time."
+        )
+
+
+def fold_table(outcome: Outcome, folds: np.ndarray) -> pd.DataFrame:
+    """The size of each fold, and its events."""
+    table = pd.DataFrame({"fold": np.arange(folds.max() + 1), "subjects": np.bincount(folds)})
+    if outcome_kind(outcome) != "continuous":
+        table["events"] = np.bincount(folds, outcome_columns(outcome)[-1]).astype(int)
+    return table
+
+
+def mean_over_repeats(tables: list[pd.DataFrame], keys: list[str]) -> pd.DataFrame:
+    """One table from each repeat's. Counts stay whole."""
+    if len(tables) == 1:
+        return tables[0]
+    rows = pd.concat(tables)
+    how = {c: "mean" if rows[c].dtype.kind == "f" else "max" for c in rows.columns.drop(keys)}
+    return rows.groupby(keys, sort=False, as_index=False).agg(how)

@@ -1,0 +1,120 @@
+"""Importance from the user's own held-out predictions."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesstack.data.features import Encoder
+from bayesstack.data.folds import fold_numbers
+from bayesstack.data.outcome import Survival
+from bayesstack.data.values import generator, index_of, read_matrix, read_weights
+from bayesstack.errors import InputError, listing
+from bayesstack.importance.cohort import (
+    check_folds,
+    effective_weights,
+    outcome_kind,
+    read_landmarks,
+    read_outcome,
+)
+from bayesstack.importance.comparisons import Comparisons
+from bayesstack.importance.debiasing import Debiaser, Grid
+from bayesstack.importance.diagnostics import Diagnostics, fold_table, landmark_table, warn_of_floor
+from bayesstack.importance.inference import Inference
+from bayesstack.importance.measures import read_measures
+from bayesstack.importance.nuisance import GivenCurves, Nuisance
+from bayesstack.importance.result import ImportanceResult
+from bayesstack.importance.scoring import Scorer
+from bayesstack.learners.problems import Sample
+
+
+def vim_from_predictions(
+    y: Any,
+    large: Any,
+    small: Any,
+    *,
+    measure: Any,
+    folds: Any,
+    times: Any = None,
+    grid: Any = None,
+    event_survival: Any = None,
+    censoring_survival: Any = None,
+    inference: str = "guarded",
+    alpha: float = 0.05,
+    clip: bool = False,
+    sample_weight: Any = None,
+    bootstrap: int | None = None,
+    censoring_floor: float | None = None,
+    random_state: int | None = 0,
+) -> ImportanceResult:
+    """Compare two sets of held-out predictions. Arguments not listed here are those of ``vim``.
+
+    Args:
+        y: The outcome.
+        large: Subject x time predictions from the large feature set: risks P(T <= t | x) for the
+            landmark measures, restricted means for ``survival_time_mse``, any risk score for
+            ``c_index``, or the mean of an uncensored outcome.
+        small: Likewise from the small set.
+        measure: One measure, or several that judge the same kind of prediction.
+        folds: A label for each row. With ``inference="split"``, the lower half of the sorted
+            labels evaluates ``large``, and the rest ``small``.
+        times: The time of each column of the predictions.
+        grid: The time of each column of the curves.
+        event_survival: Held-out P(T > t | x), as subject x grid. Needed if anybody is censored.
+        censoring_survival: Held-out P(C > t | x), likewise.
+    """
+    how = Inference.read(inference, alpha, clip, bootstrap)
+    outcome, index = read_outcome(y), index_of(y)
+    n = len(outcome)
+    weight = effective_weights(read_weights(sample_weight, n, index, "y"))
+    measures = read_measures(measure, outcome_kind(outcome))
+    if len({m.target for m in measures}) > 1:
+        names = listing(m.name for m in measures)
+        raise InputError(f"The measures {names} judge different predictions. Make a call for each.")
+    if isinstance(outcome, Survival) and times is None:
+        raise InputError("times is needed: the time that each column of the predictions is for.")
+    landmarks = read_landmarks(times, outcome, weight)
+    numbers = fold_numbers(folds, n, index, "y")
+    check_folds(outcome, weight, numbers)
+    given = {"large": large, "small": small}
+    predictions = np.array(
+        [read_matrix(v, k, n, index, len(landmarks)).T for k, v in given.items()]
+    )
+
+    curves = Nuisance(grid, event_survival, censoring_survival)
+    absent = [
+        name
+        for name in ("grid", "event_survival", "censoring_survival")
+        if getattr(curves, name) is None
+    ]
+    steps = debiased = None
+    diagnostics = Diagnostics()
+    if isinstance(outcome, Survival):
+        if not absent:
+            source = GivenCurves.read(curves, n, index, int(numbers.max()) + 1)
+        elif (outcome.event | (outcome.time > landmarks.max())).all():
+            # Without censoring, the curves cancel out of the debiased outcome.
+            source = GivenCurves(np.array([landmarks.max()]), np.ones((1, 2, n, 1)))
+        else:
+            raise InputError(f"Some subjects are censored, so {listing(absent)} must be given too.")
+        steps = Grid.of(outcome, landmarks, None if absent else source.grid, censoring_floor)
+        sample = Sample.of(Encoder.fit(np.empty((n, 0)))[1], weight, index, 0)
+        debiaser = Debiaser(source.on(steps.times), sample, outcome, numbers, steps)
+        debiased = debiaser.run(np.arange(0), whole=measures[0].target == "ranking")
+        diagnostics["landmarks"] = landmark_table(
+            outcome, weight, landmarks, debiased.held_out, steps.floor
+        )
+        warn_of_floor(diagnostics["landmarks"])
+    elif len(absent) < 3:
+        raise InputError("y is not censored, so grid and the curves have no use.")
+
+    first, second = np.arange(2)[:, None]
+    comparisons = Comparisons(
+        ("large vs small",), np.eye(2, dtype=bool), first, second, "given predictions"
+    )
+    scorer = Scorer(measures, comparisons, landmarks, how, outcome, weight, steps)
+    plan, rng = scorer.plan(numbers), generator(random_state)
+    table, influence = scorer.tables(
+        [[scorer.score(m, plan, predictions, debiased, rng) for m in measures]]
+    )
+    diagnostics.update(folds=fold_table(outcome, numbers), influence=influence)
+    return ImportanceResult(table, diagnostics, scorer.settings())

@@ -1,0 +1,105 @@
+"""Importance under each posterior draw of the curves, with the oracles held fixed."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from bayesstack.importance.debiasing import Debiaser, Grid, observed_by, summarise
+from bayesstack.importance.evaluation import Cells, Plan, values_of
+from bayesstack.importance.measures import Measure
+from bayesstack.importance.nuisance import CurvePair, paired
+from bayesstack.learners.problems import Sample
+from bayesstack.limits import check_memory
+from bayesstack.runtime import map_over, row_chunks, stack
+from bayesstack.survival.stacked_curves import StackedCurves
+
+DRAWS = 400
+
+
+def _posteriors(curves: Any) -> list[Any]:
+    parts = [curves.event, curves.censoring] if isinstance(curves, CurvePair) else []
+    return [p.posterior if isinstance(p, StackedCurves) else None for p in parts if p is not None]
+
+
+def is_bayesian(curves: Any) -> bool:
+    """Whether either curve has draws."""
+    return any(posterior is not None for posterior in _posteriors(curves))
+
+
+def _fixed(curves: Partial, draw: Array, fold: Array) -> Array:
+    return curves(fold)
+
+
+def _numbered(curves: Partial, numbers: Array, draw: Array, fold: Array) -> Array:
+    return curves(numbers[draw % len(numbers)], fold)
+
+
+def _draws_at(curves: CurvePair, grid: np.ndarray, sample: Sample) -> Partial:
+    parts = []
+    for part, posterior in zip((curves.event, curves.censoring), _posteriors(curves), strict=False):
+        assert part is not None
+        if isinstance(part, StackedCurves) and posterior is not None:
+            drawn = part.draws_on(grid, posterior)(sample.features)
+            parts.append(Partial(_numbered, drawn, posterior.thinned(DRAWS)))
+        else:
+            parts.append(Partial(_fixed, part.on(grid)(sample.features)))
+    return parts[0] if len(parts) == 1 else Partial(paired, *parts)
+
+
+def _one_draw(
+    item: Any,
+    by_fold: Any,
+    grid: Grid,
+    cells: Cells,
+    predictions: Any,
+    measures: tuple[Measure, ...],
+) -> Array:
+    draw, weights = item
+
+    def observe(fold: Any) -> Any:
+        number, curves, position, event = fold
+        summaries, debiased = summarise(curves(draw, number), position, event, grid)
+        return {m.target: observed_by(m.target, summaries, debiased, grid.last) for m in measures}
+
+    observed = jax.tree.map(lambda a: a.swapaxes(0, 1), jax.lax.map(observe, by_fold))
+    return jnp.stack([
+        jax.vmap(values_of, (None, None, 0, None, None))(m.function, cells, weights, p, observed[m.target])
+        for m, p in zip(measures, predictions, strict=True)
+    ])  # fmt: skip
+
+
+def importance_draws(
+    curves: CurvePair,
+    debiaser: Debiaser,
+    plan: Plan,
+    measures: list[Measure],
+    predictions: list[np.ndarray],
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Weighting x draw x measure x time x group: equal weights, then Dirichlet(1, ..., 1) ones."""
+    sample, outcome, grid = debiaser.sample, debiaser.outcome, debiaser.grid
+    check_memory(
+        12 * plan.rows.size * len(grid.times), "The posterior of the importance", "Use fewer rows."
+    )
+    at = stack([_draws_at(curves, grid.times, sample[rows]) for rows in plan.rows])
+    by_fold = (
+        np.arange(len(plan.rows)),
+        at,
+        grid.positions(outcome.time)[plan.rows],
+        outcome.event[plan.rows],
+    )
+    shared = by_fold, grid, plan.cells, [p[..., plan.rows] for p in predictions]
+    count = max(len(p.thinned(DRAWS)) for p in _posteriors(curves) if p is not None)
+    parts = []
+    for numbers, real in row_chunks(count, 2 * plan.rows.size):
+        dirichlet = rng.exponential(size=(len(numbers), len(sample)))
+        weights = plan.weights(sample.weight * np.stack([np.ones_like(dirichlet), dirichlet], 1))
+        parts.append(
+            map_over(_one_draw, (numbers, weights), *shared, measures=tuple(measures))[:real]
+        )
+    values = np.moveaxis(np.concatenate(parts), 2, 0)
+    return values[..., plan.large] - values[..., plan.small]

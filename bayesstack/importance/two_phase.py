@@ -1,0 +1,130 @@
+"""Two-phase samples: inverse probability weights, and their augmentation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesstack.data.features import Encoder, as_frame
+from bayesstack.data.groups import FeatureNames
+from bayesstack.data.outcome import is_censored, read_event, survival_columns
+from bayesstack.data.values import align, as_series, finite_numbers, index_of, refuse_rows
+from bayesstack.errors import InputError, warn
+from bayesstack.importance.cohort import outcome_columns, read_outcome
+from bayesstack.importance.oracles import predict_held_out
+from bayesstack.learners.mixture import Mixture
+from bayesstack.learners.problems import RealProblem, Sample, binary_problem
+
+_LEAST_PROBABILITY = 0.01
+
+
+@dataclass(frozen=True)
+class TwoPhase:
+    """A design in which some features, or the outcome, are measured only in a subsample.
+
+    Attributes:
+        sampled: Whether each row is in the subsample. Other rows may have missing values anywhere.
+        probability: Each row's chance of being sampled. By default it is estimated from what is
+            always observed, and held above 0.01.
+        always_observed: The features on which sampling may depend. By default, those with no
+            missing value outside the subsample. The outcome joins them if it is complete.
+    """
+
+    sampled: Any
+    probability: Any = None
+    always_observed: Any = None
+
+
+@dataclass(frozen=True)
+class FirstPhase:
+    """What is known of everybody, and who was sampled with what chance."""
+
+    sample: Sample
+    sampled: np.ndarray
+    probability: np.ndarray
+
+    @classmethod
+    def read(cls, design: TwoPhase, X: Any, y: Any, weight: np.ndarray, seed: int) -> "FirstPhase":
+        """Validate the design, and estimate the sampling probabilities if they are not given."""
+        if not isinstance(design, TwoPhase):
+            raise InputError(f"two_phase is {design!r}. Give a bs.TwoPhase.")
+        frame, index = as_frame(X), index_of(X)
+        sampled = read_event(align(design.sampled, len(frame), index, "sampled"), "sampled")
+        if sampled.all() or sampled.sum() < 10:
+            raise InputError(
+                f"{sampled.sum():,} of {len(frame):,} rows are sampled. A two-phase analysis needs "
+                "at least 10 that are, and some that are not."
+            )
+        always = frame[~sampled].notna().all().to_numpy()
+        if design.always_observed is not None:
+            always = FeatureNames(list(frame.columns)).mask(
+                design.always_observed, "always_observed"
+            )
+        known = frame.loc[:, always].set_axis(range(always.sum()), axis=1)
+        if not any(
+            pd.isna(np.asarray(c)).any()
+            for c in (survival_columns(y)[:2] if is_censored(y) else [y])
+        ):
+            known = known.assign(
+                **{f"y{k}": c for k, c in enumerate(outcome_columns(read_outcome(y)))}
+            )
+        sample = Sample.of(Encoder.fit(known)[1], weight, None, seed)
+        if design.probability is None:
+            problem = binary_problem(sample, sampled.astype(float), weight[None])
+            deviation = Mixture().solve(problem).predict(sample.features, 1)[0, 0]
+            probability = special.expit(problem.knots.offset[0, 0] + deviation)
+            least = min(_LEAST_PROBABILITY, sampled.mean() / 10)
+            if (low := probability < least).mean() > 0.05:
+                warn(
+                    f"{low.mean():.0%} of rows had almost no chance of being sampled. Give probability."
+                )
+            return cls(sample, sampled, np.maximum(probability, least))
+        given = align(design.probability, len(frame), index, "probability")
+        probability = finite_numbers(given, "probability")
+        outside = (probability <= 0) | (probability > 1)
+        refuse_rows(
+            outside,
+            as_series(given, "probability"),
+            "probability is outside (0, 1]",
+            "Correct them.",
+        )
+        return cls(sample, sampled, probability)
+
+    def augment(
+        self, values: np.ndarray, influence: np.ndarray, used: np.ndarray, sampled_folds: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Add to each cell the cross-fitted regression of its influence on what everybody has.
+
+        Args:
+            values: Each cell's weighted predictiveness.
+            influence: Cell x sampled subject.
+            used: Cell x fold: the folds that each is evaluated on.
+            sampled_folds: Each sampled subject's fold.
+        """
+        sample, sampled, count = self.sample, self.sampled, used.shape[1]
+        folds = np.empty(len(sample), int)
+        folds[sampled] = sampled_folds
+        others = np.random.default_rng(sample.seed).permutation(np.flatnonzero(~sampled))
+        folds[others] = np.resize(
+            np.random.default_rng(sample.seed).permutation(sampled_folds), len(others)
+        )
+        full = np.zeros((len(values), len(sample)))
+        full[:, sampled] = influence
+        own = full * self.probability / np.where(sample.weight > 0, sample.weight, 1)
+        balance = sample.weight * (1 - sampled / self.probability)
+        everything = np.ones((1, sample.features.values.shape[1]), bool)
+        values = values.copy()
+        for half in np.unique(used, axis=0):
+            cells, members = (used == half).all(1), half[folds]
+            # With a single fold in this half, there is no other to learn from.
+            apart = (folds != np.arange(count)[:, None]) | (half.sum() == 1)
+            weights = (sample.weight * members * apart)[:, sampled]
+            targets = np.broadcast_to(own[cells][:, sampled], (count, cells.sum(), sampled.sum()))
+            problem = RealProblem(sample[np.flatnonzero(sampled)], targets, weights, everything)
+            expected = predict_held_out(Mixture().solve(problem), sample.features, folds)
+            correction = expected * balance * members
+            values[cells] += correction.sum(1)
+            full[cells] += correction
+        return values, full
