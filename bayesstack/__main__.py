@@ -1,0 +1,6 @@
+"""``python -m bayesstack``."""
+
+from bayesstack.cli import main
+
+if __name__ == "__main__":
+    main()

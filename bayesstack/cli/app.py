@@ -1,0 +1,223 @@
+"""The commands and their options. The work is imported only when one runs, so help is instant."""
+
+from importlib.resources import as_file, files
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Annotated, Any
+
+import typer
+
+from bayesstack.version import __version__
+
+app = typer.Typer(
+    help="Survival curves and debiased variable importance. Start with: bayesstack demo",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def _option(text: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=text, metavar=metavar)
+
+
+def _flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+_LEARNERS = "super, mean, linear, glm, additive, interactions, mlp, bayesian, forest or boosting"
+Text, Names = str | None, list[str] | None
+File = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, a row a subject.")]
+Time = Annotated[Text, _option("The follow-up time.", "COLUMN")]
+Event = Annotated[Text, _option("Whether the event was seen: 0/1 or false/true.", "COLUMN")]
+EventValue = Annotated[Names, _option("The value(s) that mean an event.", "VALUES")]
+Entry = Annotated[Text, _option("The time of entry, under truncation (curves only).", "COLUMN")]
+Weights = Annotated[Text, _option("Sample weights.", "COLUMN")]
+Drop = Annotated[Names, _option("Columns that are not features, such as identifiers.", "COLUMNS")]
+Categorical = Annotated[Names, _option("Columns of numbers that are factors.", "COLUMNS")]
+Times = Annotated[Text, _option("Times with commas between, such as 1000,2000.", "TIMES")]
+Stacking = Annotated[str, _option("global or local.", "KIND")]
+Learner = Annotated[Names, _option(f"For the curves: {_LEARNERS}. Several are combined.", "NAMES")]
+BinSize = Annotated[float, _option("The distance between the quantiles of the time grid.")]
+Model = Annotated[
+    Path | None, _option("A Python file that defines a NumPyro `model`. It is run.", "FILE")
+]
+Method = Annotated[str, _option("For a Bayesian learner: laplace, nuts or svi.", "NAME")]
+Alpha = Annotated[float, _option("One minus the level of the intervals.")]
+Seed = Annotated[int, _option("The random seed.")]
+Out = Annotated[Path, _option("The folder to write to.", "FOLDER")]
+Overwrite = Annotated[bool, _flag("--overwrite", "Replace another run in that folder.")]
+Encoding = Annotated[Text, _option("If not UTF-8, UTF-16 or Windows-1252.", "NAME")]
+Delimiter = Annotated[Text, _option("One character, or 'tab'.", "MARK")]
+Decimal = Annotated[Text, _option("The decimal mark, where numbers are ambiguous.", "MARK")]
+Sheet = Annotated[Text, _option("The sheet of a workbook.", "NAME")]
+Float32 = Annotated[bool, _flag("--float32", "Compute in single precision.")]
+Distributed = Annotated[bool, _flag("--distributed", "Join a Slurm, MPI or TPU job.")]
+Coordinator = Annotated[Text, _option("Join a job whose first process is here.", "HOST:PORT")]
+Processes = Annotated[int | None, _option("With --coordinator: the number of processes.")]
+ProcessId = Annotated[int | None, _option("With --coordinator: this one's number, from 0.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def vim(
+    file: File,
+    time: Time = None,
+    event: Event = None,
+    event_value: EventValue = None,
+    outcome: Annotated[
+        Text, _option("An uncensored outcome, in place of --time.", "COLUMN")
+    ] = None,
+    entry: Entry = None,
+    weights: Weights = None,
+    drop: Drop = None,
+    categorical: Categorical = None,
+    times: Times = None,
+    measure: Annotated[
+        Names,
+        _option(
+            "auc (the default), brier, r_squared, accuracy, survival_time_mse, c_index. Uncensored: "
+            "r_squared (the default if continuous), mse, anova, auc, accuracy, deviance.",
+            "NAMES",
+        ),
+    ] = None,
+    groups: Annotated[
+        Names, _option("Columns to assess singly. By default all.", "COLUMNS")
+    ] = None,
+    group: Annotated[
+        Names, _option("Columns to assess together. Repeat it.", "LABEL=COLUMNS")
+    ] = None,
+    baseline: Annotated[Names, _option("Add each group to these; '' for none.", "COLUMNS")] = None,
+    adjust: Annotated[Names, _option("Used only to allow for censoring.", "COLUMNS")] = None,
+    inference: Annotated[str, _option("guarded, split or paired.", "MODE")] = "guarded",
+    folds: Annotated[int, _option("Cross-fitting folds.")] = 5,
+    repeats: Annotated[int, _option("Fold assignments to average over.")] = 1,
+    alpha: Alpha = 0.05,
+    clip: Annotated[bool, _flag("--clip", "Show negative estimates as zero.")] = False,
+    bootstrap: Annotated[int | None, _option("Resamples, for percentile intervals.")] = None,
+    sampled: Annotated[Text, _option("Who is in a two-phase subsample.", "COLUMN")] = None,
+    probability: Annotated[Text, _option("Their chance of being in it.", "COLUMN")] = None,
+    training_rows: Annotated[int | None, _option("The most rows to fit models to.")] = None,
+    stacking: Stacking = "global",
+    learner: Learner = None,
+    oracle: Annotated[Names, _option("For the predictions: as --learner.", "NAMES")] = None,
+    bin_size: BinSize = 0.05,
+    model: Model = None,
+    method: Method = "laplace",
+    seed: Seed = 0,
+    out: Out = Path("results"),
+    overwrite: Overwrite = False,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    float32: Float32 = False,
+    distributed: Distributed = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+) -> None:
+    """Which features predict the outcome, and how sure that is.
+
+    Writes importance.csv, importance.png, result.nc and run.json. After a crash, the same command
+    goes on from the last finished stage.
+
+    \b
+    Examples:
+      bayesstack vim cohort.csv --time rfstime --event status --times 1000,2000 \\
+          --drop pid --categorical grade --out results/
+      bayesstack vim cohort.csv --time rfstime --event status --drop pid \\
+          --group tumour=size,nodes --baseline age,meno --measure auc,brier
+      bayesstack vim cohort.csv --outcome size --drop pid,rfstime,status
+    """
+    _run("vim", locals())
+
+
+@app.command()
+def curves(
+    file: File,
+    time: Time = None,
+    event: Event = None,
+    event_value: EventValue = None,
+    entry: Entry = None,
+    weights: Weights = None,
+    drop: Drop = None,
+    categorical: Categorical = None,
+    id: Annotated[Text, _option("An identifier, copied to the output.", "COLUMN")] = None,
+    predict: Annotated[
+        Path | None, _option("New subjects. By default, those of FILE.", "FILE")
+    ] = None,
+    times: Times = None,
+    stacking: Stacking = "global",
+    direction: Annotated[
+        str, _option("retrospective, under right truncation.", "NAME")
+    ] = "prospective",
+    time_basis: Annotated[str, _option("continuous or dummy.", "NAME")] = "continuous",
+    learner: Learner = None,
+    bin_size: BinSize = 0.05,
+    model: Model = None,
+    method: Method = "laplace",
+    alpha: Alpha = 0.05,
+    seed: Seed = 0,
+    out: Out = Path("results"),
+    overwrite: Overwrite = False,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    float32: Float32 = False,
+    distributed: Distributed = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+) -> None:
+    """A survival curve for each subject, by stacking.
+
+    Writes curves.csv (subjects x times), curves.png, model.nc and run.json. A Bayesian learner
+    adds curves_low.csv and curves_high.csv.
+
+    \b
+    Examples:
+      bayesstack curves cohort.csv --time rfstime --event status --id pid \\
+          --predict new.csv --times 365,730,1825 --out curves/
+      bayesstack curves cohort.csv --time rfstime --event status --drop pid \\
+          --stacking local --model models/horseshoe.py --method nuts
+    """
+    _run("curves", locals())
+
+
+@app.command()
+def demo(out: Out = Path("bayesstack-demo"), overwrite: Overwrite = False) -> None:
+    """Importance in the bundled gbsg breast cancer cohort, at 1,000 and 2,000 days."""
+    with as_file(files("bayesstack") / "datasets" / "gbsg.csv") as path:
+        columns: dict[str, Any] = {
+            "time": "rfstime",
+            "event": "status",
+            "drop": ["pid"],
+            "categorical": ["grade"],
+        }
+        vim(path, times="1000,2000", out=out, overwrite=overwrite, **columns)
+
+
+def _run(command: str, options: dict[str, Any]) -> None:
+    from bayesstack.collector import collector_paused
+
+    with collector_paused():
+        from bayesstack.cli import jobs
+
+    jobs.run(command, SimpleNamespace(**options))

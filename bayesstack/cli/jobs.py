@@ -1,0 +1,225 @@
+"""What the commands do: set JAX up, read the cohort, fit, and write a run's folder."""
+
+import os
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+import platformdirs
+
+from bayesstack.cli.inputs import (
+    Cohort,
+    learner_from,
+    load_model,
+    names_in,
+    stacking_from,
+    times_in,
+)
+from bayesstack.cli.run_folder import RunFolder, record_of
+from bayesstack.data.features import Encoder
+from bayesstack.data.values import number_in
+from bayesstack.errors import InputError
+from bayesstack.importance.two_phase import TwoPhase
+from bayesstack.importance.vim import vim
+from bayesstack.runtime import all_agree, precision, row_chunks
+from bayesstack.saving import Checkpoint, load, save
+from bayesstack.survival.stacking import GlobalStacking
+from bayesstack.text import table_csv, table_text
+
+type Outputs = tuple[str, dict[str, Callable[[Path], object]]]
+
+
+def _start_jax(options: SimpleNamespace) -> None:
+    """Join a multi-process job if asked, and keep compiled code between runs."""
+    manual = (options.coordinator, options.processes, options.process_id)
+    if any(part is not None for part in manual):
+        if None in manual or not 0 <= options.process_id < options.processes:
+            raise InputError(
+                "Give --coordinator, --processes and a --process-id below it, together."
+            )
+        jax.distributed.initialize(
+            *manual,
+            coordinator_bind_address=options.coordinator,
+            cluster_detection_method="deactivate",
+        )
+    elif options.distributed:
+        try:
+            jax.distributed.initialize()
+        except ValueError as error:
+            raise InputError(
+                f"--distributed found no cluster ({error}). Give --coordinator."
+            ) from error
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        with suppress(OSError):  # a read-only home only costs time
+            cache = platformdirs.user_cache_dir("bayesstack", ensure_exists=True)
+            jax.config.update("jax_compilation_cache_dir", cache)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _csv(table: pd.DataFrame) -> Callable[[Path], object]:
+    # With the byte-order mark, Excel reads accented names correctly; plain ASCII needs none.
+    text = table_csv(table)
+    return lambda path: path.write_text(text, encoding="ascii" if text.isascii() else "utf-8-sig")
+
+
+def _picture(draw: Callable[[Any], Any]) -> Callable[[Path], object]:
+    def write(path: Path) -> None:
+        import matplotlib
+
+        matplotlib.use("agg")
+        from bayesstack import plots
+
+        draw(plots).savefig(path, dpi=200)
+
+    return write
+
+
+def _has_outside_learner(options: SimpleNamespace) -> bool:
+    """Whether the curves hold a scikit-learn model, which cannot be saved."""
+    return bool({"forest", "boosting"} & {name.lower() for name in names_in(options.learner)})
+
+
+def _groups(options: SimpleNamespace, columns: pd.Index) -> dict[str, list[str]] | None:
+    groups = {name: [name] for name in names_in(options.groups, columns)}
+    for text in options.group or ():
+        label, named, members = ("", "", text) if text in columns else text.partition("=")
+        label, members = (label.strip(), members) if named else (text, text)
+        if label in groups:
+            raise InputError(f"Two groups are labelled {label!r}. Give each its own label.")
+        groups[label] = names_in([members], columns)
+    return groups or None
+
+
+def _importance(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs:
+    X, y, model = cohort.features(), cohort.outcome(options.event_value), load_model(options.model)
+    nuisance: Any = stacking_from(options, model)
+    if repr(nuisance) == repr(GlobalStacking()):
+        nuisance = None
+    sampled, probability = cohort.column("sampled"), cohort.column("probability")
+    if sampled is None and probability is not None:
+        raise InputError("--probability needs --sampled.")
+    continuous = isinstance(y, pd.Series) and y.nunique() > 2
+    result = vim(
+        X,
+        y,
+        measure=names_in(options.measure) or ("r_squared" if continuous else "auc"),
+        times=times_in(options.times),
+        groups=_groups(options, X.columns),
+        baseline=None if options.baseline is None else names_in(options.baseline, X.columns),
+        adjust=names_in(options.adjust, X.columns),
+        nuisance=nuisance,
+        oracle=learner_from(options.oracle, options, None, classifier=False),
+        sample_weight=cohort.weights(),
+        random_state=options.seed,
+        two_phase=None if sampled is None else TwoPhase(sampled, probability),
+        checkpoint=Checkpoint(work, model=model),
+        **{
+            name: getattr(options, name)
+            for name in (
+                "folds",
+                "inference",
+                "repeats",
+                "alpha",
+                "clip",
+                "bootstrap",
+                "training_rows",
+            )
+        },
+    )
+    kept = replace(result, nuisance=None) if _has_outside_learner(options) else result
+    return repr(result), {
+        "importance.csv": _csv(result.table),
+        "importance.png": _picture(lambda plots: plots.forest(result)),
+        "result.nc": lambda path: save(kept, path),
+    }
+
+
+def _curves(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs:
+    X, y, model = cohort.features(), cohort.outcome(options.event_value), load_model(options.model)
+    new = cohort.table if options.predict is None else cohort.new_subjects(options.predict, options)
+    subjects, times = cohort.features(new), times_in(options.times)
+    tail = number_in(options.alpha, "--alpha", 0, 1, "()") / 2
+    Encoder.fit(X)[0].transform(subjects)  # refuse unusable new subjects before the fit, not after
+    settings = {
+        "direction": options.direction,
+        "time_basis": options.time_basis,
+        "random_state": options.seed,
+    }
+    stages = Checkpoint(work, model=model)
+    if "fitted" in stages:
+        fitted = stages["fitted"]
+    else:
+        stages["fitted"] = fitted = stacking_from(options, model, **settings).fit(
+            X, y, cohort.weights()
+        )
+    if times is None:
+        times = np.unique(
+            np.quantile(y["time"][y["event"]], np.linspace(0.05, 1, 20), method="inverted_cdf")
+        )
+    labels = new[cohort.roles["id"]] if "id" in cohort.roles else new.index.to_series()
+
+    def wide(values: Any) -> Callable[[Path], object]:
+        table = pd.DataFrame(np.asarray(values), new.index, [f"{time:.12g}" for time in times])
+        return _csv(pd.concat([labels, table], axis=1))
+
+    outputs = {"curves.csv": wide(fitted.predict_survival_function(subjects, times))}
+    if fitted.curves_.posterior is not None:
+        limits = [
+            fitted.sample_survival(subjects.iloc[rows[:real]], times).quantile(
+                [tail, 1 - tail], ("chain", "draw")
+            )
+            for rows, real in row_chunks(len(subjects), 500 * len(times))
+        ]
+        low, high = np.concatenate(limits, axis=1)
+        outputs |= {"curves_low.csv": wide(low), "curves_high.csv": wide(high)}
+    shown = fitted.predict_survival_function(subjects.head(200)).set_axis(
+        f"{labels.name} " + labels.head(200).astype(str)
+    )
+    outputs["curves.png"] = _picture(lambda plots: plots.curves(shown))
+    summary = fitted.summary_
+    summary = summary if summary["failure"].any() else summary.drop(columns="failure")
+    if not _has_outside_learner(options):
+        outputs["model.nc"] = lambda path: save(fitted, path)
+    return table_text(summary), outputs
+
+
+def run(command: str, options: SimpleNamespace) -> None:
+    """Carry out a command. In a multi-process job only the first process prints and writes."""
+    _start_jax(options)
+    first = jax.process_index() == 0
+    say = print if first else lambda *_, **__: None
+    cohort = Cohort.read(options)
+    say(cohort.description() + "\n", flush=True)
+    for path in (options.model, getattr(options, "predict", None)):
+        if path is not None and not path.is_file():
+            raise InputError(f"There is no file {str(path)!r}.")
+    folder, finished = RunFolder(options.out, record_of(command, vars(options))), True
+    try:
+        finished = first and folder.open(options.overwrite)
+    finally:  # the other processes must hear of a refusal too
+        go_on = all_agree(not finished)
+    if not go_on:
+        if first and command == "vim":
+            say(f"{load(options.out / 'result.nc')!r}\n")
+        say(f"This run is finished already, in {options.out}. Give --overwrite to do it again.")
+        return
+    if any(Checkpoint(folder.work)):
+        say("Resuming from the last finished stage.\n", flush=True)
+    try:
+        with precision("float32") if options.float32 else nullcontext():
+            report, outputs = {"vim": _importance, "curves": _curves}[command](
+                cohort, options, folder.work
+            )
+    except InputError:
+        if first:
+            folder.abandon_if_empty()
+        raise
+    if first:
+        folder.publish(outputs)
+    say(f"{report}\n\nWrote {', '.join(outputs)} and run.json in {options.out}")

@@ -1,0 +1,130 @@
+"""A run's output folder: its record, its unfinished work, and what may be overwritten."""
+
+import hashlib
+import json
+import platform
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from bayesstack.data.archive import replacing
+from bayesstack.errors import InputError, listing
+
+_OUTPUTS = (
+    "importance.csv", "importance.png", "result.nc",
+    "curves.csv", "curves_low.csv", "curves_high.csv", "curves.png", "model.nc",
+)  # fmt: skip
+# Where and how a run is carried out, which does not change its answer.
+_INCIDENTAL = {"out", "overwrite", "distributed", "coordinator", "processes", "process_id"}
+_PACKAGES = ("bayesstack", "jax", "jaxlib", "numpy", "numpyro", "pandas", "scikit-learn", "scipy")
+
+
+def record_of(command: str, options: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings, the checksums of its input files, and the versions that it uses."""
+    kept = {name: value for name, value in options.items() if name not in _INCIDENTAL}
+    paths = {name: value for name, value in kept.items() if isinstance(value, Path)}
+    checksums = {}
+    for name, path in paths.items():
+        with path.open("rb") as file:
+            checksums[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return {
+        "command": command,
+        "settings": {name: value for name, value in kept.items() if name not in paths},
+        "files": {name: path.name for name, path in paths.items()},
+        "sha256": checksums,
+        "versions": {"python": platform.python_version()}
+        | {name: version(name) for name in _PACKAGES},
+    }
+
+
+class RunFolder:
+    """Results appear here only once all are made. Until then the work is in ``unfinished``."""
+
+    def __init__(self, path: Path, record: dict[str, Any]) -> None:
+        self.path, self.record = path, record
+        self.work = path / "bayesstack-unfinished"
+
+    def _differences(self, file: Path, parts: tuple[str, ...]) -> list[str]:
+        """How the run recorded in a file differs from this one."""
+        try:
+            other = json.loads(file.read_bytes())
+            if other["command"] != self.record["command"]:
+                return ["command"]
+            return [
+                {"settings": f"--{key.replace('_', '-')}", "sha256": "input data"}.get(
+                    part, f"{key} version"
+                )
+                for part in parts
+                for key in sorted(self.record[part].keys() | other[part].keys())
+                if self.record[part].get(key) != other[part].get(key)
+            ]
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            return ["record, which is missing or unreadable"]
+
+    def _refuse(self, what: str, differences: list[str]) -> InputError:
+        return InputError(
+            f"{self.path} holds {what} with a different {listing(differences)}. Choose another "
+            "--out, or give --overwrite to replace it."
+        )
+
+    def open(self, overwrite: bool) -> bool:
+        """Make ready to run or to resume. Returns whether this very run is finished already."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"--out is {str(self.path)!r}, which is a file. Give a folder.")
+        done, pending = self.path / "run.json", self.work / "run.json"
+        changed = self._differences(pending, ("settings", "sha256", "versions"))
+        present = [name for name in _OUTPUTS if (self.path / name).exists()]
+        publishing = not changed and (self.work / "publishing").exists()
+        if not overwrite and not publishing and (present or done.exists()):
+            if differences := self._differences(done, ("settings", "sha256")):
+                raise self._refuse("a finished run", differences)
+            if set(json.loads(done.read_bytes())["outputs"]) <= set(present):
+                return True
+        if changed and self.work.exists():
+            if not overwrite and any(self.work.glob("[!.]*.nc")):
+                raise self._refuse("an unfinished run", changed)
+            shutil.rmtree(self.work)
+        self.work.mkdir(parents=True, exist_ok=True)
+        self._write_record(pending, self.record)
+        return False
+
+    @staticmethod
+    def _write_record(path: Path, record: dict[str, Any]) -> None:
+        with replacing(path) as scratch:
+            scratch.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+    def abandon_if_empty(self) -> None:
+        """Leave nothing behind of a run that was refused before it finished any stage."""
+        if not any(self.work.glob("[!.]*.nc")) and not (self.work / "publishing").exists():
+            shutil.rmtree(self.work, ignore_errors=True)
+            with suppress(OSError):
+                self.path.rmdir()
+
+    def publish(self, writers: dict[str, Callable[[Path], object]]) -> None:
+        """Write every output aside, then move them into place, and the record last."""
+        staged = self.work / "outputs"
+        staged.mkdir(exist_ok=True)
+        for name, write in writers.items():
+            with replacing(staged / name) as scratch:
+                write(scratch)
+        (self.work / "publishing").touch()
+        with suppress(
+            OSError, ValueError, LookupError, TypeError
+        ):  # the replaced run's other files
+            for name in set(json.loads((self.path / "run.json").read_bytes())["outputs"]) & set(
+                _OUTPUTS
+            ) - set(writers):
+                (self.path / name).unlink(missing_ok=True)
+        (self.path / "run.json").unlink(missing_ok=True)
+        for name in writers:
+            (staged / name).replace(self.path / name)
+        finished = {
+            "outputs": list(writers),
+            "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+        self._write_record(self.path / "run.json", self.record | finished)
+        shutil.rmtree(self.work)

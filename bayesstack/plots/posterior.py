@@ -1,0 +1,102 @@
+"""Credible bands, and the posterior-predictive check."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesstack.data.outcome import Survival, read_survival
+from bayesstack.data.risk_table import RiskTable
+from bayesstack.data.values import align, index_of, number_in, whole_number
+from bayesstack.errors import InputError
+from bayesstack.plots.style import from_zero, line, panel, plain
+
+
+def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) -> Figure:
+    """Posterior mean curves with pointwise bands, from any of the ``sample_`` curve methods."""
+    if not {"chain", "draw", "time"} <= set(getattr(draws, "dims", ())):
+        raise InputError("Give draws over chain, draw and time, as from sample_survival.")
+    tail = (1 - number_in(level, "level", 0, 1, "()")) / 2
+    ylabel = {
+        "difference": "Difference in survival",
+        "censoring": "Probability of staying uncensored",
+    }
+    figure, ax = panel(ax, "Time", ylabel.get(draws.name, "Survival probability"))
+    draws = draws.sortby("time")
+    other = [dim for dim in draws.dims if dim not in ("chain", "draw", "time")]
+    count = draws.sizes[other[0]] if other else 1
+    if count > 8:
+        raise InputError(f"There are {count} curves, and at most 8 can be drawn. Select some.")
+    for number in range(count):
+        own = draws.isel({other[0]: number}) if other else draws
+        label = own[other[0]].item() if other else "posterior mean"
+        label = label if isinstance(label, str) else f"{other[0]} {label}"
+        low, high = own.quantile([tail, 1 - tail], ("chain", "draw"))
+        ax.fill_between(
+            own["time"],
+            low,
+            high,
+            step="post",
+            color=line(number)["color"],
+            alpha=0.18,
+            linewidth=0,
+        )
+        ax.step(
+            own["time"],
+            own.mean(("chain", "draw")),
+            where="post",
+            label=plain(label),
+            **line(number),
+        )
+    if draws.name == "difference":
+        ax.axhline(0, color="0.45", linewidth=0.9, linestyle=":")
+    else:
+        ax.set_ylim(-0.02, 1.02)
+    ax.legend(frameon=False, title=f"{100 * level:g}% credible bands")
+    return figure
+
+
+def predictive_check(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    replicates: int = 60,
+    random_state: int = 0,
+    ax: Axes | None = None,
+) -> Figure:
+    """The Kaplan-Meier curve, among those of cohorts simulated from the posterior.
+
+    Each cohort has the subjects of X, with event and censoring times from one draw. Give a
+    subgroup's rows to check the model there. With late entry, times are drawn given that they
+    come after each subject's entry.
+    """
+    outcome = read_survival(align(y, len(X), index_of(X), "y"))
+    figure, ax = panel(ax, "Time", "Survival probability")
+    event, censored = (
+        model.sample_times(X, curve=curve, after=outcome.entry, random_state=random_state)
+        .to_numpy()
+        .reshape(-1, len(X))
+        for curve in ("event", "censoring")
+    )
+
+    def draw(outcome: Survival, **style: Any) -> None:
+        table = RiskTable.of(outcome, np.ones(len(outcome)))
+        ax.step(*from_zero(table.times, table.curves[0]), where="post", **style)
+
+    for k in np.linspace(0, len(event) - 1, whole_number(replicates, "replicates")).astype(int):
+        end = np.minimum(censored[k], model.times_[-1])
+        simulated = Survival(np.minimum(event[k], end), event[k] <= end, outcome.entry)
+        if outcome.entry is not None:
+            simulated = simulated[simulated.time > outcome.entry]
+        draw(
+            simulated,
+            color="0.7",
+            linewidth=0.6,
+            label=None if k else "simulated from the posterior",
+        )
+    draw(outcome, color="black", linewidth=2, label="observed")
+    ax.set_ylim(0, 1.02)
+    ax.legend(frameon=False)
+    return figure
