@@ -18,6 +18,8 @@ from bayesstack.errors import choose
 _DOUBLE: contextvars.ContextVar[bool | None] = contextvars.ContextVar("double", default=None)
 _LIBRARY_OPTION = "xla_cpu_experimental_ynn_fusion_type"
 
+CHUNK_NUMBERS = 8_000_000
+
 BRIEF_ROWS = 8192
 """Up to this many subjects, summed over fits, a single pass over them is brief."""
 
@@ -180,9 +182,9 @@ def stack(trees: list[Any], axis: int = 0) -> Any:
 def row_chunks(rows: int, width: int) -> list[tuple[np.ndarray, int]]:
     """Row numbers in chunks of one padded size, each with its count of real rows.
 
-    A chunk holds about eight million numbers, at ``width`` numbers a row.
+    A chunk holds at most about ``CHUNK_NUMBERS`` numbers, at ``width`` numbers a row.
     """
-    most = 1 << max((8_000_000 // max(int(width), 1)).bit_length() - 1, 5)
+    most = 1 << max((CHUNK_NUMBERS // max(int(width), 1)).bit_length() - 1, 5)
     size = min(bucket(rows, 32), most)
     return [
         (np.minimum(np.arange(start, start + size), rows - 1), min(size, rows - start))

@@ -27,8 +27,8 @@ class Bayesian(Solver, Learner):
         model: A function from a ``bayes.Design`` to the features' effect. By default
             ``bayes.SmoothModel()``.
         method: ``"laplace"``, ``"nuts"`` or ``"svi"``.
-        draws: Draws in each chain.
-        chains: The number of chains. The approximations draw as many values, independently.
+        draws: Draws in each chain: by default 1,000 for NUTS, and 250 independent ones otherwise.
+        chains: The number of chains.
         warmup: Adaptation steps of NUTS.
         target_accept: NUTS's target acceptance rate. Raise it if there are divergences.
         baseline_prior: The NumPyro distribution of each coefficient of time, which every model
@@ -39,7 +39,7 @@ class Bayesian(Solver, Learner):
         self,
         model: Callable[[Design], Array] | None = None,
         method: str = "laplace",
-        draws: int = 500,
+        draws: int | None = None,
         chains: int = 4,
         warmup: int = 300,
         target_accept: float = 0.92,
@@ -62,10 +62,11 @@ class Bayesian(Solver, Learner):
             raise InputError(f"model is {self.model!r}. Give a function of a bs.bayes.Design.")
         program = Program(self.model, self.baseline_prior)
         choose("method", self.method, METHODS)
+        usual = 1000 if self.method == "nuts" else 250
         settings = Settings(
             self.method,
             whole_number(self.chains, "chains"),
-            whole_number(self.draws, "draws", 4),
+            whole_number(usual if self.draws is None else self.draws, "draws", 4),
             whole_number(self.warmup, "warmup", 20),
             number_in(self.target_accept, "target_accept", 0, 1, "()"),
         )

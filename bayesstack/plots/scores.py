@@ -80,7 +80,7 @@ def cox_path(model: Any, *, named: int = 6, ax: Axes | None = None) -> Figure:
 
 def cox_cross_validation(model: Any, *, ax: Axes | None = None) -> Figure:
     """The cross-validated deviance of a ``CoxNetCV``, with one standard error on each side."""
-    figure, ax = _penalty_axes(model, "cv_results_", ax, "Partial likelihood deviance per event")
+    figure, ax = _penalty_axes(model, "cv_results_", ax, "Partial likelihood deviance per subject")
     results = model.cv_results_
     deviance, se = results["deviance"], results["se"]
     ax.fill_between(results.index, deviance - se, deviance + se, color=INK, alpha=0.15, linewidth=0)

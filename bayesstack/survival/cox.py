@@ -137,7 +137,7 @@ class CoxNetCV(CoxPath):
 
     Attributes:
         penalty_: The chosen penalty, which is ``penalty_best_`` or ``penalty_1se_``.
-        cv_results_: By penalty: the summed ``log_likelihood``, the ``deviance`` per event with its
+        cv_results_: By penalty: the summed ``log_likelihood``, the ``deviance`` per subject with its
             ``se``, and the number of ``nonzero`` coefficients.
     """
 
@@ -172,8 +172,7 @@ class CoxNetCV(CoxPath):
             return read_folds(self.folds, outcome.event, None, rng)
         labels = read_folds(self.folds, np.zeros(sample.cohort), sample.index, rng)[sample.subjects]
         folds = read_folds(labels, outcome.event, None, rng)
-        if (empty := np.bincount(folds, outcome.event) == 0).any():
-            raise InputError(f"{empty.sum()} of the folds have no event. Merge them with others.")
+        require_events(outcome, sample.weight, int(folds.max()) + 1)
         return folds
 
     def _fit(self, sample: Sample, outcome: Survival) -> None:
@@ -194,11 +193,11 @@ class CoxNetCV(CoxPath):
         # A saturated model's likelihood is not 1 where events tie.
         tied = [RiskTable.of(outcome, weight).exits[0] for weight in weights]
         saturated = np.array([-(d[d > 0] @ np.log(d[d > 0])) for d in tied])
-        events = np.bincount(folds, sample.weight * outcome.event)
-        by_fold = 2 * (saturated[0] - saturated[1:] - np.array(scores)) / events
-        deviance = np.average(by_fold, axis=1, weights=events)
-        spread = np.average((by_fold - deviance[:, None]) ** 2, axis=1, weights=events)
-        se = np.sqrt(spread / (len(events) - 1))
+        sizes = np.bincount(folds, sample.weight)
+        by_fold = 2 * (saturated[0] - saturated[1:] - np.array(scores)) / sizes
+        deviance = np.average(by_fold, axis=1, weights=sizes)
+        spread = np.average((by_fold - deviance[:, None]) ** 2, axis=1, weights=sizes)
+        se = np.sqrt(spread / (len(sizes) - 1))
         best = int(np.argmin(deviance))
         sparsest = int(np.argmax(deviance <= deviance[best] + se[best]))
         chosen = sparsest if one_se else best

@@ -1,0 +1,98 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import jax
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+import bayesstack as bs
+
+ROOT = Path(__file__).parents[1]
+matplotlib.use("agg")
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def gbsg():
+    return bs.datasets.load_gbsg()
+
+
+@pytest.fixture(scope="session")
+def gbsg_result(gbsg):
+    return bs.vim(*gbsg, times=[1000, 2000])
+
+
+@pytest.fixture(scope="session")
+def r_values():
+    return json.loads((ROOT / "tests/data/r_reference.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def r_outcomes(gbsg):
+    """The outcomes of r_reference.R."""
+    time, event = gbsg[1]["time"], gbsg[1]["event"]
+    entry = np.minimum(np.arange(1, 687) % 7 * 40, time - 1)
+    return {
+        "days": bs.surv(time, event),
+        "tied": bs.surv(np.ceil(time / 90), event),
+        "late": bs.surv(time, event, entry),
+    }
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture
+def compilations():
+    """The name of each program that is compiled during the test."""
+    names = []
+
+    def listener(event, duration, fun_name=None, **_):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listener)
+
+
+@pytest.fixture(scope="session")
+def fresh_process(tmp_path_factory):
+    """Starts Python anew. The processes share compiled code with each other, and no more."""
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("compiled")),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+
+    def start(*arguments, wait=True, check=True, **environment):
+        command, env = [sys.executable, *map(str, arguments)], cache | dict(os.environ) | environment
+        if not wait:
+            return subprocess.Popen(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        done = subprocess.run(command, env=env, text=True, capture_output=True, timeout=400)
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    return start

@@ -1,0 +1,86 @@
+import dataclasses
+import json
+import runpy
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import bayesstack as bs
+
+DATA = Path(__file__).parent / "data"
+MAKER = runpy.run_path(str(DATA / "make_saved.py"))
+X, Y = MAKER["X"], MAKER["Y"]
+
+
+@pytest.mark.parametrize("path", sorted(DATA.glob("saved-*/*.nc")), ids=lambda p: f"{p.parent.name}-{p.stem}")
+def test_files_of_every_version_keep_opening_and_can_be_saved_again(path, tmp_path):
+    expected = json.loads((path.parent / "answers.json").read_text())[path.stem]
+    bs.save(bs.load(path), tmp_path / "again.nc")
+    np.testing.assert_allclose(MAKER["answer"](bs.load(tmp_path / "again.nc")), expected, rtol=1e-9)
+
+
+def test_a_result_comes_back_whole_and_its_nuisance_is_reusable(gbsg, gbsg_result, tmp_path):
+    bs.save(gbsg_result, tmp_path / "result.nc")
+    loaded = bs.load(tmp_path / "result.nc")
+    assert (repr(loaded), loaded.settings) == (repr(gbsg_result), gbsg_result.settings)
+    for name, table in gbsg_result.diagnostics.items():
+        pd.testing.assert_frame_equal(loaded.diagnostics[name], table, check_exact=True)
+    for table in (loaded.table, bs.vim(*gbsg, times=[1000, 2000], nuisance=loaded.nuisance).table):
+        pd.testing.assert_frame_equal(table, gbsg_result.table, check_exact=True)
+
+
+def test_a_model_predicts_identically_in_a_new_process(gbsg, tmp_path, fresh_process):
+    model = bs.GlobalStacking().fit(*gbsg)
+    bs.save(model, tmp_path / "model.nc")
+    code = "import sys, bayesstack as bs; print(bs.load(sys.argv[1]).predict(bs.datasets.load_gbsg()[0]).tolist())"
+    assert json.loads(fresh_process("-c", code, tmp_path / "model.nc").stdout) == model.predict(gbsg[0]).tolist()
+
+
+def test_a_users_numpyro_model_is_not_saved_but_given_again(tmp_path):
+    function = runpy.run_path(str(DATA.parents[1] / "models/time_varying.py"))["model"]
+    model = bs.LocalStacking(bs.learners.Bayesian(function, draws=10)).fit(X, Y)
+    bs.save(model, tmp_path / "model.nc")
+    np.testing.assert_array_equal(bs.load(tmp_path / "model.nc", model=function).predict(X), model.predict(X))
+    with pytest.raises(bs.InputError, match=r"bs\.load\(path, model="):
+        bs.load(tmp_path / "model.nc").predict(X)
+
+
+def test_an_outside_learner_is_refused_with_advice(tmp_path):
+    model = bs.GlobalStacking(LogisticRegression())
+    result = bs.vim(X, Y, folds=2, nuisance=model)
+    for value in (model.fit(X, Y), result):
+        with pytest.raises(bs.InputError, match=r"LogisticRegression|Outside"):
+            bs.save(value, tmp_path / "file.nc")
+    assert not list(tmp_path.iterdir())
+    bs.save(dataclasses.replace(result, nuisance=None), tmp_path / "file.nc")
+
+
+def test_damaged_and_newer_files(tmp_path):
+    whole, path = (DATA / "saved-1/result.nc").read_bytes(), tmp_path / "file.nc"
+    for content in (b"", b"time,event\n", whole[: len(whole) // 2], whole.replace(b"estimate", b"estimato")):
+        path.write_bytes(content)
+        with pytest.raises(bs.InputError, match="damaged"):
+            bs.load(path)
+    path.write_bytes(whole)
+    with h5py.File(path, "r+") as file:
+        file.attrs["format_version"] = 99
+    with pytest.raises(bs.InputError, match=r"version 99.*upgrade"):
+        bs.load(path)
+
+
+def test_a_failed_write_leaves_the_earlier_file_whole(gbsg_result, tmp_path, monkeypatch):
+    path = tmp_path / "file.nc"
+    path.write_text("earlier")
+
+    def full_disk(self, content):
+        self.write_text("half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        bs.save(gbsg_result, path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
