@@ -1,0 +1,156 @@
+"""Time and memory of importance jobs, each in a fresh process with no compilation cache.
+
+Jobs: `gbsg`, beside survML; `scale`, up to a million subjects; `measures`, all six at 100,000;
+`groups`, one group against a hundred.
+"""
+
+import argparse
+import json
+import logging
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+HERE = Path(__file__).parent
+RECORDED_SURVML = 1188  # CPU seconds on one core of a 2.8 GHz Xeon
+SIX = ["auc", "brier", "r_squared", "accuracy", "survival_time_mse", "c_index"]
+PHASES = {
+    "jaxpr_trace_duration": "tracing",
+    "jaxpr_to_mlir_module_duration": "tracing",
+    "backend_compile_duration": "compiling",
+}
+
+
+class Stages(logging.Handler):
+    """Divides each stage that bayesstack logs among tracing, compiling and running."""
+
+    def __init__(self):
+        super().__init__()
+        self.rows, self.spans = {}, []
+
+    def note(self, event, start, end, **_):
+        if phase := PHASES.get(event.rsplit("/", 1)[-1]):
+            # An inner function is traced within an outer one, and is reported before it.
+            self.spans = [span for span in self.spans if span[1] < start]
+            self.spans.append((phase, start, end))
+
+    def emit(self, record):
+        row = Counter(tracing=0.0, compiling=0.0)
+        for phase, start, end in self.spans:
+            row[phase] += end - start
+        self.rows[record.stage] = {**row, "running": record.seconds - row.total()}
+        self.spans = []
+
+
+def work(job):
+    """Run one job in this process, and print its timings."""
+    start = time.perf_counter()
+    import bayesstack as bs
+
+    vim, datasets = bs.vim, bs.datasets
+    report = {"import": time.perf_counter() - start, "calls": []}
+    import jax
+
+    stages = Stages()
+    jax.monitoring.register_event_time_span_listener(stages.note)
+    logging.getLogger("bayesstack").addHandler(stages)
+    logging.getLogger("bayesstack").setLevel("INFO")
+    X, y = datasets.make_lognormal(*job["size"]) if "size" in job else datasets.load_gbsg()
+    for _ in range(job.get("calls", 1)):
+        start = time.perf_counter()
+        table = vim(X, y, progress=False, **job["arguments"]).table
+        report["calls"].append(time.perf_counter() - start)
+        report.setdefault("stages", dict(stages.rows))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    report["peak_gb"] = peak / (2**30 if sys.platform == "darwin" else 2**20)
+    report["first"] = table[table["group"] == table["group"][0]].to_dict("records")
+    report["device"] = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
+    print(json.dumps(report))
+
+
+def launch(**job):
+    environment = {**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    start = time.perf_counter()
+    command = [sys.executable, __file__, "--worker", json.dumps(job)]
+    report = json.loads(subprocess.check_output(command, env=environment))
+    return report | {"process": time.perf_counter() - start}
+
+
+def show(title, report):
+    print(f"\n{title} ({report['device']})")
+    print(f"  process {report['process']:.2f} s, import {report['import']:.2f} s, ", end="")
+    print(f"peak memory {report['peak_gb']:.2f} GB")
+    for name, row in report["stages"].items():
+        print(f"  {name:16}" + "".join(f"{k:>11} {v:6.2f}" for k, v in row.items()), flush=True)
+
+
+def survml_seconds(given):
+    if given:
+        return given, "as given"
+    check = ["Rscript", "-e", "library(survML)"]
+    if not shutil.which("Rscript") or subprocess.run(check, capture_output=True).returncode:
+        return RECORDED_SURVML, "recorded on another machine; survML is not installed"
+    data = HERE.parent / "bayesstack/datasets/gbsg.csv"
+    job = [HERE / "survml_job.R", data, "rfstime", "status", "1000,2000", "default"]
+    start = time.perf_counter()
+    subprocess.run(["Rscript", *job], check=True, capture_output=True)
+    return time.perf_counter() - start, "in this run"
+
+
+def gbsg(peer):
+    arguments = {"times": [1000, 2000], "inference": "split"}
+    runs = sorted((launch(arguments=arguments) for _ in range(5)), key=lambda r: r["process"])
+    show("gbsg, the median of 5 processes", runs[2])
+    cold = runs[2]["process"]
+    warm = statistics.median(launch(arguments=arguments, calls=2)["calls"][1] for _ in range(3))
+    print(f"  processes took {runs[0]['process']:.2f} to {runs[-1]['process']:.2f} s")
+    print(f"  {peer / cold:.0f} times survML; second call {warm:.2f} s, {peer / warm:.0f} times")
+
+
+def scale(peer):
+    seconds = []
+    for n in (100_000, 1_000_000):
+        report = launch(size=[n, 20], arguments={"times": [0.5, 0.9]})
+        show(f"{n:,} subjects, 20 features", report)
+        seconds.append(report["process"])
+        for row, truth in zip(report["first"], (0.11434, 0.11282), strict=True):
+            print(f"  x1 at {row['time']}: {row['estimate']:.5f}, truth {truth}")
+    print(f"  a million take {seconds[1] / seconds[0]:.1f} times as long as 100,000, ", end="")
+    print(f"and {seconds[1] / peer:.2f} of survML's time for gbsg")
+
+
+def measures(_):
+    report = launch(size=[100_000, 20], arguments={"times": [0.5, 0.9], "measure": SIX})
+    show("100,000 subjects, 20 features, six measures", report)
+
+
+def groups(_):
+    one, hundred = (
+        launch(size=[2000, 100], calls=2, arguments={"times": [0.5, 0.9], "groups": chosen})
+        for chosen in (["x1"], None)
+    )
+    show("2,000 subjects, 100 features, 100 groups", hundred)
+    for call, a, b in zip(("first", "second"), one["calls"], hundred["calls"], strict=True):
+        print(f"  {call} call: {b:.2f} s against {a:.2f} s for one group, {b / a:.2f} times")
+
+
+if __name__ == "__main__":
+    jobs = {job.__name__: job for job in (gbsg, scale, measures, groups)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(jobs))
+    parser.add_argument("--survml-seconds", type=float, help="its time on this machine, if known")
+    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.worker:
+        work(json.loads(args.worker))
+    else:
+        peer, source = survml_seconds(args.survml_seconds)
+        print(f"survML's gbsg job: {peer:.0f} s, {source}")
+        for name in args.jobs or jobs:
+            jobs[name](peer)
