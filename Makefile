@@ -2,7 +2,7 @@
 BIN := .venv/bin
 UV := .uv/bin/uv
 
-.PHONY: demo test lint docs notebooks wheel lock install
+.PHONY: demo test lint docs notebooks lab wheel lock install
 
 demo: install
 	$(BIN)/bayesstack demo
@@ -24,6 +24,12 @@ docs: install
 # Runs each notebook, and leaves it with its outputs as notebooks/*.ipynb.
 notebooks: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupytext --to ipynb --execute notebooks/*.py
+
+# Opens the notebooks in JupyterLab.
+lab: install
+	$(UV) pip install -q --python .venv jupyterlab
+	$(BIN)/jupytext --to ipynb --update notebooks/*.py
+	$(BIN)/jupyter lab notebooks
 
 # Installs the wheel, and the git checkout, without the extras, and runs the demo from each.
 wheel: install

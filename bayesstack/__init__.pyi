@@ -1,6 +1,7 @@
 from . import bayes as bayes
 from . import core as core
 from . import datasets as datasets
+from . import forests as forests
 from . import learners as learners
 from . import metrics as metrics
 from . import plots as plots

@@ -1,0 +1,24 @@
+"""scikit-survival's trees, forests, boosting and SVMs, which the ``forests`` extra installs."""
+
+try:
+    from sksurv.ensemble import (
+        ComponentwiseGradientBoostingSurvivalAnalysis,
+        GradientBoostingSurvivalAnalysis,
+        RandomSurvivalForest,
+    )
+    from sksurv.svm import FastKernelSurvivalSVM, FastSurvivalSVM
+    from sksurv.tree import SurvivalTree
+except ModuleNotFoundError as error:
+    raise ImportError(
+        "These models come from scikit-survival (GPL-3), an optional extra. In bayesstack's "
+        'folder, run: pip install ".[forests]"'
+    ) from error
+
+__all__ = [
+    "ComponentwiseGradientBoostingSurvivalAnalysis",
+    "FastKernelSurvivalSVM",
+    "FastSurvivalSVM",
+    "GradientBoostingSurvivalAnalysis",
+    "RandomSurvivalForest",
+    "SurvivalTree",
+]

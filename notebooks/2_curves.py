@@ -1,0 +1,81 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Survival curves by stacking
+#
+# In this simulated design the true curves are known, and the hazards are far from proportional.
+
+# %%
+import numpy as np
+import pandas as pd
+
+import bayesstack as bs
+
+cohort = bs.datasets.make_beta(1000)
+new = bs.datasets.make_beta(200, random_state=1).X
+times = np.arange(0, 100)
+truth = cohort.true_survival(new, times)
+
+model = bs.GlobalStacking().fit(cohort.X, cohort.y)
+fitted = model.predict_survival_function(new, times)
+bs.plots.curves(fitted[:4], truth[:4])
+
+# %%
+bs.plots.fitted_against_true(fitted, truth)
+
+# %% [markdown]
+# Global stacking is three regressions, each with its own mixture of learners.
+
+# %%
+model.summary_.pivot(index="learner", columns="regression", values="weight").round(2)
+
+# %% [markdown]
+# ## Local stacking, and the censoring curve
+#
+# Local stacking regresses the hazard instead. Both kinds also estimate the chance of staying
+# uncensored. That is hard to learn at times by which a subject would nearly always have had the
+# event, so we stop at 60.
+
+# %%
+local = bs.LocalStacking().fit(cohort.X, cohort.y)
+bs.plots.curves(local.predict_survival_function(new[:4], times), truth[:4])
+
+# %%
+bs.plots.curves(
+    local.predict_censoring_function(new[:4], times[:60]),
+    cohort.true_censoring(new[:4], times[:60]),
+    ylabel="Probability of staying uncensored",
+)
+
+# %% [markdown]
+# ## Truncation
+#
+# Under left truncation a subject is seen only if still followed at its `entry` time. Under right
+# truncation it is seen only if its event came before then. Ignoring either biases the curves.
+
+# %%
+errors = {}
+for truncation, direction in [("left", "prospective"), ("right", "retrospective")]:
+    X, y = bs.datasets.make_beta(1000, truncation=truncation)
+    fits = {
+        "global": bs.GlobalStacking(direction=direction).fit(X, y),
+        "local": bs.LocalStacking(direction=direction).fit(X, y),
+        "global, entry ignored": bs.GlobalStacking().fit(X, y[["time", "event"]]),
+    }
+    errors[f"{truncation} truncation"] = {
+        name: ((fit.predict_survival_function(new, times) - truth) ** 2).mean(axis=None)
+        for name, fit in fits.items()
+    }
+pd.DataFrame(errors).round(4)
+
+# %% [markdown]
+# These are mean squared distances from the true curves. The last plot is the right-truncated fit.
+
+# %%
+bs.plots.curves(fits["global"].predict_survival_function(new[:4], times), truth[:4])
