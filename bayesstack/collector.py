@@ -1,4 +1,4 @@
-"""Pausing Python's cycle collector, which slows imports and tracing by a third and frees nothing."""
+"""Pausing Python's cycle collector, which slows imports and tracing by a third."""
 
 import gc
 from collections.abc import Iterator

@@ -19,6 +19,7 @@ _DOUBLE: contextvars.ContextVar[bool | None] = contextvars.ContextVar("double", 
 _LIBRARY_OPTION = "xla_cpu_experimental_ynn_fusion_type"
 
 CHUNK_NUMBERS = 8_000_000
+"""About how many numbers are held for one chunk of rows."""
 
 BRIEF_ROWS = 8192
 """Up to this many subjects, summed over fits, a single pass over them is brief."""
@@ -50,11 +51,11 @@ def numerics() -> Iterator[None]:
         yield
 
 
-def bucket(size: int, least: int = 8) -> int:
+def bucket(size: int | np.integer, least: int = 8) -> int:
     """Round a size up to one of four a doubling, so that similar jobs share compiled code."""
-    size = max(int(size), least)
-    step = 1 << max((size - 1).bit_length() - 3, 0)
-    return -(-size // step) * step
+    wanted = max(int(size), least)
+    step = 1 << max((wanted - 1).bit_length() - 3, 0)
+    return -(-wanted // step) * step
 
 
 def pad(array: np.ndarray, size: int, axis: int = 0, mode: str = "constant") -> np.ndarray:
@@ -131,8 +132,8 @@ def map_over(
 
     The leading axis of ``items`` is divided among the devices or, on one CPU, among threads.
     ``function`` must be a module-level one, so that its compiled code is found again. The results
-    come back stacked, as NumPy arrays. ``brief`` marks work that takes milliseconds, where optimising
-    the machine code would cost more than it saves.
+    come back stacked, as NumPy arrays. ``brief`` marks work that takes milliseconds, where
+    optimising the machine code would cost more than it saves.
     """
     count = len(jax.tree.leaves(items)[0])
     devices = jax.device_count()
@@ -196,9 +197,8 @@ def mean_over(function: Callable[[jax.Array], jax.Array], items: jax.Array) -> j
     """The mean of a traceable function over items, holding one result at a time."""
     shape = jax.eval_shape(function, items[0])
     zero = jax.numpy.zeros(shape.shape, shape.dtype)
-    return jax.lax.scan(lambda total, item: (total + function(item), None), zero, items)[0] / len(
-        items
-    )
+    total, _ = jax.lax.scan(lambda total, item: (total + function(item), None), zero, items)
+    return total / len(items)
 
 
 def all_agree(flag: bool) -> bool:

@@ -159,7 +159,8 @@ def _rebuild(name: str, fields: dict[str, Any], model: Callable[..., Any] | None
     if not issubclass(cls, Estimator):
         return cls(**fields)
     estimator = cls(**{key: value for key, value in fields.items() if not key.endswith("_")})
-    vars(estimator).update({key: value for key, value in fields.items() if key.endswith("_")})
+    for key in fields.keys() - estimator.get_params(deep=False).keys():
+        setattr(estimator, key, fields[key])
     return estimator
 
 

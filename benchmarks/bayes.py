@@ -111,7 +111,13 @@ def speed():
                 NUTS(plain_model), num_warmup=learner.warmup, num_samples=posterior.shape[1],
                 num_chains=learner.chains, chain_method="sequential", progress_bar=False,
             )  # fmt: skip
-            sampler.run(jax.random.key(0), design.features[subject], design.curves[subject], *by_knot, *counts)
+            sampler.run(
+                jax.random.key(0),
+                design.features[subject],
+                design.curves[subject],
+                *by_knot,
+                *counts,
+            )
             draws = jax.tree.map(np.asarray, sampler.get_samples(group_by_chain=True))
             seconds += time.perf_counter() - start
         sizes.append(least_ess(draws))

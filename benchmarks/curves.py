@@ -1,4 +1,4 @@
-"""The distance of fitted curves from the truth on the Beta designs, beside peers on the same cohorts.
+"""The distance of fitted curves from the truth on the Beta designs, beside peers.
 
 The error is 1000 x the mean squared distance at t = 1 ... 99, over 500 new, untruncated subjects.
 """
@@ -35,13 +35,18 @@ def errors(n, skew, truncation, seed, peers, folder):
     cohort = bs.datasets.make_beta(n, skew=skew, truncation=truncation, random_state=seed)
     new = bs.datasets.make_beta(500, skew=skew, random_state=1000 + seed).X
     direction = "retrospective" if truncation == "right" else "prospective"
-    models = {"global": bs.GlobalStacking(direction=direction), "local": bs.LocalStacking(direction=direction)}
+    models = {
+        "global": bs.GlobalStacking(direction=direction),
+        "local": bs.LocalStacking(direction=direction),
+    }
     y = cohort.y
     if peers and truncation is None:
         y = bs.surv(*y.to_numpy(float).T)
         models["forest"] = RandomSurvivalForest(200, min_samples_leaf=5, random_state=0)
         models["boosting"] = GradientBoostingSurvivalAnalysis(random_state=0)
-    curves = {name: survival_at(model.fit(cohort.X, y), new, TIMES) for name, model in models.items()}
+    curves = {
+        name: survival_at(model.fit(cohort.X, y), new, TIMES) for name, model in models.items()
+    }
     if peers and folder and truncation != "right":
         curves["survML"] = survml(cohort, new, folder / f"{skew}-{truncation}-{seed}")
     truth = cohort.true_survival(new, TIMES).to_numpy()
@@ -62,12 +67,16 @@ def table(n, cohorts, peers, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cohorts", type=int, default=10)
-    parser.add_argument("--survml", type=Path, metavar="FOLDER", help="run survML, keeping its curves here")
+    parser.add_argument(
+        "--survml", type=Path, metavar="FOLDER", help="run survML, keeping its curves here"
+    )
     args = parser.parse_args()
     warnings.simplefilter("ignore", bs.AnalysisWarning)
     if args.survml:
         args.survml.mkdir(parents=True, exist_ok=True)
     small = table(500, args.cohorts, True, args.survml)
     small["ratio"] = small["global"] / small.filter(PEERS).min(axis=1)
-    print(f"n = 500\n{small.round(2).to_string()}\nmean ratio {small['ratio'].mean():.2f}", flush=True)
+    print(
+        f"n = 500\n{small.round(2).to_string()}\nmean ratio {small['ratio'].mean():.2f}", flush=True
+    )
     print(f"n = 5,000\n{table(5000, max(args.cohorts // 2, 1), False, None).round(2).to_string()}")

@@ -16,7 +16,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+)
 def test_examples(page, tmp_path, monkeypatch, capsys):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
@@ -31,7 +33,9 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
         else:
             environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
             for command in code.replace("\\\n", " ").splitlines():
-                subprocess.run([sys.executable, "-m", *shlex.split(command)[1:]], check=True, env=environment)
+                subprocess.run(
+                    [sys.executable, "-m", *shlex.split(command)[1:]], check=True, env=environment
+                )
         printed = capsys.readouterr().out
         if expected:
             assert printed.split() == expected.split()

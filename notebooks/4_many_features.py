@@ -42,7 +42,9 @@ def error_along_path(X, y):
     return lasso.predict_path(X).apply(lambda risk: 1 - bs.metrics.concordance(y, risk, 2).estimate)
 
 
-errors = pd.DataFrame({"training": error_along_path(X, y), "test": error_along_path(test_X, test_y)})
+errors = pd.DataFrame(
+    {"training": error_along_path(X, y), "test": error_along_path(test_X, test_y)}
+)
 ax = errors.plot(logx=True, style=["--", "-"], xlabel="Penalty", ylabel="1 - Uno's concordance")
 
 # %% [markdown]
@@ -101,7 +103,9 @@ bs.plots.comparison(scores)
 # shuffling either one hurts it. But neither is needed once the other is known, and `vim` says so.
 
 # %%
-train, test = (table[few].assign(copy=table["gene0"] + 0.1 * table["gene999"]) for table in (X, test_X))
+train, test = (
+    table[few].assign(copy=table["gene0"] + 0.1 * table["gene999"]) for table in (X, test_X)
+)
 ridge = bs.CoxNet(0.1, l1_ratio=0).fit(train, y)
 groups = ["gene0", "copy", "gene1", "gene2", "gene10"]
 bs.permutation_importance(ridge, test, test_y, score="auc", times=[1], groups=groups).plot()

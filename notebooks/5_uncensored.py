@@ -47,7 +47,9 @@ bs.vim(*quartic, measure="r_squared", oracle=bs.learners.Linear())
 # %%
 shrunk = bs.learners.Linear(penalty=100)
 tables = [
-    bs.vim(*bs.datasets.make_regression(2000, random_state=seed), measure="anova", oracle=shrunk).table
+    bs.vim(
+        *bs.datasets.make_regression(2000, random_state=seed), measure="anova", oracle=shrunk
+    ).table
     for seed in range(40)
 ]
 x1 = pd.concat(tables).query("group == 'x1'").rename(columns={"estimate": "corrected"})

@@ -63,7 +63,9 @@ def debiased_auc(key, slope, n=1000):
 keys = jax.random.split(jax.random.key(0), 300)
 (estimate, se), plug_in, uncensored = jax.jit(jax.vmap(debiased_auc, (0, None)))(keys, 0.4)
 truth = uncensored.mean()
-print(f"95% intervals cover the truth in {jnp.mean(abs(estimate - truth) < 1.96 * se):.0%} of cohorts")
+print(
+    f"95% intervals cover the truth in {jnp.mean(abs(estimate - truth) < 1.96 * se):.0%} of cohorts"
+)
 
 # %%
 figure, ax = pyplot.subplots(layout="constrained")

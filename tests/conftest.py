@@ -88,9 +88,14 @@ def fresh_process(tmp_path_factory):
     }
 
     def start(*arguments, wait=True, check=True, **environment):
-        command, env = [sys.executable, *map(str, arguments)], cache | dict(os.environ) | environment
+        command, env = (
+            [sys.executable, *map(str, arguments)],
+            cache | dict(os.environ) | environment,
+        )
         if not wait:
-            return subprocess.Popen(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+            return subprocess.Popen(
+                command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+            )
         done = subprocess.run(command, env=env, text=True, capture_output=True, timeout=400)
         assert not check or done.returncode == 0, done.stderr
         return done

@@ -52,7 +52,9 @@ def test_with_no_features_the_posterior_matches_greenwood(r_outcomes, Stacking, 
     y, none = r_outcomes[name], np.empty((686, 0))
     draws = Stacking(Bayesian()).fit(none, y).sample_survival(none[:1], TIMES)
     life = bs.KaplanMeier().fit(None, y).summary().reindex(TIMES, method="ffill")
-    np.testing.assert_allclose(draws.mean(("chain", "draw", "subject")), life["survival"], atol=0.01)
+    np.testing.assert_allclose(
+        draws.mean(("chain", "draw", "subject")), life["survival"], atol=0.01
+    )
     np.testing.assert_allclose(draws.std(("chain", "draw", "subject")), life["se"], rtol=0.2)
 
 
@@ -65,26 +67,44 @@ def test_a_normal_linear_model_has_its_closed_form():
     least_squares = Linear(penalty=0).fit(X, y).predict(X)
     np.testing.assert_allclose(fitted.predict(X), least_squares, atol=1e-3)
     expected = np.std(y - least_squares, ddof=3) / np.std(y) / np.sqrt(200)
-    np.testing.assert_allclose(fitted.ensemble_.parts[0].draws["slope"].std((0, 1, 2)), expected, rtol=0.1)
+    np.testing.assert_allclose(
+        fitted.ensemble_.parts[0].draws["slope"].std((0, 1, 2)), expected, rtol=0.1
+    )
 
 
 def test_summaries_come_from_the_same_draws(gbsg, laplace):
     X, over = gbsg[0][:40], ("chain", "draw")
     draws = laplace.sample_survival(X, TIMES)
     assert draws.dims == ("chain", "draw", "subject", "time")
-    np.testing.assert_allclose(draws.mean(over), laplace.predict_survival_function(X, TIMES), atol=0.005)
-    np.testing.assert_allclose(laplace.sample_survival(X, TIMES, curve="censoring").mean(over), laplace.predict_censoring_function(X, TIMES), atol=0.01)
-    np.testing.assert_allclose((laplace.sample_times(X) > 1000).mean(over), draws.sel(time=1000).mean(over), atol=0.06)
+    np.testing.assert_allclose(
+        draws.mean(over), laplace.predict_survival_function(X, TIMES), atol=0.005
+    )
+    np.testing.assert_allclose(
+        laplace.sample_survival(X, TIMES, curve="censoring").mean(over),
+        laplace.predict_censoring_function(X, TIMES),
+        atol=0.01,
+    )
+    np.testing.assert_allclose(
+        (laplace.sample_times(X) > 1000).mean(over), draws.sel(time=1000).mean(over), atol=0.06
+    )
     assert (laplace.sample_times(X, after=np.full(40, 700)) > 700).all()
     np.testing.assert_array_equal(laplace.sample_median(X) <= 1000, draws.sel(time=1000) <= 0.5)
-    np.testing.assert_allclose(laplace.sample_restricted_mean(X).mean(over), laplace.predict_restricted_mean(X), rtol=0.01)
+    np.testing.assert_allclose(
+        laplace.sample_restricted_mean(X).mean(over), laplace.predict_restricted_mean(X), rtol=0.01
+    )
     groups = laplace.sample_average_survival(X, TIMES, by=np.arange(40) >= 20)
-    np.testing.assert_allclose(laplace.sample_contrast(X[20:], X[:20], TIMES), groups.diff("group").squeeze(), atol=1e-12)
-    assert laplace.sample_survival(X, TIMES, prior=True).std(over).mean() > 3 * draws.std(over).mean()
+    np.testing.assert_allclose(
+        laplace.sample_contrast(X[20:], X[:20], TIMES), groups.diff("group").squeeze(), atol=1e-12
+    )
+    assert (
+        laplace.sample_survival(X, TIMES, prior=True).std(over).mean() > 3 * draws.std(over).mean()
+    )
 
 
 def test_priors_can_be_replaced(gbsg):
-    tight = bs.bayes.SmoothModel(distributions.Normal(0, 1e-3), *[distributions.HalfNormal(1e-3)] * 2)
+    tight = bs.bayes.SmoothModel(
+        distributions.Normal(0, 1e-3), *[distributions.HalfNormal(1e-3)] * 2
+    )
     curves = bs.GlobalStacking(Bayesian(tight)).fit(*gbsg).predict_survival_function(gbsg[0], TIMES)
     assert curves.std().max() < 0.005
 
@@ -95,7 +115,9 @@ def posterior_mean(model, X, y, site):
 
 
 def test_the_horseshoe_keeps_the_few_real_effects():
-    effect = posterior_mean(gallery("horseshoe"), *bs.datasets.make_lognormal(400, 40, interactions=False), "effect")
+    effect = posterior_mean(
+        gallery("horseshoe"), *bs.datasets.make_lognormal(400, 40, interactions=False), "effect"
+    )
     assert effect[0] < -0.35
     assert effect[1] > 0.15
     assert np.abs(effect[2:]).mean() < 0.02
@@ -105,7 +127,12 @@ def test_the_random_walk_follows_an_effect_that_changes_sign():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(800, 1))
     early, late = rng.exponential(np.exp(-X[:, 0])), 0.6 + rng.exponential(np.exp(X[:, 0]))
-    effect = posterior_mean(gallery("time_varying"), X, bs.surv(np.where(early < 0.6, early, late), np.ones(800)), "effect")
+    effect = posterior_mean(
+        gallery("time_varying"),
+        X,
+        bs.surv(np.where(early < 0.6, early, late), np.ones(800)),
+        "effect",
+    )
     assert effect[0, 2] > 0.6
     assert effect[0, 16] < -0.6
 
@@ -133,11 +160,16 @@ def test_importance_has_a_posterior(gbsg, gbsg_result):
     result = bs.vim(*gbsg, times=[1000, 2000], nuisance=bs.GlobalStacking(Bayesian()))
     estimate, se = (result.table[name].to_numpy().reshape(1, 2, 8) for name in ("estimate", "se"))
     assert (np.abs(estimate.ravel() - gbsg_result.table["estimate"]) < se.ravel()).all()
-    equal, resampled = result.posterior.sel(weights="equal"), result.posterior.sel(weights="bootstrap")
+    equal, resampled = (
+        result.posterior.sel(weights="equal"),
+        result.posterior.sel(weights="bootstrap"),
+    )
     assert (np.abs(equal.mean("draw") - estimate) < 0.3 * se).all()
     assert (equal.std("draw") > 0).all()
     reused = {"nuisance": result.nuisance, "oracle": result.oracle}
-    paired = bs.vim(*gbsg, times=[1000, 2000], inference="paired", **reused).table.query("group == 'nodes'")
+    paired = bs.vim(*gbsg, times=[1000, 2000], inference="paired", **reused).table.query(
+        "group == 'nodes'"
+    )
     added = (resampled.var("draw") - equal.var("draw")).sel(group="nodes")[0]
     np.testing.assert_allclose(np.sqrt(added), paired["se"], rtol=0.25)
     assert gbsg_result.posterior is None

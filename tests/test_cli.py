@@ -46,7 +46,7 @@ def run(monkeypatch, capsys, tmp_path):
 
 
 def table_in(folder):
-    return pd.read_csv(Path(folder) / "importance.csv", float_precision="round_trip")
+    return pd.read_csv(Path(folder) / "importance.csv")
 
 
 def test_a_run_gives_the_librarys_answer_and_records_itself(run, gbsg_result):
@@ -57,7 +57,10 @@ def test_a_run_gives_the_librarys_answer_and_records_itself(run, gbsg_result):
     assert Path("results/importance.png").read_bytes().startswith(b"\x89PNG")
     record = json.loads(Path("results/run.json").read_text())
     assert record["sha256"]["file"] == hashlib.sha256(GBSG.read_bytes()).hexdigest()
-    assert (record["settings"]["times"], record["versions"]["bayesstack"]) == ("1000,2000", bs.__version__)
+    assert (record["settings"]["times"], record["versions"]["bayesstack"]) == (
+        "1000,2000",
+        bs.__version__,
+    )
     assert "nodes" in run("demo")
     pd.testing.assert_frame_equal(table_in("bayesstack-demo"), table_in("results"))
 
@@ -79,7 +82,10 @@ def test_a_killed_run_resumes_to_the_same_table(run, fresh_process, tmp_path, mo
     # During the second stage's save, during the second repeat, and while publishing.
     for moves in (3, 5, 10):
         out = tmp_path / f"killed-{moves}"
-        assert fresh_process("-c", KILLED, moves, *arguments, "--out", out, check=False).returncode == 137
+        assert (
+            fresh_process("-c", KILLED, moves, *arguments, "--out", out, check=False).returncode
+            == 137
+        )
         assert not (out / "run.json").exists()
         assert "Error" in run(*arguments, "--out", out, "--seed", 1)
         with monkeypatch.context() as patch:
@@ -93,19 +99,22 @@ def test_a_killed_run_resumes_to_the_same_table(run, fresh_process, tmp_path, mo
 def test_options_reach_the_library(run, gbsg):
     X, y = gbsg
     weight = 1 + X.index % 3
-    X.assign(days=y["time"], state=np.where(y["event"], "dead", "alive"), w=weight).to_parquet("a.parquet")
+    X.assign(days=y["time"], state=np.where(y["event"], "dead", "alive"), w=weight).to_parquet(
+        "a.parquet"
+    )
     output = run(
-        "vim", "a.parquet", "--time", "days", "--event", "state", "--event-value", "dead", "--weights", "w",
-        "--group", "tumour=size,nodes", "--groups", "pgr", "--baseline", "", "--adjust", "age", "--categorical", "grade",
+        "vim", "a.parquet", "--time", "days", "--event", "state", "--event-value", "dead",
+        "--weights", "w", "--group", "tumour=size,nodes", "--groups", "pgr", "--baseline", "",
+        "--adjust", "age", "--categorical", "grade",
         "--measure", "brier", "--inference", "split", "--folds", 2, "--seed", 3, "--alpha", 0.1,
         "--stacking", "local", "--learner", "glm", "--oracle", "glm", "--times", 900,
     )  # fmt: skip
     assert "Wrote" in output
     glm = bs.learners.Linear(penalty=0)
     expected = bs.vim(
-        X, y, groups={"pgr": ["pgr"], "tumour": ["size", "nodes"]}, baseline=[], adjust=["age"], measure="brier",
-        inference="split", folds=2, random_state=3, alpha=0.1, nuisance=bs.LocalStacking(glm), oracle=glm,
-        times=[900], sample_weight=weight,
+        X, y, groups={"pgr": ["pgr"], "tumour": ["size", "nodes"]}, baseline=[], adjust=["age"],
+        measure="brier", inference="split", folds=2, random_state=3, alpha=0.1,
+        nuisance=bs.LocalStacking(glm), oracle=glm, times=[900], sample_weight=weight,
     )  # fmt: skip
     pd.testing.assert_frame_equal(table_in("results"), expected.table, atol=1e-10)
 
@@ -118,10 +127,23 @@ def test_an_uncensored_outcome(run):
 
 
 def test_curves_for_new_subjects_from_a_users_model(run, gbsg):
-    pd.read_csv(GBSG)[:3].drop(columns=["rfstime", "status"]).iloc[:, ::-1].to_csv("new.csv", index=False)
-    options = ["--id", "pid", "--predict", "new.csv", "--times", "500,1000", "--model", ROOT / "models/time_varying.py"]
+    pd.read_csv(GBSG)[:3].drop(columns=["rfstime", "status"]).iloc[:, ::-1].to_csv(
+        "new.csv", index=False
+    )
+    options = [
+        "--id",
+        "pid",
+        "--predict",
+        "new.csv",
+        "--times",
+        "500,1000",
+        "--model",
+        ROOT / "models/time_varying.py",
+    ]
     assert "Wrote" in run("curves", GBSG, *COLUMNS, *options)
-    low, mean, high = (pd.read_csv(f"results/curves{end}.csv", index_col="pid") for end in ("_low", "", "_high"))
+    low, mean, high = (
+        pd.read_csv(f"results/curves{end}.csv", index_col="pid") for end in ("_low", "", "_high")
+    )
     assert mean.index.tolist() == [132, 1575, 1140]
     assert ((low < mean) & (mean < high)).all().all()
     model = bs.load("results/model.nc", model=sys.modules["bayesstack_user_model"].model)
@@ -149,7 +171,9 @@ def test_bad_commands_get_one_message_and_leave_nothing(run, arguments, message)
 
 
 def test_an_error_has_no_traceback(fresh_process):
-    done = fresh_process("-m", "bayesstack", "vim", GBSG, "--time", "days", "--event", "status", check=False)
+    done = fresh_process(
+        "-m", "bayesstack", "vim", GBSG, "--time", "days", "--event", "status", check=False
+    )
     assert done.returncode == 1
     assert done.stderr.startswith("Error: There is no column 'days'")
     assert done.stderr.count("\n") == 1

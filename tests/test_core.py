@@ -97,7 +97,9 @@ def test_pooled_regression_equals_logistic_regression_on_the_stacked_rows():
     x, weight = rng.normal(size=(n, 3)), rng.integers(1, 4, n).astype(float)
     first = np.digitize(x[:, 0] + rng.logistic(size=n), np.linspace(-2, 2, knots)).astype(float)
     trend = np.vander(np.linspace(-1, 1, knots), 3, increasing=True)
-    spans = core.Spans(*(a.reshape(2, 1, -1) for a in (weight, first, 0 * first + knots, 0 * first, first)))
+    spans = core.Spans(
+        *(a.reshape(2, 1, -1) for a in (weight, first, 0 * first + knots, 0 * first, first))
+    )
     grid = core.Knots(np.zeros(knots), np.ones(knots), np.eye(knots), trend)
     columns = np.vstack([np.ones(n), x.T])
     terms = core.Terms(np.array([1, 2, 3, 1]), np.array([0, 0, 0, 2]), np.array([1]))
@@ -132,7 +134,9 @@ def test_each_set_and_fold_equals_its_own_least_squares():
         return design @ np.linalg.lstsq(design[rows] * root[:, None], y[rows] * root)[0]
 
     for k, mask in enumerate(masks):
-        np.testing.assert_allclose(core.predict_linear(models, x)[k, 0, 0], fitted(mask, np.s_[:]), atol=1e-8)
+        np.testing.assert_allclose(
+            core.predict_linear(models, x)[k, 0, 0], fitted(mask, np.s_[:]), atol=1e-8
+        )
         np.testing.assert_allclose(held_out[k, 0, 0, 0], fitted(mask, np.s_[20:])[:20], atol=1e-8)
 
 

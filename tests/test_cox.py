@@ -12,7 +12,9 @@ def test_unpenalised_cox_equals_r(gbsg, r_values, r_outcomes, name, ties):
     np.testing.assert_allclose(bs.CoxNet(0, ties=ties).fit(X, y).coef_, r["coef"], atol=1e-7)
     weighted = bs.CoxNet(0, ties=ties).fit(X, y, 1 + np.arange(1, 687) % 3)
     np.testing.assert_allclose(weighted.coef_, r["weighted"], atol=1e-7)
-    np.testing.assert_allclose(weighted.predict_survival_function(X[:1], r["time"]), [r["curve"]], atol=1e-6)
+    np.testing.assert_allclose(
+        weighted.predict_survival_function(X[:1], r["time"]), [r["curve"]], atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("case", range(3))
@@ -47,6 +49,6 @@ def test_a_wide_lasso_meets_its_optimality_conditions():
 
 
 def test_separation_without_a_penalty_is_reported():
-    X, y = -np.arange(30.0)[:, None] ** 1.1, bs.surv(np.arange(1, 31), np.ones(30))
+    X, y = -(np.arange(30.0)[:, None] ** 1.1), bs.surv(np.arange(1, 31), np.ones(30))
     with pytest.warns(bs.AnalysisWarning, match="Raise the penalty"):
         assert np.isfinite(bs.CoxNet(0).fit(X, y).predict_survival_function(X)).all().all()

@@ -27,7 +27,9 @@ FORMS = {
     "padding": CSV.replace(",", " , ").encode(),
     "empty column": CSV.replace("\n", ",\n").encode(),
     "quoted": CLEAN.to_csv(index=False, quoting=1, decimal=",").encode(),
-    "thousands": CLEAN.assign(rfstime=CLEAN["rfstime"].map("{:,}".format)).to_csv(index=False).encode(),
+    "thousands": CLEAN.assign(rfstime=CLEAN["rfstime"].map("{:,}".format))
+    .to_csv(index=False)
+    .encode(),
 }
 
 
@@ -46,7 +48,9 @@ def written(tmp_path):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_text_files(written, form):
-    pd.testing.assert_frame_equal(read(written(FORMS[form])), CLEAN, check_dtype=False, check_exact=True)
+    pd.testing.assert_frame_equal(
+        read(written(FORMS[form])), CLEAN, check_dtype=False, check_exact=True
+    )
 
 
 def test_parquet_and_workbooks(tmp_path):
@@ -55,7 +59,9 @@ def test_parquet_and_workbooks(tmp_path):
         pd.DataFrame({"notes": ["none"]}).to_excel(book, sheet_name="about")
         CLEAN.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1)
     for name in ("a.parquet", "a.xlsx"):
-        pd.testing.assert_frame_equal(read(tmp_path / name), CLEAN, check_dtype=False, check_exact=True)
+        pd.testing.assert_frame_equal(
+            read(tmp_path / name), CLEAN, check_dtype=False, check_exact=True
+        )
     with pd.ExcelWriter(tmp_path / "a.xlsx", mode="a") as book:
         CLEAN[:5].to_excel(book, sheet_name="copy", index=False)
     with pytest.raises(bs.InputError, match=r"'data', 'copy'.*--sheet"):

@@ -19,12 +19,18 @@ def from_reference(measure, **options):
         large, small, times = R["mean_large"], R["mean_small"], [R["horizon"]]
     elif measure == "c_index":
         large, small, times = large[:, 1], small[:, 1], [R["horizon"]]
-    return bs.vim_from_predictions(Y, large, small, measure=measure, folds=R["fold"], times=times, **CURVES, **options).table
+    return bs.vim_from_predictions(
+        Y, large, small, measure=measure, folds=R["fold"], times=times, **CURVES, **options
+    ).table
 
 
-@pytest.mark.parametrize("expected", R["expected"], ids=lambda e: f"{e['measure']}-{e['time']}-{e['sample_split']}")
+@pytest.mark.parametrize(
+    "expected", R["expected"], ids=lambda e: f"{e['measure']}-{e['time']}-{e['sample_split']}"
+)
 def test_estimates_equal_survml(expected):
-    table = from_reference(expected["measure"], inference="split" if expected["sample_split"] else "paired")
+    table = from_reference(
+        expected["measure"], inference="split" if expected["sample_split"] else "paired"
+    )
     row = table.set_index("time").loc[expected["time"]]
     assert row["estimate"] == pytest.approx(expected["estimate"], abs=1e-8)
     if expected["se"] is not None:
@@ -36,31 +42,48 @@ def test_the_three_modes_in_closed_form():
     large, folds = rng.normal(size=200), np.arange(200) % 2
     y, small = large + rng.normal(size=200), 0.5 * large
     a, b = (-((y - f) ** 2).reshape(100, 2) for f in (large, small))
-    variance = {name: ((v - v.mean(0)) ** 2).sum(0) for name, v in {"a": a, "b": b, "d": a - b}.items()}
+    variance = {
+        name: ((v - v.mean(0)) ** 2).sum(0) for name, v in {"a": a, "b": b, "d": a - b}.items()
+    }
     expected = {
         "paired": ((a - b).mean(), variance["d"].sum() / 200**2),
         "split": (a[:, 0].mean() - b[:, 1].mean(), (variance["a"][0] + variance["b"][1]) / 100**2),
-        "guarded": ((a - b).mean(), (variance["d"] + 0.18 * (variance["a"] + variance["b"])).sum() / 200**2),
+        "guarded": (
+            (a - b).mean(),
+            (variance["d"] + 0.18 * (variance["a"] + variance["b"])).sum() / 200**2,
+        ),
     }
     for mode, (estimate, var) in expected.items():
-        row = bs.vim_from_predictions(y, large, small, measure="mse", folds=folds, inference=mode, alpha=0.1).table.iloc[0]
+        row = bs.vim_from_predictions(
+            y, large, small, measure="mse", folds=folds, inference=mode, alpha=0.1
+        ).table.iloc[0]
         limits = estimate + np.sqrt(var) * norm.ppf([0.05, 0.95, 0.1])
         np.testing.assert_allclose(row[["ci_low", "ci_high", "lower_bound"]].astype(float), limits)
-        np.testing.assert_allclose(row["p_value"], np.nan if mode == "paired" else norm.sf(estimate / np.sqrt(var)))
+        np.testing.assert_allclose(
+            row["p_value"], np.nan if mode == "paired" else norm.sf(estimate / np.sqrt(var))
+        )
 
 
 @pytest.mark.parametrize("mode", ["guarded", "paired", "split"])
 def test_bootstrap_intervals_agree_with_wald(mode):
-    wald, resampled = from_reference("auc", inference=mode), from_reference("auc", inference=mode, bootstrap=1000)
+    wald, resampled = (
+        from_reference("auc", inference=mode),
+        from_reference("auc", inference=mode, bootstrap=1000),
+    )
     for limit in ("ci_low", "ci_high"):
-        assert ((0 < (gap := (wald[limit] - resampled[limit]).abs())) & (gap < 0.4 * wald["se"])).all()
+        assert (
+            ((gap := (wald[limit] - resampled[limit]).abs()) > 0) & (gap < 0.4 * wald["se"])
+        ).all()
 
 
 def test_weights_are_sampling_weights():
     weight = 1 + np.arange(len(Y)) % 3
     weighted, scaled = (from_reference("auc", sample_weight=w) for w in (weight, 100 * weight))
     rows = np.repeat(np.arange(len(Y)), weight)
-    arrays = {k: np.array(R[k])[rows] for k in ("risk_large", "risk_small", "fold", "event_survival", "censoring_survival")}
+    arrays = {
+        k: np.array(R[k])[rows]
+        for k in ("risk_large", "risk_small", "fold", "event_survival", "censoring_survival")
+    }
     repeated = bs.vim_from_predictions(
         Y[rows], arrays.pop("risk_large"), arrays.pop("risk_small"), folds=arrays.pop("fold"),
         measure="auc", times=R["landmarks"], grid=R["grid"], **arrays,
@@ -88,7 +111,10 @@ def repeats_of(estimates, se):
 
 def test_repeats_average_the_variances_and_add_the_spread():
     columns = Inference("guarded", 0.05, False, 0).columns(repeats_of([0.1, 0.2, 0.3], 0.05))
-    np.testing.assert_allclose([columns[k].item() for k in ("estimate", "spread", "se")], [0.2, 0.1, np.sqrt(0.0025 + 0.01 / 3)])
+    np.testing.assert_allclose(
+        [columns[k].item() for k in ("estimate", "spread", "se")],
+        [0.2, 0.1, np.sqrt(0.0025 + 0.01 / 3)],
+    )
 
 
 def test_split_repeats_test_zero_and_invert_that_test():
@@ -118,7 +144,9 @@ def uncensored(n, seed=0):
 def test_accuracy_is_the_share_classified_correctly():
     risk, time = uncensored(400)
     y = bs.surv(time, np.ones(400))
-    row = bs.vim_from_predictions(y, risk, 0 * risk, measure="accuracy", times=[0.7], folds=np.arange(400) % 2).table.iloc[0]
+    row = bs.vim_from_predictions(
+        y, risk, 0 * risk, measure="accuracy", times=[0.7], folds=np.arange(400) % 2
+    ).table.iloc[0]
     assert row["large"] == pytest.approx(((risk > 0.5) == (time <= 0.7)).mean())
     assert row["small"] == pytest.approx((time > 0.7).mean())
 
@@ -127,8 +155,20 @@ def test_the_drop_to_the_first_grid_point_is_debiased():
     from sklearn.metrics import roc_auc_score
 
     risk, time = uncensored(400)
-    curves = {"grid": [0.5, 0.9], "event_survival": np.outer(1 - risk, [1, 0.5]), "censoring_survival": np.ones((400, 2))}
-    table = bs.vim_from_predictions(bs.surv(time, np.ones(400)), risk, 0 * risk, measure="auc", times=[0.9], folds=np.zeros(400), **curves).table
+    curves = {
+        "grid": [0.5, 0.9],
+        "event_survival": np.outer(1 - risk, [1, 0.5]),
+        "censoring_survival": np.ones((400, 2)),
+    }
+    table = bs.vim_from_predictions(
+        bs.surv(time, np.ones(400)),
+        risk,
+        0 * risk,
+        measure="auc",
+        times=[0.9],
+        folds=np.zeros(400),
+        **curves,
+    ).table
     assert table["large"].item() == pytest.approx(roc_auc_score(time <= 0.9, risk))
 
 
@@ -137,7 +177,15 @@ def test_the_standard_error_of_r_squared_matches_its_sampling_spread():
     for _ in range(200):
         risk = rng.uniform(0, 0.4, 400)
         y = bs.surv(np.where(rng.uniform(size=400) < risk, 1, 3), np.ones(400))
-        result = bs.vim_from_predictions(y, risk, 0 * risk + 0.5, measure="r_squared", times=[2], folds=np.arange(400) % 2, inference="paired")
+        result = bs.vim_from_predictions(
+            y,
+            risk,
+            0 * risk + 0.5,
+            measure="r_squared",
+            times=[2],
+            folds=np.arange(400) % 2,
+            inference="paired",
+        )
         rows.append(result.table[["estimate", "se"]].to_numpy()[0])
     estimates, ses = np.transpose(rows)
     assert ses.mean() == pytest.approx(estimates.std(), rel=0.15)

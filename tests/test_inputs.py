@@ -25,7 +25,9 @@ FITS = {
 USES_OF_Y = {
     **{name: lambda y, fit=fit: fit(X, y) for name, fit in FITS.items()},
     "KaplanMeier": lambda y: bs.KaplanMeier().fit(None, y),
-    "vim_from_predictions": lambda y: bs.vim_from_predictions(y, RISK, RISK, measure="auc", times=[1], folds=X.index % 2),
+    "vim_from_predictions": lambda y: bs.vim_from_predictions(
+        y, RISK, RISK, measure="auc", times=[1], folds=X.index % 2
+    ),
     "concordance": lambda y: bs.metrics.concordance(y, RISK),
     "auc": lambda y: bs.metrics.auc(y, RISK, 1),
     "brier_score": lambda y: bs.metrics.brier_score(y, 0 * RISK, 1),
@@ -69,7 +71,9 @@ def test_no_events_is_refused(use):
         USES_OF_Y[use](Y.assign(event=False))
 
 
-@pytest.mark.parametrize("use", ["vim", "vim_from_predictions", "concordance", "auc", "brier_score", "permutation"])
+@pytest.mark.parametrize(
+    "use", ["vim", "vim_from_predictions", "concordance", "auc", "brier_score", "permutation"]
+)
 def test_entry_is_never_ignored(use):
     with pytest.raises(bs.InputError, match="'entry' column"):
         USES_OF_Y[use](Y.assign(entry=Y["time"] / 2))
@@ -86,7 +90,9 @@ def test_entry_must_fit_the_direction():
     with pytest.raises(bs.InputError, match=r"at or after 'time'.*index 7"):
         bs.CoxNet().fit(X, Y.assign(entry=Y["time"] * (Y.index == 7)))
     with pytest.raises(bs.InputError, match=r"before 'time'.*index 7"):
-        bs.LocalStacking(direction="retrospective").fit(X, Y.assign(event=1, entry=Y["time"] * (Y.index != 7)))
+        bs.LocalStacking(direction="retrospective").fit(
+            X, Y.assign(event=1, entry=Y["time"] * (Y.index != 7))
+        )
 
 
 @pytest.mark.parametrize("fit", [*FITS, "DeepHit"])
@@ -112,10 +118,27 @@ def test_every_entry_point_refuses_bad_features(fit, features, message):
 def test_every_coding_of_the_event_gives_the_same_result():
     event = Y["event"]
     words = event.map({True: " dead", False: "alive"})
-    outcomes = [Y.assign(event=e) for e in (1 * event, 1.0 * event, event.astype(str), (1 * event).astype(str), event.astype("boolean"))]
-    outcomes += [bs.surv(Y["time"], words, event_value="dead"), bs.surv(Y["time"], event + 1, event_value=2)]
-    outcomes += [Y.rename(columns={"time": "duration"}), np.rec.fromarrays([event, Y["time"]], names=["a", "b"])]
-    assert {bs.metrics.concordance(y, RISK).estimate for y in outcomes} == {bs.metrics.concordance(Y, RISK).estimate}
+    outcomes = [
+        Y.assign(event=e)
+        for e in (
+            1 * event,
+            1.0 * event,
+            event.astype(str),
+            (1 * event).astype(str),
+            event.astype("boolean"),
+        )
+    ]
+    outcomes += [
+        bs.surv(Y["time"], words, event_value="dead"),
+        bs.surv(Y["time"], event + 1, event_value=2),
+    ]
+    outcomes += [
+        Y.rename(columns={"time": "duration"}),
+        np.rec.fromarrays([event, Y["time"]], names=["a", "b"]),
+    ]
+    assert {bs.metrics.concordance(y, RISK).estimate for y in outcomes} == {
+        bs.metrics.concordance(Y, RISK).estimate
+    }
     with pytest.raises(bs.InputError, match="only the values 'alive', 'dead'"):
         bs.surv(Y["time"], words, event_value="died")
 
@@ -167,7 +190,9 @@ def test_columns_of_every_type():
         [1, 1, 0, 1], [0, 1, 0, 0], [1, 5, 2, 2], [0, 0, 0, 1], [0, 1, 0, 1], [1, 2, 4, 5],
     ]  # fmt: skip
     as_text = frame.assign(level=frame["level"].astype(float), date=frame["date"].astype(str))
-    np.testing.assert_array_equal(encoder.transform(as_text[frame.columns[::-1]]).values, features.values)
+    np.testing.assert_array_equal(
+        encoder.transform(as_text[frame.columns[::-1]]).values, features.values
+    )
     for other, message in [
         (frame.assign(text="z"), r"'text' has a level that fitting never saw.*'z'"),
         (frame.drop(columns="flag"), "lacks the column.*'flag'"),
@@ -245,12 +270,30 @@ def test_sizes_past_the_limits_are_refused(monkeypatch):
 def test_small_awkward_cohorts_give_finite_results_or_our_errors(seed):
     rng = np.random.default_rng(seed)
     n = rng.choice([1, 2, 5, 12, 20, 30, 30, 30])
-    time = rng.choice([np.zeros(n), rng.integers(0, 3, n), rng.exponential(size=n) ** 9, rng.exponential(size=n)], p=[0.05, 0.35, 0.3, 0.3])
+    time = rng.choice(
+        [np.zeros(n), rng.integers(0, 3, n), rng.exponential(size=n) ** 9, rng.exponential(size=n)],
+        p=[0.05, 0.35, 0.3, 0.3],
+    )
     y = bs.surv(time, rng.uniform(size=n) < rng.choice([0.1, 0.6, 0.6, 1]))
-    columns = [np.ones(n), np.full(n, np.nan), -time, np.arange(n) == 0, 1e100 * rng.standard_cauchy(n), rng.normal(size=n)]
+    columns = [
+        np.ones(n),
+        np.full(n, np.nan),
+        -time,
+        np.arange(n) == 0,
+        1e100 * rng.standard_cauchy(n),
+        rng.normal(size=n),
+    ]
     features = np.column_stack([columns[rng.integers(6)], rng.normal(size=n)])
     calls = [
-        lambda: bs.vim(features, y, measure=["auc", "r_squared", "accuracy"], times=[np.median(time)], folds=2).table,
+        lambda: (
+            bs.vim(
+                features,
+                y,
+                measure=["auc", "r_squared", "accuracy"],
+                times=[np.median(time)],
+                folds=2,
+            ).table
+        ),
         lambda: bs.GlobalStacking().fit(features, y).predict_survival_function(features),
         lambda: bs.LocalStacking().fit(features, y).predict_survival_function(features),
         lambda: pd.DataFrame([bs.metrics.concordance(y, features[:, 1]).interval()]),

@@ -72,5 +72,7 @@ def test_simplex_weights_match_a_general_optimiser():
     residual = np.random.default_rng(2).normal(size=(30, 4)) + np.array([0, 1, -1, 3])
     gram = residual.T @ residual
     total = {"type": "eq", "fun": lambda w: w.sum() - 1}
-    peer = minimize(lambda w: w @ gram @ w, np.ones(4) / 4, bounds=[(0, 1)] * 4, constraints=total, tol=1e-10)
+    peer = minimize(
+        lambda w: w @ gram @ w, np.ones(4) / 4, bounds=[(0, 1)] * 4, constraints=total, tol=1e-10
+    )
     np.testing.assert_allclose(simplex_minimum(gram), peer.x, atol=1e-4)

@@ -25,7 +25,9 @@ def test_harrell_and_logrank_equal_r(gbsg, r_values, r_outcomes, risk, name):
 
 
 def test_uno_equals_r(gbsg, r_values, risk):
-    assert metrics.concordance(gbsg[1], risk, 2000).estimate == pytest.approx(r_values["uno"], abs=5e-4)
+    assert metrics.concordance(gbsg[1], risk, 2000).estimate == pytest.approx(
+        r_values["uno"], abs=5e-4
+    )
 
 
 @given(st.integers(0, 10**6))
@@ -36,7 +38,9 @@ def test_concordance_equals_the_count_of_pairs(seed):
     outlasts = (time[:, None] < time) | (time[:, None] == time) & ~event
     pairs = np.outer(weight * event * (time <= 6), weight) * outlasts * (entry < time[:, None])
     expected = (pairs * (np.sign(risk[:, None] - risk) + 1) / 2).sum() / pairs.sum()
-    found = metrics.concordance(bs.surv(time, event, entry), risk, 6, "harrell", sample_weight=weight)
+    found = metrics.concordance(
+        bs.surv(time, event, entry), risk, 6, "harrell", sample_weight=weight
+    )
     assert found.estimate == pytest.approx(expected)
 
 
@@ -50,10 +54,18 @@ def test_concordance_is_exact_at_100_000():
 def test_brier_and_auc_equal_scikit_survival_on_untied_data():
     cohort, times = bs.datasets.make_lognormal(400), [0.3, 0.8, 1.5]
     y, curves = bs.surv(*cohort.y.to_numpy(float).T), cohort.true_survival(cohort.X, times)
-    np.testing.assert_allclose(metrics.brier_score(y, curves).estimate, peer.brier_score(y, y, curves, times)[1])
-    np.testing.assert_allclose(metrics.auc(y, 1 - curves).estimate, peer.cumulative_dynamic_auc(y, y, 1 - curves, times)[0])
-    assert float(metrics.integrated_brier_score(y, curves)) == pytest.approx(peer.integrated_brier_score(y, y, curves, times))
-    assert metrics.brier_score(y, curves, 0.8).estimate == metrics.brier_score(y, curves).estimate[1]
+    np.testing.assert_allclose(
+        metrics.brier_score(y, curves).estimate, peer.brier_score(y, y, curves, times)[1]
+    )
+    np.testing.assert_allclose(
+        metrics.auc(y, 1 - curves).estimate, peer.cumulative_dynamic_auc(y, y, 1 - curves, times)[0]
+    )
+    assert float(metrics.integrated_brier_score(y, curves)) == pytest.approx(
+        peer.integrated_brier_score(y, y, curves, times)
+    )
+    assert (
+        metrics.brier_score(y, curves, 0.8).estimate == metrics.brier_score(y, curves).estimate[1]
+    )
 
 
 @pytest.mark.parametrize("score", [metrics.brier_score, metrics.auc, metrics.concordance])
@@ -62,7 +74,9 @@ def test_influence_values_are_derivatives_in_the_weights(score):
     y, values = bs.surv(rng.integers(1, 9, 40), rng.uniform(size=40) < 0.6), rng.uniform(size=40)
     nudged = [score(y, values, 5, sample_weight=1 + 1e-6 * row).estimate for row in np.eye(40)]
     found = score(y, values, 5)
-    np.testing.assert_allclose(found.influence, (np.array(nudged) - found.estimate) / 1e-6, atol=1e-6)
+    np.testing.assert_allclose(
+        found.influence, (np.array(nudged) - found.estimate) / 1e-6, atol=1e-6
+    )
 
 
 def test_the_null_distribution(gbsg, risk):

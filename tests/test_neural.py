@@ -8,16 +8,28 @@ import bayesstack as bs
 def curved(n, seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n, 4))
-    event, censored = rng.exponential(np.exp(1 - X[:, 0] ** 2 - X[:, 1] * X[:, 2])), rng.exponential(5, n)
+    event, censored = (
+        rng.exponential(np.exp(1 - X[:, 0] ** 2 - X[:, 1] * X[:, 2])),
+        rng.exponential(5, n),
+    )
     return X, bs.surv(np.minimum(event, censored), event <= censored)
 
 
 def test_deepsurv_beats_linear_cox_on_curved_effects():
-    deep, linear = (model.fit(*curved(1500, 0)).score(*curved(1500, 1)) for model in (bs.DeepSurv(), bs.CoxNet(0)))
+    deep, linear = (
+        model.fit(*curved(1500, 0)).score(*curved(1500, 1))
+        for model in (bs.DeepSurv(), bs.CoxNet(0))
+    )
     assert deep > linear + 0.15
 
 
-@pytest.mark.parametrize("model", [bs.DeepSurv(batch_size=4, max_steps=100, ties="efron"), bs.DeepHit(batch_size=4, max_steps=100)])
+@pytest.mark.parametrize(
+    "model",
+    [
+        bs.DeepSurv(batch_size=4, max_steps=100, ties="efron"),
+        bs.DeepHit(batch_size=4, max_steps=100),
+    ],
+)
 def test_eventless_batches_and_ties_in_any_row_order(model):
     X, y = curved(200, 2)
     y = bs.surv(np.ceil(y["time"]), y["event"] & (np.arange(200) % 5 == 0))
@@ -25,13 +37,17 @@ def test_eventless_batches_and_ties_in_any_row_order(model):
     forward = model.fit(X, y).predict_survival_function(X).to_numpy()
     assert np.isfinite(forward).all()
     assert forward.std(0).max() > 0
-    np.testing.assert_allclose(model.fit(X[::-1], y[::-1]).predict_survival_function(X), forward, atol=1e-10)
+    np.testing.assert_allclose(
+        model.fit(X[::-1], y[::-1]).predict_survival_function(X), forward, atol=1e-10
+    )
 
 
 def test_deephit_averages_to_aalen_johansen():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2000, 3))
-    latent = rng.exponential(np.column_stack([np.full(2000, 3), np.exp(-X[:, 0]), 2 * np.exp(-X[:, 1])]))
+    latent = rng.exponential(
+        np.column_stack([np.full(2000, 3), np.exp(-X[:, 0]), 2 * np.exp(-X[:, 1])])
+    )
     time, cause = latent.min(1), latent.argmin(1)
     model = bs.DeepHit().fit(X, np.rec.fromarrays([time, cause], names=["time", "event"]))
     times, incidence = cumulative_incidence_competing_risks(cause, time)
@@ -39,5 +55,8 @@ def test_deephit_averages_to_aalen_johansen():
         found = model.predict_cumulative_incidence(X, times[:1950:50], cause=k)
         np.testing.assert_allclose(found.mean(), incidence[k, :1950:50], atol=0.03)
         assert np.corrcoef(found.iloc[:, 30], X[:, k - 1])[0, 1] > 0.7
-    total = model.predict_cumulative_incidence(X, [1]).sum(axis=1) + model.predict_survival_function(X, [1])[1]
+    total = (
+        model.predict_cumulative_incidence(X, [1]).sum(axis=1)
+        + model.predict_survival_function(X, [1])[1]
+    )
     np.testing.assert_allclose(total, 1)

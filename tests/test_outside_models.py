@@ -12,7 +12,9 @@ X, Y = bs.datasets.make_lognormal(500)
 NEW, NEW_Y = bs.datasets.make_lognormal(1000, random_state=1)
 CURVES = {
     "tree": tree.SurvivalTree(min_samples_leaf=40, random_state=0),
-    "bagging": ensemble.RandomSurvivalForest(15, max_features=None, min_samples_leaf=15, random_state=0),
+    "bagging": ensemble.RandomSurvivalForest(
+        15, max_features=None, min_samples_leaf=15, random_state=0
+    ),
     "forest": ensemble.RandomSurvivalForest(15, min_samples_leaf=15, random_state=0),
     "boosting": ensemble.GradientBoostingSurvivalAnalysis(n_estimators=20, random_state=0),
     "componentwise": ensemble.ComponentwiseGradientBoostingSurvivalAnalysis(n_estimators=40),
@@ -36,7 +38,9 @@ def test_scores_and_permutation(name):
     else:
         brier = bs.metrics.scorer("integrated_brier")
         assert brier(model, NEW, NEW_Y) > brier(bs.KaplanMeier().fit(X, Y), NEW, NEW_Y)
-        row = bs.vim(X, Y, times=[0.9], groups=["x1"], folds=2, nuisance=model, oracle=Linear()).table.iloc[0]
+        row = bs.vim(
+            X, Y, times=[0.9], groups=["x1"], folds=2, nuisance=model, oracle=Linear()
+        ).table.iloc[0]
         assert abs(row["estimate"] - 0.11282) < 3 * row["se"]
 
 
@@ -44,19 +48,27 @@ def test_permuting_a_feature_that_the_model_ignores_changes_nothing():
     model = bs.CoxNet(0.1).fit(X.to_numpy(), Y)
     assert model.coef_["x5"] == 0
     groups = {"ignored": [5], "used": [0, 1]}
-    table = bs.permutation_importance(model, NEW.to_numpy(), NEW_Y, score="brier", times=[0.5, 1], groups=groups).table
+    table = bs.permutation_importance(
+        model, NEW.to_numpy(), NEW_Y, score="brier", times=[0.5, 1], groups=groups
+    ).table
     np.testing.assert_allclose(table["estimate"][[0, 2]], 0, atol=1e-14)
     assert (table["ci_low"][[1, 3]] > 0).all()
-    own = bs.permutation_importance(model, NEW.to_numpy(), NEW_Y, score=bs.CoxNet.score, groups=groups).table
+    own = bs.permutation_importance(
+        model, NEW.to_numpy(), NEW_Y, score=bs.CoxNet.score, groups=groups
+    ).table
     assert own["small"][1] == pytest.approx(0.5, abs=0.02)
 
 
 def test_models_are_compared_on_shared_folds():
     folds = np.arange(500) % 4
     models = {"none": bs.KaplanMeier(), "cox": bs.CoxNet(0), "svm": RANKS["svm"]}
-    table = bs.compare_models(models, X, Y, scores=["harrell", "integrated_brier"], folds=folds).set_index(["score", "model"])
+    table = bs.compare_models(
+        models, X, Y, scores=["harrell", "integrated_brier"], folds=folds
+    ).set_index(["score", "model"])
     splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(4)]
-    assert table.loc[("harrell", "cox"), "estimate"] == pytest.approx(cross_val_score(models["cox"], X, Y, cv=splits).mean())
+    assert table.loc[("harrell", "cox"), "estimate"] == pytest.approx(
+        cross_val_score(models["cox"], X, Y, cv=splits).mean()
+    )
     assert table.loc[("harrell", "none"), "estimate"] == pytest.approx(0.5)
     brier = table.loc["integrated_brier"]
     assert np.isnan(brier.loc["svm", "estimate"])

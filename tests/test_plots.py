@@ -13,7 +13,9 @@ def test_the_forest_plot_draws_the_table(gbsg_result):
     for ax, (_, rows) in zip(figure.axes, gbsg_result.table.groupby("time"), strict=True):
         rows = rows.set_index("group").loc[labels]
         np.testing.assert_allclose(ax.collections[1].get_offsets()[:, 0], rows["estimate"])
-        np.testing.assert_allclose(np.array(ax.collections[0].get_segments())[..., 0], rows[["ci_low", "ci_high"]])
+        np.testing.assert_allclose(
+            np.array(ax.collections[0].get_segments())[..., 0], rows[["ci_low", "ci_high"]]
+        )
         assert ax.get_xlim()[0] < rows["ci_low"].min() < rows["ci_high"].max() < ax.get_xlim()[1]
 
 

@@ -40,14 +40,38 @@ def test_four_devices_divide_the_work_and_agree_with_one(gbsg_result, fresh_proc
     np.testing.assert_allclose(pd.DataFrame(table)[NUMBERS], gbsg_result.table[NUMBERS], atol=1e-6)
 
 
-def test_two_processes_agree_with_one_and_only_the_first_writes(gbsg_result, fresh_process, tmp_path):
+def test_two_processes_agree_with_one_and_only_the_first_writes(
+    gbsg_result, fresh_process, tmp_path
+):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    command = ["-m", "bayesstack", "vim", GBSG, "--time", "rfstime", "--event", "status", "--drop", "pid"]
-    command += ["--categorical", "grade", "--times", "1000,2000", "--coordinator", address, "--processes", 2]
+    command = [
+        "-m",
+        "bayesstack",
+        "vim",
+        GBSG,
+        "--time",
+        "rfstime",
+        "--event",
+        "status",
+        "--drop",
+        "pid",
+    ]
+    command += [
+        "--categorical",
+        "grade",
+        "--times",
+        "1000,2000",
+        "--coordinator",
+        address,
+        "--processes",
+        2,
+    ]
     workers = [
-        fresh_process(*command, "--process-id", k, "--out", tmp_path / str(k), wait=False, JAX_PLATFORMS="cpu")
+        fresh_process(
+            *command, "--process-id", k, "--out", tmp_path / str(k), wait=False, JAX_PLATFORMS="cpu"
+        )
         for k in range(2)
     ]
     try:
@@ -57,7 +81,9 @@ def test_two_processes_agree_with_one_and_only_the_first_writes(gbsg_result, fre
             worker.kill()
     assert [worker.returncode for worker in workers] == [0, 0], outputs
     assert not (tmp_path / "1").exists()
-    np.testing.assert_allclose(pd.read_csv(tmp_path / "0/importance.csv")[NUMBERS], gbsg_result.table[NUMBERS], atol=1e-6)
+    np.testing.assert_allclose(
+        pd.read_csv(tmp_path / "0/importance.csv")[NUMBERS], gbsg_result.table[NUMBERS], atol=1e-6
+    )
 
 
 def test_float32_is_close_to_float64(gbsg, gbsg_result):
@@ -73,7 +99,9 @@ def test_chunks_of_rows_change_nothing(gbsg, gbsg_result, monkeypatch):
 
 
 def test_models_may_be_trained_on_a_sample_while_everybody_is_scored():
-    result = bs.vim(*bs.datasets.make_lognormal(20_000), times=[0.9], groups=["x1"], training_rows=700)
+    result = bs.vim(
+        *bs.datasets.make_lognormal(20_000), times=[0.9], groups=["x1"], training_rows=700
+    )
     assert result.diagnostics["sample"]["trained_on"].item() == 700
     assert result.table["se"].item() < 0.006
     assert abs(result.table["estimate"].item() - 0.11282) < 0.02

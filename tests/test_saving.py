@@ -16,7 +16,9 @@ MAKER = runpy.run_path(str(DATA / "make_saved.py"))
 X, Y = MAKER["X"], MAKER["Y"]
 
 
-@pytest.mark.parametrize("path", sorted(DATA.glob("saved-*/*.nc")), ids=lambda p: f"{p.parent.name}-{p.stem}")
+@pytest.mark.parametrize(
+    "path", sorted(DATA.glob("saved-*/*.nc")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
 def test_files_of_every_version_keep_opening_and_can_be_saved_again(path, tmp_path):
     expected = json.loads((path.parent / "answers.json").read_text())[path.stem]
     bs.save(bs.load(path), tmp_path / "again.nc")
@@ -36,15 +38,21 @@ def test_a_result_comes_back_whole_and_its_nuisance_is_reusable(gbsg, gbsg_resul
 def test_a_model_predicts_identically_in_a_new_process(gbsg, tmp_path, fresh_process):
     model = bs.GlobalStacking().fit(*gbsg)
     bs.save(model, tmp_path / "model.nc")
-    code = "import sys, bayesstack as bs; print(bs.load(sys.argv[1]).predict(bs.datasets.load_gbsg()[0]).tolist())"
-    assert json.loads(fresh_process("-c", code, tmp_path / "model.nc").stdout) == model.predict(gbsg[0]).tolist()
+    code = "import sys, bayesstack as bs\n"
+    code += "print(bs.load(sys.argv[1]).predict(bs.datasets.load_gbsg()[0]).tolist())"
+    assert (
+        json.loads(fresh_process("-c", code, tmp_path / "model.nc").stdout)
+        == model.predict(gbsg[0]).tolist()
+    )
 
 
 def test_a_users_numpyro_model_is_not_saved_but_given_again(tmp_path):
     function = runpy.run_path(str(DATA.parents[1] / "models/time_varying.py"))["model"]
     model = bs.LocalStacking(bs.learners.Bayesian(function, draws=10)).fit(X, Y)
     bs.save(model, tmp_path / "model.nc")
-    np.testing.assert_array_equal(bs.load(tmp_path / "model.nc", model=function).predict(X), model.predict(X))
+    np.testing.assert_array_equal(
+        bs.load(tmp_path / "model.nc", model=function).predict(X), model.predict(X)
+    )
     with pytest.raises(bs.InputError, match=r"bs\.load\(path, model="):
         bs.load(tmp_path / "model.nc").predict(X)
 
@@ -61,7 +69,12 @@ def test_an_outside_learner_is_refused_with_advice(tmp_path):
 
 def test_damaged_and_newer_files(tmp_path):
     whole, path = (DATA / "saved-1/result.nc").read_bytes(), tmp_path / "file.nc"
-    for content in (b"", b"time,event\n", whole[: len(whole) // 2], whole.replace(b"estimate", b"estimato")):
+    for content in (
+        b"",
+        b"time,event\n",
+        whole[: len(whole) // 2],
+        whole.replace(b"estimate", b"estimato"),
+    ):
         path.write_bytes(content)
         with pytest.raises(bs.InputError, match="damaged"):
             bs.load(path)

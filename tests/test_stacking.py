@@ -28,7 +28,10 @@ def product_limit(time, event, entry, times):
     """Event and censoring curves by a plain loop, with events first in a tie."""
     curves = np.ones((2, len(times)))
     for t in np.unique(time):
-        at_risk, died, lost = ((entry < t) & (time >= t)).sum(), *(((time == t) & e).sum() for e in (event, ~event))
+        at_risk, died, lost = (
+            ((entry < t) & (time >= t)).sum(),
+            *(((time == t) & e).sum() for e in (event, ~event)),
+        )
         curves[0, times >= t] *= 1 - died / at_risk
         curves[1, times >= t] *= 1 - lost / max(at_risk - died, 1)
     return curves
@@ -46,10 +49,16 @@ def test_no_features_gives_kaplan_meier(Stacking, bins, seed, late):
     rng, time, event = tied_cohort(seed)
     time += late
     entry = np.floor(time * rng.uniform(size=60)) if late else None
-    model = Stacking(Linear(penalty=0), time_basis="dummy", **bins).fit(NONE, bs.surv(time, event, entry))
+    model = Stacking(Linear(penalty=0), time_basis="dummy", **bins).fit(
+        NONE, bs.surv(time, event, entry)
+    )
     expected = product_limit(time, event, entry if late else -1, TIMES)
-    np.testing.assert_allclose(model.predict_survival_function(NONE[:1], TIMES), expected[:1], atol=1e-6)
-    np.testing.assert_allclose(model.predict_censoring_function(NONE[:1], TIMES), expected[1:], atol=1e-6)
+    np.testing.assert_allclose(
+        model.predict_survival_function(NONE[:1], TIMES), expected[:1], atol=1e-6
+    )
+    np.testing.assert_allclose(
+        model.predict_censoring_function(NONE[:1], TIMES), expected[1:], atol=1e-6
+    )
 
 
 @both
@@ -61,15 +70,21 @@ def test_no_features_gives_lynden_bell_under_right_truncation(Stacking, seed):
     model.fit(NONE, bs.surv(time, np.ones(60), entry))
     below = np.ones(len(TIMES))
     for t in np.unique(time):
-        below[TIMES < t] *= 1 - (time == t).sum() / ((time <= t) & (entry >= t)).sum()
-    np.testing.assert_allclose(model.predict_survival_function(NONE[:1], TIMES), [1 - below], atol=1e-6)
+        below[t > TIMES] *= 1 - (time == t).sum() / ((time <= t) & (entry >= t)).sum()
+    np.testing.assert_allclose(
+        model.predict_survival_function(NONE[:1], TIMES), [1 - below], atol=1e-6
+    )
 
 
 def test_the_exponential_form_gives_nelson_aalen():
     _, time, event = tied_cohort(1)
-    model = bs.GlobalStacking(Linear(penalty=0), None, "dummy", "exp").fit(NONE, bs.surv(time, event))
+    model = bs.GlobalStacking(Linear(penalty=0), None, "dummy", "exp").fit(
+        NONE, bs.surv(time, event)
+    )
     expected = np.cumsum([((time == t) & event).sum() / (time >= t).sum() for t in model.times_])
-    np.testing.assert_allclose(model.predict_cumulative_hazard_function(NONE[:1]), [expected], atol=1e-6)
+    np.testing.assert_allclose(
+        model.predict_cumulative_hazard_function(NONE[:1]), [expected], atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("name", ["days", "tied", "late"])
@@ -87,7 +102,9 @@ def test_a_weight_of_two_is_a_repeated_row(Stacking):
     rows = np.repeat(np.arange(200), weight)
     weighted = Stacking(SuperLearner(folds=folds)).fit(X, y, weight)
     repeated = Stacking(SuperLearner(folds=folds[rows])).fit(X.iloc[rows], y.iloc[rows])
-    np.testing.assert_allclose(weighted.predict_survival_function(X), repeated.predict_survival_function(X), atol=1e-6)
+    np.testing.assert_allclose(
+        weighted.predict_survival_function(X), repeated.predict_survival_function(X), atol=1e-6
+    )
 
 
 @both
@@ -131,30 +148,44 @@ def test_curves_are_much_nearer_the_truth_than_kaplan_meier(model, share):
 def test_a_scikit_learn_classifier_equals_our_glm():
     X, y = bs.datasets.make_lognormal(500)
     learners = Linear(penalty=0), LogisticRegression(C=1e10, solver="newton-cg", tol=1e-12)
-    ours, theirs = (bs.GlobalStacking(m, 0.25, "dummy").fit(X, y).predict_survival_function(X) for m in learners)
+    ours, theirs = (
+        bs.GlobalStacking(m, 0.25, "dummy").fit(X, y).predict_survival_function(X) for m in learners
+    )
     np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
 def test_a_learner_that_memorises_subjects_gains_nothing_from_the_inner_folds():
     X, y = bs.datasets.make_lognormal(150)
-    model = bs.GlobalStacking(SuperLearner([LogisticRegression(), KNeighborsClassifier(3)])).fit(10 * X, y)
+    model = bs.GlobalStacking(SuperLearner([LogisticRegression(), KNeighborsClassifier(3)])).fit(
+        10 * X, y
+    )
     losses = model.summary_.query("regression == 'event_times'")["cv_loss"].to_numpy()
     assert losses[1] > 2 * losses[0]
 
 
 def test_summaries_of_a_curve():
     model = bs.KaplanMeier().fit(None, bs.surv([0, 2, 4, 6], [1, 1, 0, 0]))
-    assert model.predict_survival_function(None, [0, 1.5, 2, 99]).to_numpy().tolist() == [[0.75, 0.75, 0.5, 0.5]]
+    assert model.predict_survival_function(None, [0, 1.5, 2, 99]).to_numpy().tolist() == [
+        [0.75, 0.75, 0.5, 0.5]
+    ]
     assert model.predict_median(None).item() == 2
     assert model.predict_restricted_mean(None, 3).item() == pytest.approx(2)
     assert model.predict(None).item() == pytest.approx(2.5)
-    assert bs.KaplanMeier().fit(None, bs.surv([1, 2, 3], [1, 0, 0])).predict_median(None).item() == np.inf
+    assert (
+        bs.KaplanMeier().fit(None, bs.surv([1, 2, 3], [1, 0, 0])).predict_median(None).item()
+        == np.inf
+    )
 
 
 def test_scikit_learn_tools_and_pickling():
     X, y = bs.datasets.make_lognormal(300)
     pipeline = make_pipeline(StandardScaler(), bs.GlobalStacking(Linear(penalty=1)))
-    search = GridSearchCV(pipeline, {"globalstacking__learner__penalty": [1e14, 1]}, cv=2, scoring=bs.metrics.scorer("brier"))
+    search = GridSearchCV(
+        pipeline,
+        {"globalstacking__learner__penalty": [1e14, 1]},
+        cv=2,
+        scoring=bs.metrics.scorer("brier"),
+    )
     assert search.fit(X, y).best_params_ == {"globalstacking__learner__penalty": 1}
     assert search.best_estimator_.score(X, y) > 0.6
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))

@@ -16,7 +16,12 @@ GROUPS = {"x1": ["x1"], "x2": ["x2"], "x6": ["x6"], "x1+x6": ["x1", "x6"]}
 
 @pytest.mark.parametrize(
     ("design", "wrong"),
-    [("correlated", None), ("independent", None), ("correlated", "event"), ("correlated", "censoring")],
+    [
+        ("correlated", None),
+        ("independent", None),
+        ("correlated", "event"),
+        ("correlated", "censoring"),
+    ],
 )
 def test_every_measure_is_near_the_truth_if_either_curve_is_right(design, wrong):
     cohort = bs.datasets.make_lognormal(20_000, correlated=design == "correlated")
@@ -24,11 +29,23 @@ def test_every_measure_is_near_the_truth_if_either_curve_is_right(design, wrong)
     nuisance = None
     if wrong:
         grid = np.linspace(0.01, 0.9, 90)
-        curves = {"event": cohort.true_survival(X, grid), "censoring": cohort.true_censoring(X, grid)}
-        curves[wrong] = getattr(cohort, "true_survival" if wrong == "event" else "true_censoring")(-X, 1.5 * grid)
+        curves = {
+            "event": cohort.true_survival(X, grid),
+            "censoring": cohort.true_censoring(X, grid),
+        }
+        curves[wrong] = getattr(cohort, "true_survival" if wrong == "event" else "true_censoring")(
+            -X, 1.5 * grid
+        )
         nuisance = bs.Nuisance(grid, curves["event"], curves["censoring"])
     truth = TRUTH[TRUTH["design"] == design]
-    table = bs.vim(X, y, measure=list(truth["measure"].unique()), times=[0.5, 0.9], groups=GROUPS, nuisance=nuisance).table
+    table = bs.vim(
+        X,
+        y,
+        measure=list(truth["measure"].unique()),
+        times=[0.5, 0.9],
+        groups=GROUPS,
+        nuisance=nuisance,
+    ).table
     rows = truth.merge(table, on=["group", "measure", "time"])
     assert len(rows) == len(truth)
     assert ((rows["estimate"] - rows["importance"]).abs() < 3.5 * rows["se"]).all()
@@ -40,7 +57,9 @@ def test_uncensored_designs():
     np.testing.assert_allclose(linear["estimate"][[2, 3]], [9, 1], rtol=0.1)
     np.testing.assert_allclose(linear["uncorrected"][[4, 5]], [9 / 11, 1 / 11], atol=0.03)
     quartic = bs.datasets.make_regression(5000, "quartic")
-    np.testing.assert_allclose(bs.vim(*quartic, measure="r_squared").table["estimate"], 0.688, atol=0.06)
+    np.testing.assert_allclose(
+        bs.vim(*quartic, measure="r_squared").table["estimate"], 0.688, atol=0.06
+    )
     assert (bs.vim(*quartic, measure="r_squared", oracle=Linear()).table["estimate"] < 0.05).all()
 
 
@@ -75,5 +94,11 @@ def test_an_outcome_missing_at_random():
     X, y = bs.datasets.make_regression(5000)
     chance = np.where(X["x1"].abs() > 1, 0.8, 0.15)
     sampled = np.random.default_rng(1).uniform(size=5000) < chance
-    table = bs.vim(X, y.where(sampled), measure="r_squared", two_phase=bs.TwoPhase(sampled, chance), inference="split").table
+    table = bs.vim(
+        X,
+        y.where(sampled),
+        measure="r_squared",
+        two_phase=bs.TwoPhase(sampled, chance),
+        inference="split",
+    ).table
     assert (np.abs(table["estimate"] - [9 / 11, 1 / 11]) < 3 * table["se"]).all()

@@ -14,7 +14,20 @@ NUMBERS = ["estimate", "se", "large", "small"]
 
 def test_nodes_comes_first_in_gbsg(gbsg_result):
     table = gbsg_result.table
-    assert list(table) == "group measure time estimate se ci_low ci_high lower_bound p_value p_adjusted large small".split()
+    assert list(table) == [
+        "group",
+        "measure",
+        "time",
+        "estimate",
+        "se",
+        "ci_low",
+        "ci_high",
+        "lower_bound",
+        "p_value",
+        "p_adjusted",
+        "large",
+        "small",
+    ]
     first = table.loc[table.groupby("time")["estimate"].idxmax()]
     assert first["group"].tolist() == ["nodes", "nodes"]
     assert (first["p_value"] < 0.05).all()
@@ -25,8 +38,14 @@ def test_diagnostics_and_balanced_folds(gbsg, gbsg_result):
     found = gbsg_result.diagnostics
     assert np.ptp(found["folds"]["events"]) <= 1
     assert found["landmarks"]["at_risk"].tolist() == [(gbsg[1]["time"] >= t).sum() for t in TIMES]
-    np.testing.assert_allclose(found["landmarks"]["survival_debiased"], found["landmarks"]["survival_kaplan_meier"], atol=0.02)
-    np.testing.assert_allclose(found["learners"].groupby(["stage", "regression"])["weight"].sum(), 1)
+    np.testing.assert_allclose(
+        found["landmarks"]["survival_debiased"],
+        found["landmarks"]["survival_kaplan_meier"],
+        atol=0.02,
+    )
+    np.testing.assert_allclose(
+        found["learners"].groupby(["stage", "regression"])["weight"].sum(), 1
+    )
     assert "noise around zero" in repr(gbsg_result)
     assert "<table" in gbsg_result._repr_html_()
 
@@ -38,7 +57,9 @@ def test_a_held_out_folds_outcomes_do_not_reach_its_predictions(gbsg):
     changed.loc[folds == 0, "time"] = 3000 - y["time"][folds == 0]
     changed.loc[folds == 0, "event"] = ~y["event"][folds == 0]
     options = {"times": TIMES, "folds": folds, "grid": np.arange(20, 2000, 20)}
-    before, after = (bs.vim(X, outcome, **options).oracle.fits[0].predictions["mean"] for outcome in (y, changed))
+    before, after = (
+        bs.vim(X, outcome, **options).oracle.fits[0].predictions["mean"] for outcome in (y, changed)
+    )
     np.testing.assert_allclose(before[..., folds == 0], after[..., folds == 0], atol=1e-10)
     assert np.abs(before - after)[..., folds == 1].max() > 0.05
 
@@ -47,7 +68,10 @@ def test_a_near_copy_outside_both_sets_is_not_seen():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(686, 3)), columns=["x1", "x2", "noise"])
     X["x2"] = X["x1"] + 0.05 * X["x2"]
-    event, censored = np.exp(1.5 * X["x1"] + rng.normal(size=686)), np.exp(1.5 + rng.normal(size=686))
+    event, censored = (
+        np.exp(1.5 * X["x1"] + rng.normal(size=686)),
+        np.exp(1.5 + rng.normal(size=686)),
+    )
     y = bs.surv(np.minimum(event, censored), event <= censored)
 
     def importance(**options):
@@ -86,7 +110,9 @@ def test_fits_are_reused_and_refused_for_other_data(gbsg, gbsg_result, monkeypat
     monkeypatch.setattr("bayesstack.importance.cross_fitting.fit_oracles", None)
     reused = {"nuisance": gbsg_result.nuisance, "oracle": gbsg_result.oracle}
     one = bs.vim(X, y, times=TIMES, groups=["nodes"], measure=["brier", "auc"], **reused).table
-    np.testing.assert_allclose(one[NUMBERS][2:], gbsg_result.table.query("group == 'nodes'")[NUMBERS])
+    np.testing.assert_allclose(
+        one[NUMBERS][2:], gbsg_result.table.query("group == 'nodes'")[NUMBERS]
+    )
     with pytest.raises(bs.InputError, match="features differ"):
         bs.vim(X.assign(age=X["age"][::-1].to_numpy()), y, **reused)
     with pytest.raises(bs.InputError, match="outcomes or weights differ"):
@@ -100,9 +126,17 @@ def test_outside_arrays_agree_with_the_inside_route(gbsg, gbsg_result):
     grid = np.arange(20, 2001, 20)
     inside = bs.vim(X, y, times=TIMES, grid=grid, nuisance=gbsg_result.nuisance)
     curves = inside.nuisance.out_of_fold(X, grid)
-    outside = bs.vim_from_predictions(y, *inside.predictions("nodes"), measure="auc", times=TIMES, **vars(curves))
-    np.testing.assert_allclose(outside.table[NUMBERS], inside.table.query("group == 'nodes'")[NUMBERS], atol=1e-9)
-    np.testing.assert_allclose(bs.vim(X, y, times=TIMES, nuisance=curves).table["estimate"], inside.table["estimate"], atol=0.015)
+    outside = bs.vim_from_predictions(
+        y, *inside.predictions("nodes"), measure="auc", times=TIMES, **vars(curves)
+    )
+    np.testing.assert_allclose(
+        outside.table[NUMBERS], inside.table.query("group == 'nodes'")[NUMBERS], atol=1e-9
+    )
+    np.testing.assert_allclose(
+        bs.vim(X, y, times=TIMES, nuisance=curves).table["estimate"],
+        inside.table["estimate"],
+        atol=0.015,
+    )
 
 
 @pytest.mark.parametrize(
@@ -120,7 +154,9 @@ def test_a_censoring_model_puts_events_first_in_a_tie(gbsg, r_outcomes):
     result = bs.vim(X, y, times=[11, 22], nuisance=bs.KaplanMeier())
     curves = result.nuisance.out_of_fold(X, np.arange(1, 20))
     own = bs.KaplanMeier().fit(None, y[curves.folds != curves.folds[0]])
-    np.testing.assert_allclose(curves.censoring_survival[:1], own.predict_censoring_function(None, curves.grid))
+    np.testing.assert_allclose(
+        curves.censoring_survival[:1], own.predict_censoring_function(None, curves.grid)
+    )
 
 
 def test_a_scikit_learn_oracle_equals_ours(gbsg, gbsg_result):
@@ -141,7 +177,12 @@ def test_networks_and_classifiers_are_oracles(oracle):
 def test_restricted_time_results_follow_the_time_unit(gbsg):
     X, y = gbsg
     days, years = (
-        bs.vim(X, y.assign(time=y["time"] / unit), times=[1500 / unit], measure=["survival_time_mse", "c_index"]).table
+        bs.vim(
+            X,
+            y.assign(time=y["time"] / unit),
+            times=[1500 / unit],
+            measure=["survival_time_mse", "c_index"],
+        ).table
         for unit in (1, 365.25)
     )
     factor = np.where(days["measure"] == "c_index", 1, 365.25**2)[:, None]
@@ -150,7 +191,13 @@ def test_restricted_time_results_follow_the_time_unit(gbsg):
 
 def test_the_concordance_oracle_improves_on_a_poor_start():
     X, y = bs.datasets.make_lognormal(4000)
-    options = {"measure": "c_index", "times": [1.5], "groups": ["x1"], "nuisance": bs.KaplanMeier(), "folds": 2}
+    options = {
+        "measure": "c_index",
+        "times": [1.5],
+        "groups": ["x1"],
+        "nuisance": bs.KaplanMeier(),
+        "folds": 2,
+    }
     assert bs.vim(X, y, oracle=Mean(), **options).table["large"].item() > 0.62  # its start has 0.5
     result = bs.vim(X, y, oracle=Linear(), **options)
     curves = result.nuisance.out_of_fold(X, np.linspace(0, 1.5, 100))

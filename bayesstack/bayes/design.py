@@ -91,7 +91,7 @@ class Design:
 
 @dataclass(frozen=True)
 class Program:
-    """A model and the prior of its baseline, each ``None`` for the default. Compiled code is kept under it."""
+    """A model and its baseline's prior, or ``None`` for the defaults: the key of compiled code."""
 
     model: Callable[[Design], Array] | None
     baseline_prior: Any

@@ -58,7 +58,14 @@ def laplace(potential: Callable[[Array], Array], start: Array, is_scale: np.ndar
         return count + 1, done, point, whiten.T @ axes, stride, jnp.where(settled, sign, last_sign)
 
     axes = 0.1 * jnp.eye(start.size, dtype=start.dtype)[free]
-    first = (jnp.array(0), jnp.array(False), start, axes, jnp.full_like(start, 0.4), 0 * start)
+    first: tuple[Array, ...] = (
+        jnp.array(0),
+        jnp.array(False),
+        start,
+        axes,
+        jnp.full_like(start, 0.4),
+        0 * start,
+    )
     _, done, mode, axes, _, _ = lax.while_loop(
         lambda s: ~s[1] & (s[0] < _MOST_ITERATIONS), iterate, first
     )

@@ -27,7 +27,8 @@ def _flag(name: str, text: str) -> Any:
 
 
 _LEARNERS = "super, mean, linear, glm, additive, interactions, mlp, bayesian, forest or boosting"
-Text, Names = str | None, list[str] | None
+Text = str | None
+Names = list[str] | None
 File = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, a row a subject.")]
 Time = Annotated[Text, _option("The follow-up time.", "COLUMN")]
 Event = Annotated[Text, _option("Whether the event was seen: 0/1 or false/true.", "COLUMN")]
@@ -91,8 +92,9 @@ def vim(
     measure: Annotated[
         Names,
         _option(
-            "auc (the default), brier, r_squared, accuracy, survival_time_mse, c_index. Uncensored: "
-            "r_squared (the default if continuous), mse, anova, auc, accuracy, deviance.",
+            "auc (the default), brier, r_squared, accuracy, survival_time_mse, c_index. "
+            "Uncensored: r_squared (the default if continuous), mse, anova, auc, accuracy, "
+            "deviance.",
             "NAMES",
         ),
     ] = None,

@@ -66,7 +66,8 @@ class Cohort:
             named = names_in(getattr(options, option), table.columns)
             if unknown := [name for name in named if name not in table]:
                 raise InputError(
-                    f"--{option} names {listing(unknown)}, not among the columns: {listing(table.columns, 15)}."
+                    f"--{option} names {listing(unknown)}, not among the columns: "
+                    f"{listing(table.columns, 15)}."
                 )
         return cls(table, roles, names_in(options.drop, table.columns))
 

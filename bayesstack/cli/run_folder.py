@@ -112,12 +112,9 @@ class RunFolder:
             with replacing(staged / name) as scratch:
                 write(scratch)
         (self.work / "publishing").touch()
-        with suppress(
-            OSError, ValueError, LookupError, TypeError
-        ):  # the replaced run's other files
-            for name in set(json.loads((self.path / "run.json").read_bytes())["outputs"]) & set(
-                _OUTPUTS
-            ) - set(writers):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            replaced = json.loads((self.path / "run.json").read_bytes())["outputs"]
+            for name in set(replaced) & set(_OUTPUTS) - set(writers):
                 (self.path / name).unlink(missing_ok=True)
         (self.path / "run.json").unlink(missing_ok=True)
         for name in writers:

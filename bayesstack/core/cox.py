@@ -149,7 +149,16 @@ def elastic_net_cox(
         )
 
     fitted, one = start @ design, jnp.ones((), design.dtype)
-    first = (jnp.array(0), jnp.array(False), start, fitted, start, fitted, one, one * curvature)
+    first: tuple[Array, ...] = (
+        jnp.array(0),
+        jnp.array(False),
+        start,
+        fitted,
+        start,
+        fitted,
+        one,
+        one * curvature,
+    )
     last = lax.while_loop(lambda s: ~s[1] & (s[0] < 5000), step, first)
     return PathPoint(last[2], last[-1], last[1])
 
@@ -175,6 +184,6 @@ def newton_cox(design: Float[Array, "feature subject"], sets: RiskSets) -> PathP
         new = jnp.where(sound.any(), current + lengths[jnp.argmax(sound)] * change, current)
         return count + 1, jnp.abs(change).max() < (1e-6 if precise else 1e-3), new
 
-    first = (jnp.array(0), jnp.array(False), jnp.zeros_like(design[:, 0]))
+    first: tuple[Array, ...] = (jnp.array(0), jnp.array(False), jnp.zeros_like(design[:, 0]))
     _, done, coefficients = lax.while_loop(lambda s: ~s[1] & (s[0] < 25), step, first)
     return PathPoint(coefficients, jnp.ones((), design.dtype), done)

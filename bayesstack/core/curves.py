@@ -105,5 +105,6 @@ def debiased_curves(
         return (debiased, survival, censoring, time > t), debiased
 
     one = jnp.ones_like(survival[:, 0])
-    start = (one, one, jnp.ones_like(censoring[:, 0]), jnp.ones_like(event))
-    return lax.scan(step, start, (grid, survival.T, censoring.T))[1].T
+    start: tuple[Array, ...] = (one, one, jnp.ones_like(censoring[:, 0]), jnp.ones_like(event))
+    by_time: tuple[Array, ...] = (grid, survival.T, censoring.T)
+    return lax.scan(step, start, by_time)[1].T

@@ -106,7 +106,7 @@ def forward_select(
             jnp.where(pivot > 0, deficit, -jnp.inf),
         )
 
-    start = (
+    start: tuple[Array, ...] = (
         jnp.array(0),
         jnp.zeros((steps, moment.size), moment.dtype),
         jnp.diagonal(gram) + least,

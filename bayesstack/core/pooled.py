@@ -10,10 +10,11 @@ matrix come from knot x subject weights and two small design matrices.
 """
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
@@ -74,8 +75,8 @@ class Terms(NamedTuple):
     right: Int[Array, "*batch term"]
     varying: Int[Array, "*batch varying"]
 
-    def design(self, columns: Float[Array, "*block column subject"]) -> Array:
-        """The value of each term for each subject."""
+    def design[A: (Array, np.ndarray)](self, columns: A) -> A:
+        """From ... x column x subject to ... x term x subject."""
         return columns[..., self.left, :] * columns[..., self.right, :]
 
 
@@ -93,7 +94,7 @@ class PooledSolution(NamedTuple):
     converged: Bool[Array, "*batch"]
 
 
-def stacked_counts(spans: Spans, exposure: Float[Array, "*batch knot"]) -> tuple[Array, Array]:
+def stacked_counts(spans: Spans, exposure: Any) -> tuple[Any, Any]:
     """Weighted successes and failures, as knot x subject. Takes NumPy or JAX arrays."""
     xp = spans.weight.__array_namespace__()
     knot = xp.arange(exposure.shape[-1], dtype=spans.weight.dtype)[:, None]
@@ -234,12 +235,11 @@ def fit_pooled(
 
     def moments(coefficients: Array) -> tuple[Array, Array]:
         def add(k: Array, total: tuple[Array, Array]) -> tuple[Array, Array]:
-            block = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[k], (columns, spans))
-            matrix, sums = _moments(coefficients, *block, terms, knots)
+            block, own = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[k], (columns, spans))
+            matrix, sums = _moments(coefficients, block, own, terms, knots)
             matrix += total[0][k % n_folds]
-            return lax.dynamic_update_index_in_dim(total[0], matrix, k % n_folds, 0), total[
-                1
-            ] + sums
+            blocks = lax.dynamic_update_index_in_dim(total[0], matrix, k % n_folds, 0)
+            return blocks, total[1] + sums
 
         zero = jnp.zeros((n_folds, size, size + 1), dtype), jnp.zeros(1 + 2 * TRENDS, dtype)
         return lax.fori_loop(0, len(columns) * n_folds, add, zero)
@@ -264,7 +264,7 @@ def fit_pooled(
             k, _, converged = inner
             return sound & ((k == 0) | (converged | (count >= most)) & (k < n_solves))
 
-        first = (jnp.array(0), solutions, jnp.array(False))
+        first: tuple[Array, ...] = (jnp.array(0), solutions, jnp.array(False))
         _, solutions, converged = lax.while_loop(unsolved, solve, first)
         return (
             count + 1,
@@ -278,7 +278,15 @@ def fit_pooled(
 
     zero, no = jnp.zeros(size, dtype), jnp.array(False)
     unfitted = jnp.zeros((n_solves, size), dtype)
-    start = (jnp.array(1), no, zero, jnp.array(jnp.inf, dtype), zero, unfitted, no)
+    start: tuple[Array, ...] = (
+        jnp.array(1),
+        no,
+        zero,
+        jnp.array(jnp.inf, dtype),
+        zero,
+        unfitted,
+        no,
+    )
     _, _, accepted, _, _, solutions, converged = lax.while_loop(lambda s: ~s[1], iterate, start)
     held_out = None
     if n_folds > 1:

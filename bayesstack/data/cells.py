@@ -72,7 +72,8 @@ def read_numbers(
         ):
             raise InputError(
                 f"Column {name!r} has {text[wrong].iloc[0]!r} at {table.index.name} "
-                f"{text[wrong].index[0]}, which does not fit --decimal {decimal!r}. Correct one of them."
+                f"{text[wrong].index[0]}, which does not fit --decimal {decimal!r}. "
+                "Correct one of them."
             )
         if (reads[name][mark] | text.isna()).all():
             columns[name] = plain.astype(float)

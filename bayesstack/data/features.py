@@ -136,9 +136,9 @@ def _raw(frame: pd.DataFrame, kinds: Sequence[str], levels: Sequence[Sequence[st
     plain = np.array([d.kind in "biuf" for d in frame.dtypes], bool) & (np.array(kinds) == "number")
     raw = np.empty(frame.shape)
     raw[:, plain] = frame.loc[:, plain].to_numpy(float, na_value=np.nan)
-    for j in np.flatnonzero(~plain):
+    for j in np.flatnonzero(~plain).tolist():
         raw[:, j] = _numbers(frame.iloc[:, j], kinds[j], levels[j])
-    for j in np.flatnonzero((np.abs(raw) > 1e150).any(0)):
+    for j in np.flatnonzero((np.abs(raw) > 1e150).any(0)).tolist():
         problem = f"Column {frame.columns[j]!r} is infinite or beyond 1e150"
         refuse_rows(np.abs(raw[:, j]) > 1e150, frame.iloc[:, j], problem, "Correct or blank them.")
     return raw
@@ -178,7 +178,8 @@ class Encoder:
         raw = _raw(frame, kinds, levels)
         missing = np.isnan(raw).sum(0)
         fill = np.zeros(len(kinds))
-        owner, role = [], []
+        owner: list[int] = []
+        role: list[int] = []
         for j, known in enumerate(levels):
             seen = raw[~np.isnan(raw[:, j]), j]
             if seen.size:

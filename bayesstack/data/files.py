@@ -58,8 +58,8 @@ def _header_among(rows: Iterable[Sequence[Any]], required: Sequence[str]) -> tup
 def _check_bytes(size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise InputError(
-            f"The file holds {size / 2**30:.1f} GB, over the limit of {MAX_FILE_BYTES // 2**30} GB. "
-            "Drop rows or columns, or save it as Parquet."
+            f"The file holds {size / 2**30:.1f} GB, over the limit of "
+            f"{MAX_FILE_BYTES // 2**30} GB. Drop rows or columns, or save it as Parquet."
         )
 
 
@@ -119,9 +119,9 @@ def _delimited(
         if not ragged:
             raise
         raise InputError(
-            f"Line {reader.line_num + ragged[0].number} has {ragged[0].actual_columns} cell(s), and "
-            f"the header has {len(names)}: {ragged[0].text[:60]!r}. Complete or remove that line, "
-            f"and put quotes around any value that holds {delimiter!r}."
+            f"Line {reader.line_num + ragged[0].number} has {ragged[0].actual_columns} cell(s), "
+            f"and the header has {len(names)}: {ragged[0].text[:60]!r}. Complete or remove that "
+            f"line, and put quotes around any value that holds {delimiter!r}."
         ) from None
     for key in keys:  # a quote after a space is not the parser's
         cells[key] = cells[key].str.replace(r'^\s+"(.*)"\s*$', r"\1", regex=True)
@@ -145,7 +145,7 @@ def _workbook(
     with pd.ExcelFile(path, engine="openpyxl") as book:
         sheets = {name: name for name in book.sheet_names}
         for name in sheets if options.sheet is None else [choose("--sheet", options.sheet, sheets)]:
-            cells = book.parse(name, header=None, dtype=object, keep_default_na=False)
+            cells = pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False)
             try:
                 found[name] = cells, *_header_among(cells.itertuples(index=False), required)
             except InputError as problem:

@@ -1,6 +1,7 @@
 """Groups of features, by name."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import compress
 from numbers import Integral
 from typing import Any
 
@@ -39,14 +40,14 @@ class FeatureNames:
     def groups(self, groups: Any, default: np.ndarray) -> dict[Hashable, np.ndarray]:
         """Each group's features. With no groups given, each default feature is one."""
         if groups is None:
-            groups = [self.names[j] for j in np.flatnonzero(default)]
+            groups = list(compress(self.names, default))
         if isinstance(groups, Mapping):
             masks = {label: self.mask(names, f"Group {label!r}") for label, names in groups.items()}
         else:
             masks = {}
             for names in self._listed(groups):
                 mask = self.mask(names, "groups")
-                members = [self.names[j] for j in np.flatnonzero(mask)]
+                members = list(compress(self.names, mask))
                 masks[members[0] if len(members) == 1 else "+".join(map(str, members))] = mask
         if not masks:
             raise InputError("There is no group to assess. Give groups, or more features.")

@@ -1,6 +1,6 @@
 """Simulated cohorts whose true curves and importances are known."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,7 +21,7 @@ class Simulation:
     _survival: Callable[[np.ndarray, np.ndarray], np.ndarray]
     _censoring: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-    def __iter__(self):
+    def __iter__(self) -> Iterator[pd.DataFrame]:
         return iter((self.X, self.y))
 
     def true_survival(self, X: pd.DataFrame, times: ArrayLike) -> pd.DataFrame:

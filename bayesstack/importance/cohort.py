@@ -64,7 +64,8 @@ def check_folds(outcome: Outcome, weight: np.ndarray, folds: np.ndarray) -> None
             )
     if (smallest := int(np.bincount(folds[used], minlength=count).min())) < 2:
         raise InputError(
-            f"With {count} folds, one has only {smallest} subject(s), and each needs 2. Lower folds."
+            f"With {count} folds, one has only {smallest} subject(s), and each needs 2. "
+            "Lower folds."
         )
 
 
@@ -85,7 +86,7 @@ def read_landmarks(times: Any, outcome: Outcome, weight: np.ndarray) -> np.ndarr
 
 
 def effective_weights(weight: np.ndarray) -> np.ndarray:
-    """Sampling weights scaled to sum to Kish's effective size, which is what a learner may trust."""
+    """Sampling weights scaled to sum to Kish's effective size, which a learner may trust."""
     relative = weight / weight.max()
     return relative * (relative.sum() / (relative**2).sum())
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def read_comparisons(
     base, adjusted = known.mask(baseline, "baseline"), known.mask(adjust, "adjust")
 
     def named(mask: np.ndarray) -> str:
-        return listing([names[j] for j in np.flatnonzero(mask)], 8)
+        return listing(compress(names, mask), 8)
 
     if (base & adjusted).any():
         raise InputError(f"{named(base & adjusted)} is in both baseline and adjust. Choose one.")

@@ -140,7 +140,8 @@ class Debiaser:
             own = self.folds[rows], np.arange(len(rows))
             kept.append(summaries[:, : TIME + 1][..., trains[rows]])
             held_out.append(np.moveaxis(summaries, 3, 1)[own])
-            curves.append(debiased[own] if whole else None)
+            if whole:
+                curves.append(debiased[own])
         return Debiased(
             np.concatenate(kept, axis=-1),
             np.moveaxis(np.concatenate(held_out), 0, -1),

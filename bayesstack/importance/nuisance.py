@@ -143,17 +143,12 @@ def _fit_each_fold(
             shift = float(np.diff(np.unique(outcome.time)).min()) / 4
         outcome = Survival(outcome.time + shift * ~outcome.event, ~outcome.event)
     frame, models = sample.features.to_frame(), []
-    for weight in steps(weights):
+    for weight in steps(list(weights)):
         used, model = weight > 0, None
         if outcome.event[used].any():
-            rows, y, advice = (
-                frame[used],
-                outcome[used].to_array(),
-                "so it cannot be this nuisance.",
-            )
-            model = fit_weighted(
-                seeded_clone(estimator, sample.seed), rows, y, weight[used], advice
-            )
+            copy, y = seeded_clone(estimator, sample.seed), outcome[used].to_array()
+            advice = "so it cannot be this nuisance."
+            model = fit_weighted(copy, frame[used], y, weight[used], advice)
         models.append(model)
     return FoldModels(tuple(models), shift)
 
@@ -188,7 +183,8 @@ class FittedNuisance:
 
     def __repr__(self) -> str:
         repeats, rows = self.folds.shape
-        return f"<FittedNuisance: {rows:,} subjects, {self.folds.max() + 1} folds, {repeats} repeat(s)>"
+        count = self.folds.max() + 1
+        return f"<FittedNuisance: {rows:,} subjects, {count} folds, {repeats} repeat(s)>"
 
     def out_of_fold(self, X: Any, grid: Any, repeat: int = 0) -> Nuisance:
         """Each subject's curves from the fit without its fold. X must be the one analysed."""

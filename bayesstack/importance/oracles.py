@@ -36,7 +36,8 @@ class FittedOracles:
     outcome_digest: str
 
     def __repr__(self) -> str:
-        return f"<FittedOracles: {len(self.comparisons.sets)} feature sets, {len(self.fits)} repeat(s)>"
+        count = len(self.comparisons.sets)
+        return f"<FittedOracles: {count} feature sets, {len(self.fits)} repeat(s)>"
 
     def select(
         self, repeat: int, wanted: Comparisons, times: np.ndarray, targets: set[str]

@@ -83,7 +83,7 @@ def refined_rankings(
         _refine, stack(items), np.concatenate(parts, 1), np.arange(size) >= cut, debiaser.grid.last
     )
     scores = -held_out_means
-    for fold in np.flatnonzero(coefficients.any((1, 2, 3))):
+    for fold in np.flatnonzero(coefficients.any((1, 2, 3))).tolist():
         members = np.flatnonzero(folds == fold)
         for chunk, real in row_chunks(len(members), len(columns) + n_sets * n_times):
             subjects = members[chunk[:real]]

@@ -105,7 +105,7 @@ class ImportanceResult(Report):
         for (measure, time), rows in self.table.groupby(
             ["measure", "time"], sort=False, dropna=False
         ):
-            title = str(measure) + ("" if pd.isna(time) else f" at time {time:g}")  # type: ignore[call-overload]
+            title = str(measure) + ("" if pd.isna(time) else f" at time {time:g}")
             if rows["large"].nunique() == 1:
                 title += f" (large set: {rows['large'].iloc[0]:.4g})"
             if len(rows) > _MOST_SHOWN:

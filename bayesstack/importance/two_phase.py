@@ -78,7 +78,8 @@ class FirstPhase:
             least = min(_LEAST_PROBABILITY, sampled.mean() / 10)
             if (low := probability < least).mean() > 0.05:
                 warn(
-                    f"{low.mean():.0%} of rows had almost no chance of being sampled. Give probability."
+                    f"{low.mean():.0%} of rows had almost no chance of being sampled. "
+                    "Give probability."
                 )
             return cls(sample, sampled, np.maximum(probability, least))
         given = align(design.probability, len(frame), index, "probability")

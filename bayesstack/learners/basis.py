@@ -50,12 +50,12 @@ class Basis:
     def fit(
         cls, values: np.ndarray, weight: np.ndarray, curves: int, *, scores: bool = True
     ) -> "Basis":
-        """Learn a basis with up to ``curves`` curved columns a feature, and normal scores if asked."""
+        """Learn up to ``curves`` curved columns a feature, and normal scores if asked."""
         values, weight = values[weight > 0], weight[weight > 0]
         centre, scale = standardisation(values, weight)
         knots, carried = np.zeros((2, values.shape[1], len(_LEVELS) * scores))
         columns, carriers = [(0, ONE)], []
-        for j in np.flatnonzero(np.isfinite(scale)):
+        for j in np.flatnonzero(np.isfinite(scale)).tolist():
             columns.append((j, RAW))
             if scores:
                 distinct, position = np.unique(values[:, j], return_inverse=True)

@@ -127,7 +127,7 @@ class MLP(Solver, Learner):
         inputs = NetworkInputs.fit(problem.sample.features.values, problem.sample.weight)
         x = inputs(problem.sample.features.values)
         rng = generator(problem.sample.seed, 3)
-        return inputs, x, plan_training(self, *x.shape, outputs, rng)
+        return inputs, x, plan_training(self, x, outputs, rng)
 
     def fit_pooled(self, problem: PooledProblem) -> PooledNetworkFit:
         """See ``Solver``."""

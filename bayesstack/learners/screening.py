@@ -168,7 +168,7 @@ def term_prior(basis: Basis, terms: Terms, shape: Shape, pooled: bool) -> Prior:
         )
     if shape.penalty is not None:
         precision = np.full(precision.shape, shape.penalty)
-    return Prior(precision, cost)
+    return Prior(precision, cost)  # type: ignore[arg-type]
 
 
 def _side_prior(varying: int, rivals: float, shape: Shape) -> tuple[np.ndarray, np.ndarray]:

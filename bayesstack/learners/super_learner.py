@@ -36,7 +36,6 @@ class SuperLearner(Learner):
         members: dict[str, Solver] = {}
         for position, given in enumerate(self.learners):
             member = as_solver(given)
-            members[member.label + (f" #{position + 1}" if member.label in members else "")] = (
-                member
-            )
+            suffix = f" #{position + 1}" if member.label in members else ""
+            members[member.label + suffix] = member
         return Mixture(members, self.folds)

@@ -45,10 +45,9 @@ class Plan(NamedTuple):
     schedule: Schedule
 
 
-def plan_training(
-    settings: Any, rows: int, inputs: int, outputs: int, rng: np.random.Generator
-) -> Plan:
+def plan_training(settings: Any, x: np.ndarray, outputs: int, rng: np.random.Generator) -> Plan:
     """Check a neural model's settings, and divide the rows into mini-batches and validation."""
+    rows, inputs = x.shape
     hidden = tuple(whole_number(h, "hidden") for h in np.atleast_1d(settings.hidden).tolist())
     share = number_in(settings.validation_fraction, "validation_fraction", 0, 1, "[)")
     schedule = Schedule(

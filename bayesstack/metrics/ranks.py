@@ -47,7 +47,7 @@ def concordance_of(
     tau: float = np.inf,
     censoring: CensoringWeights | None = None,
 ) -> Score:
-    """Concordance of validated inputs. A pair is an event, and a subject at risk who outlasts it."""
+    """Concordance of validated inputs. A pair is an event and a subject at risk who outlasts it."""
     times, position = np.unique(outcome.time, return_inverse=True)
     exit_key = 2 * position + ~outcome.event  # a censoring at an event's time outlasts it
     rank = np.unique(risk, return_inverse=True)[1]

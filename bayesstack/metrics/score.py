@@ -30,7 +30,8 @@ class Score:
     def of(cls, estimate: Any, influence: np.ndarray) -> "Score":
         """From an estimate and its influence values."""
         se = np.sqrt((influence**2).sum(-1))
-        return cls(*(v if np.ndim(v) else float(v) for v in (estimate, se)), influence)
+        estimate, se = (v if np.ndim(v) else float(v) for v in (estimate, se))
+        return cls(estimate, se, influence)
 
     def interval(self, alpha: float = 0.05) -> tuple[Any, Any]:
         """Wald limits."""

@@ -71,7 +71,8 @@ def forest(
             ax.set_visible(False)
     for ax in axes[:, 0]:
         ax.set_ylabel("Feature group")
-    note = f"{100 * (1 - result.settings['alpha']):g}% {result.settings['inference']} intervals; filled if above zero"
+    level, kind = 100 * (1 - result.settings["alpha"]), result.settings["inference"]
+    note = f"{level:g}% {kind} intervals; filled if above zero"
     shown = f"; top {len(order)} of {len(labels)}" * (len(order) < len(labels))
     figure.supxlabel(note + shown, fontsize="small", color="0.25")
     return figure

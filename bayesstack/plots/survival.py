@@ -45,7 +45,7 @@ def curves(
         drawn = ax.plot(true.sort_index(axis=1).T, color="0.8", linewidth=3.5)
         drawn[0].set_label("truth")
     for number, (label, values) in enumerate(fitted.iterrows()):
-        style = {"color": INK, "alpha": 0.3, "linewidth": 0.8}
+        style: dict[str, Any] = {"color": INK, "alpha": 0.3, "linewidth": 0.8}
         if len(fitted) <= _MOST_NAMED:
             style = line(number) | {
                 "label": plain(label if isinstance(label, str) else f"subject {label}")

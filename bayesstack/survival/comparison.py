@@ -48,7 +48,7 @@ def _cross_validated(
     weight: np.ndarray,
     folds: np.ndarray,
 ) -> Score:
-    """Probabilities are pooled over folds. Ranks mean nothing across fits, so those are averaged."""
+    """Probabilities are pooled over folds. Ranks mean nothing across fits, so are averaged."""
     if score.kind.is_loss:
         pooled = np.concatenate(predictions)[np.argsort(np.argsort(folds, kind="stable"))]
         return score.judge(outcome, pooled, times, weight)
@@ -140,11 +140,12 @@ def compare_models(
     rows = []
     for name, (score, at) in wanted.items():
         for k, time in enumerate(score.reported(at)):
-            ranked = sorted(found[name].values(), key=lambda s, k=k: s.estimate[k])
+            rivals = list(found[name].values())
+            order = np.argsort([rival.estimate[k] for rival in rivals])
             for label in models:
                 numbers_shown = (np.nan,) * 4
                 if (own := found[name].get(label)) is not None:
-                    best = ranked[0 if score.kind.is_loss else -1]
+                    best = rivals[order[0 if score.kind.is_loss else -1]]
                     gap = Score.of(own.estimate - best.estimate, own.influence - best.influence)
                     numbers_shown = own.estimate[k], own.se[k], gap.estimate[k], gap.se[k]
                 rows.append((label, name, time, *numbers_shown))

@@ -137,8 +137,8 @@ class CoxNetCV(CoxPath):
 
     Attributes:
         penalty_: The chosen penalty, which is ``penalty_best_`` or ``penalty_1se_``.
-        cv_results_: By penalty: the summed ``log_likelihood``, the ``deviance`` per subject with its
-            ``se``, and the number of ``nonzero`` coefficients.
+        cv_results_: By penalty: the summed ``log_likelihood``, the ``deviance`` per subject with
+            its ``se``, and the number of ``nonzero`` coefficients.
     """
 
     def __init__(

@@ -132,7 +132,8 @@ class CoxPaths:
         features, subjects = self.columns.shape
         if features >= subjects:
             raise InputError(
-                f"There are {features:,} columns for {subjects:,} subjects, so penalty must be above 0."
+                f"There are {features:,} columns for {subjects:,} subjects, "
+                "so penalty must be above 0."
             )
         design = self.columns * self.inverse_scale[..., None]
         point = map_over(_newton, (design, self.sets))

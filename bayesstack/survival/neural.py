@@ -90,7 +90,7 @@ class DeepSurv(ProportionalHazards):
         sample, outcome = sample[order], outcome[order]
         self.inputs_ = NetworkInputs.fit(sample.features.values, sample.weight)
         x = self.inputs_(sample.features.values)
-        plan = plan_training(self, *x.shape, 1, generator(sample.seed))
+        plan = plan_training(self, x, 1, generator(sample.seed))
         self.network_, steps = map_over(
             _train_cox, sample.weight[None], x, time_ranks(outcome), plan, efron=self._efron
         )
@@ -201,7 +201,7 @@ class DeepHit(CurveEstimator):
 
         self.inputs_ = NetworkInputs.fit(sample.features.values, sample.weight)
         x = self.inputs_(sample.features.values)
-        plan = plan_training(self, *x.shape, len(marginal), generator(sample.seed))
+        plan = plan_training(self, x, len(marginal), generator(sample.seed))
         position = np.where(
             outcome.event, cell, (np.searchsorted(times, outcome.time, "right") - 1)
         )

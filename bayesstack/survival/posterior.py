@@ -58,7 +58,7 @@ class PosteriorCurves(CurveEstimator):
     def _sample(
         self, X: Any, prior: bool, summary: Callable[..., np.ndarray], times: Any = None
     ) -> "DataArray":
-        """A summary of each draw's curves (draw x kind x subject x time) and their rows, labelled."""
+        """A labelled summary of some rows' curves, which come as draw x kind x subject x time."""
         import xarray
 
         draws = self._draws(prior)

@@ -24,6 +24,7 @@ from bayesstack.survival import global_stacking, local_stacking
 from bayesstack.survival.regressions import Bins
 
 _METHODS = {"global": global_stacking, "local": local_stacking}
+_TWENTY_BINS = Bins(0.05, None)
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class StackedCurves:
         return lambda features: Partial(_drawn_curves, reader, draws.draws_at(features))
 
     def summary(self) -> pd.DataFrame:
-        """Each learner's weight and cross-validated loss in each regression, averaged over folds."""
+        """Each learner's weight and cross-validated loss by regression, averaged over folds."""
         each = len(self.names)
         needed = [r for r in range(each) if any(len(times) for times in self.knots[r::each])] or [0]
         tables = {self.names[r]: self.ensemble.summary(slice(r, None, each)) for r in needed}
@@ -85,7 +86,7 @@ class Stacker:
 
     solver: Solver
     method: str = "global"
-    bins: Bins = Bins(0.05, None)
+    bins: Bins = _TWENTY_BINS
     dummy: bool = False
     form: str = "product"
 

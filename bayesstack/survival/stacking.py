@@ -68,8 +68,9 @@ class Stacking(PosteriorCurves):
         # The log-likelihood of each subject needs the data, so only a Bayesian fit keeps them.
         self.training_ = None
         if self.curves_.posterior is not None:
-            labelled = sample.index is not None and sample.index.is_unique
-            labels = sample.index if labelled else pd.RangeIndex(sample.cohort)
+            labels = sample.index
+            if labels is None or not labels.is_unique:
+                labels = pd.RangeIndex(sample.cohort)
             self.training_ = sample.features, problem.spans, labels[sample.subjects].to_flat_index()
 
     def _grid(self) -> np.ndarray:

@@ -35,10 +35,16 @@ if __name__ == "__main__":
     result = bs.vim(X, Y, times=TIMES, folds=2)
     objects = {
         "result": result,
-        "nuisance": bs.vim(X, Y, times=TIMES, folds=2, nuisance=(bs.CoxNet(), bs.KaplanMeier())).nuisance,
+        "nuisance": bs.vim(
+            X, Y, times=TIMES, folds=2, nuisance=(bs.CoxNet(), bs.KaplanMeier())
+        ).nuisance,
         "global_stacking": bs.GlobalStacking().fit(X, Y),
-        "local_stacking": bs.LocalStacking(SuperLearner([MLP(**small), SuperLearner([Linear()])])).fit(X, Y),
-        "bayesian": bs.GlobalStacking(Bayesian(bs.bayes.SmoothModel(), draws=10, chains=2)).fit(X, Y),
+        "local_stacking": bs.LocalStacking(
+            SuperLearner([MLP(**small), SuperLearner([Linear()])])
+        ).fit(X, Y),
+        "bayesian": bs.GlobalStacking(Bayesian(bs.bayes.SmoothModel(), draws=10, chains=2)).fit(
+            X, Y
+        ),
         "kaplan_meier": bs.KaplanMeier().fit(X, Y),
         "cox_net_cv": bs.CoxNetCV(penalties=5, folds=3).fit(X, Y),
         "deep_surv": bs.DeepSurv(**small).fit(X, Y),
