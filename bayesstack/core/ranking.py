@@ -30,7 +30,8 @@ def refine_ranking(
 ) -> Float[Array, " term"]:
     """Coefficients b for which ``start + b @ design`` ranks better than ``start``, or zeros.
 
-    Adam climbs the concordance of the sampled pairs, with the indicator smoothed by a sigmoid.
+    Normalised gradient steps climb the concordance of the sampled pairs, with the indicator
+    smoothed by a sigmoid. Each is followed by soft thresholding, which keeps noise terms at zero.
     The result is kept only if the held-out subjects, who are paired among themselves, confirm a
     gain of two standard errors. ``start`` should have variance 1, or be constant.
     """
@@ -45,11 +46,17 @@ def refine_ranking(
         smooth = jax.nn.sigmoid((score - score[partner]) / _BANDWIDTH)
         return _RIDGE * coefficients @ coefficients - (training * smooth).sum()
 
-    optimiser = optax.adam(optax.cosine_decay_schedule(0.05, _STEPS), eps=1e-3)
+    optimiser = optax.chain(
+        # Scaling each coordinate, as Adam does, would move noise terms as fast as real ones.
+        optax.normalize_by_update_norm(eps=1e-4),
+        optax.sgd(optax.cosine_decay_schedule(0.1, _STEPS), momentum=0.5),
+    )
+    shrinkage = optax.cosine_decay_schedule(0.01, _STEPS)
 
-    def step(_: Array, state: tuple) -> tuple:
+    def step(k: Array, state: tuple) -> tuple:
         updates, moments = optimiser.update(jax.grad(loss)(state[0]), state[1])
-        return optax.apply_updates(state[0], updates), moments
+        moved = optax.apply_updates(state[0], updates)
+        return jnp.sign(moved) * jnp.maximum(jnp.abs(moved) - shrinkage(k), 0), moments
 
     zero = jnp.zeros_like(design[:, 0])
     coefficients, _ = lax.fori_loop(0, _STEPS, step, (zero, optimiser.init(zero)))
