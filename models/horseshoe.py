@@ -1,6 +1,7 @@
 """A regularised horseshoe, for many features of which few matter (Piironen and Vehtari, 2017).
 
-Its posterior is far from normal, so prefer ``method="nuts"``, with ``target_accept=0.99``.
+Its posterior is far from normal. Use ``method="nuts"`` with ``target_accept=0.99``, or ``"svi"``:
+the Laplace approximation shrinks the noise too little.
 """
 
 import jax.numpy as jnp

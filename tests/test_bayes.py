@@ -109,15 +109,16 @@ def test_priors_can_be_replaced(gbsg):
     assert curves.std().max() < 0.005
 
 
-def posterior_mean(model, X, y, site):
-    draws = bs.LocalStacking(Bayesian(model)).fit(X, y).curves_.posterior.draws[site]
+def posterior_mean(model, X, y, site, **settings):
+    draws = bs.LocalStacking(Bayesian(model, **settings)).fit(X, y).curves_.posterior.draws[site]
     return draws[0].mean((0, 1))
 
 
+@pytest.mark.filterwarnings("ignore::bayesstack.errors.AnalysisWarning")
 def test_the_horseshoe_keeps_the_few_real_effects():
-    effect = posterior_mean(
-        gallery("horseshoe"), *bs.datasets.make_lognormal(400, 40, interactions=False), "effect"
-    )
+    X, y = bs.datasets.make_lognormal(400, 40, interactions=False)
+    short = {"method": "nuts", "chains": 1, "draws": 100, "warmup": 100}
+    effect = posterior_mean(gallery("horseshoe"), X, y, "effect", **short)
     assert effect[0] < -0.35
     assert effect[1] > 0.15
     assert np.abs(effect[2:]).mean() < 0.02

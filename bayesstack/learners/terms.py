@@ -30,9 +30,14 @@ from bayesstack.learners.screening import (
 from bayesstack.learners.solver import Solver
 from bayesstack.limits import check_memory
 from bayesstack.progress import steps as progress_steps
-from bayesstack.runtime import map_over, stack, take
+from bayesstack.runtime import map_over, pad, stack, take
 
 _SETS_A_CALL = 15
+
+
+def _padded_columns(basis: Basis, values: np.ndarray) -> np.ndarray:
+    """A resample may have a column more or less, and should still reuse the compiled code."""
+    return pad(basis.columns(values), 16 * -(-len(basis.source) // 16))
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class PooledTermsFit:
 
     def at(self, features: Features) -> Partial:
         """See ``Fit``."""
-        columns = self.basis.columns(features.values)
+        columns = _padded_columns(self.basis, features.values)
         return Partial(_pooled_at, columns, (self.coefficients, self.terms, self.knots))
 
 
@@ -65,7 +70,8 @@ class RealTermsFit:
 
     def at(self, features: Features) -> Partial:
         """See ``Fit``."""
-        return Partial(_real_at, self.basis.columns(features.values), (self.models, self.terms))
+        columns = _padded_columns(self.basis, features.values)
+        return Partial(_real_at, columns, (self.models, self.terms))
 
 
 def _real_at(columns: Array, fits: Any, fit: Array) -> Array:
@@ -114,13 +120,13 @@ def _prepare(
         f"A regression on {len(values):,} rows and {values.shape[1]:,} columns",
         "Use fewer rows or features, or a learner with penalty=None.",
     )
-    columns = basis.columns(values)
+    columns = _padded_columns(basis, values)
     sample = layout.sample(SCREENING_ROWS)
     if isinstance(problem, PooledProblem):
         targets, weights = _subject_scores(problem, sample)
     else:
         targets, weights = problem.targets[..., sample], problem.fit_weights[:, sample]
-    products, sampled = any(shape.products for shape in shapes), columns[:, sample]
+    products, sampled = any(shape.products for shape in shapes), columns[: len(basis.source), sample]
     terms = stack(
         [
             screen(basis, sampled, *fit, budget, products)
