@@ -5,12 +5,13 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from threadpoolctl import ThreadpoolController
 
 from bayesstack.collector import collector_paused
 from bayesstack.errors import choose
@@ -49,6 +50,16 @@ def numerics() -> Iterator[None]:
     """Our settings of JAX, for this thread and this block only."""
     with jax.enable_x64(double_precision()), jax.default_matmul_precision("highest"):
         yield
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """For work that alternates NumPy with compiled code: BLAS's idle threads spin on its cores."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def bucket(size: int | np.integer, least: int = 8) -> int:

@@ -177,12 +177,12 @@ class Encoder:
         )
         raw = _raw(frame, kinds, levels)
         missing = np.isnan(raw).sum(0)
-        fill = np.zeros(len(kinds))
+        fill = np.median(raw, axis=0)  # right for each complete numeric column, in one call
         owner: list[int] = []
         role: list[int] = []
         for j, known in enumerate(levels):
-            seen = raw[~np.isnan(raw[:, j]), j]
-            if seen.size:
+            if known or missing[j]:
+                seen = raw[~np.isnan(raw[:, j]), j] if missing[j] < len(raw) else np.zeros(1)
                 fill[j] = np.bincount(seen.astype(int)).argmax() if known else np.median(seen)
             first = int(len(known) == 2 or (reference_level and len(known) > 1))
             roles = list(range(first, len(known))) or [_VALUE]

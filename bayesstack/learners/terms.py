@@ -126,7 +126,10 @@ def _prepare(
         targets, weights = _subject_scores(problem, sample)
     else:
         targets, weights = problem.targets[..., sample], problem.fit_weights[:, sample]
-    products, sampled = any(shape.products for shape in shapes), columns[: len(basis.source), sample]
+    products, sampled = (
+        any(shape.products for shape in shapes),
+        columns[: len(basis.source), sample],
+    )
     terms = stack(
         [
             screen(basis, sampled, *fit, budget, products)

@@ -117,7 +117,8 @@ class CoxNet(CoxPath):
         penalties = np.array([penalty])
         if 0 < penalty < paths.largest_penalty:
             penalties = np.geomspace(paths.largest_penalty, penalty, 30)
-        path = [*paths.along(penalties[:-1], 1e-3), *paths.along(penalties[-1:], 1e-6)]
+        path = list(paths.along(penalties, 1e-3))
+        path[-1] = paths.polish(path[-1], penalty)
         self._finish(sample, outcome, paths, penalties, path, path[-1])
 
 
@@ -213,9 +214,5 @@ class CoxNetCV(CoxPath):
             },
             pd.Index(penalties, name="penalty"),
         )
-        final = self._start(sample, outcome, weights[:1])
-        final.coefficients[0] = path[chosen] / np.where(
-            final.inverse_scale[0] > 0, final.inverse_scale[0], 1
-        )
-        (coefficients,) = final.along(penalties[[chosen]], 1e-6)
-        self._finish(sample, outcome, final, penalties, path, coefficients)
+        coefficients = paths.polish(path[chosen], self.penalty_)
+        self._finish(sample, outcome, paths, penalties, path, coefficients)

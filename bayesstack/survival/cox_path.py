@@ -20,7 +20,7 @@ from bayesstack.core.cox import (
 from bayesstack.data.outcome import Survival
 from bayesstack.errors import InputError
 from bayesstack.progress import steps
-from bayesstack.runtime import double_precision, map_over, take
+from bayesstack.runtime import BRIEF_ROWS, double_precision, map_over, one_blas_thread, take
 
 
 def time_ranks(outcome: Survival) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
@@ -38,7 +38,8 @@ def _sets(weight: Array, time: Array, event: Array, entry: Array | None, efron: 
 
 def fold_risk_sets(outcome: Survival, weights: np.ndarray, efron: bool) -> RiskSets:
     """The risk sets under each row of weights."""
-    return map_over(_sets, weights, *time_ranks(outcome), efron=efron)
+    brief = weights.size <= BRIEF_ROWS
+    return map_over(_sets, weights, *time_ranks(outcome), brief=brief, efron=efron)
 
 
 def _hazard_steps(item: Any) -> tuple[Array, Array]:
@@ -52,7 +53,9 @@ def log_baseline(
 ) -> np.ndarray:
     """The log of Breslow's or Efron's cumulative hazard at each distinct time, at log risk 0."""
     sets = fold_risk_sets(outcome, weight[None], efron)
-    jumps, top = take(map_over(_hazard_steps, (log_risk[None], sets)), 0)
+    jumps, top = take(
+        map_over(_hazard_steps, (log_risk[None], sets), brief=len(weight) <= BRIEF_ROWS), 0
+    )
     with np.errstate(divide="ignore"):
         return np.log(np.cumsum(np.bincount(time_ranks(outcome)[0] // 2, jumps))) - top
 
@@ -80,7 +83,7 @@ class CoxPaths:
     Attributes:
         coefficients: Training set x feature, on each set's standardised scale.
         log_risk: Training set x subject, for every subject.
-        converged: Whether every solve so far has.
+        converged: Whether the first set's solves have.
     """
 
     def __init__(
@@ -108,6 +111,7 @@ class CoxPaths:
             l1_ratio, 1e-3
         )
         self._last_lasso = self.largest_penalty * l1_ratio
+        self._least_scale = 0.15 * self._last_lasso * (values.shape[1] > len(values))
 
     def _update_gradient(self) -> None:
         residual = map_over(_loss, (self.log_risk, self.sets))[1]
@@ -120,12 +124,12 @@ class CoxPaths:
     def _run(
         self, design: np.ndarray, start: np.ndarray, penalty: float, tolerance: float
     ) -> np.ndarray:
-        penalties = penalty * self.l1_ratio, penalty * (1 - self.l1_ratio), tolerance
+        penalties = np.array([penalty * self.l1_ratio, penalty * (1 - self.l1_ratio), tolerance])
         point, self.log_risk = map_over(
             _solve, (design, self.sets, start, self._curvature), *penalties
         )
         self._curvature = point.curvature
-        self.converged &= bool(point.converged.all())
+        self.converged &= bool(point.converged[0])
         return point.coefficients
 
     def _unpenalised(self) -> None:
@@ -137,7 +141,7 @@ class CoxPaths:
             )
         design = self.columns * self.inverse_scale[..., None]
         point = map_over(_newton, (design, self.sets))
-        self.coefficients, self.converged = point.coefficients, bool(point.converged.all())
+        self.coefficients, self.converged = point.coefficients, bool(point.converged[0])
         self.log_risk = np.einsum("kp,kpn->kn", self.coefficients, design)
 
     def _wide_ridge(self, penalty: float, tolerance: float) -> None:
@@ -158,9 +162,9 @@ class CoxPaths:
         """Solve at a penalty, until the optimality conditions hold to that share of it."""
         features, subjects = self.columns.shape
         lasso = penalty * self.l1_ratio
-        tolerance = max(
-            precision * penalty * max(self.l1_ratio, 1e-2), 1e-10 if double_precision() else 2e-6
-        )
+        # Far down a wide lasso path the fit interpolates the data, and more digits cost minutes.
+        scale = max(lasso, 1e-2 * penalty, self._least_scale)
+        tolerance = max(precision * scale, 1e-10 if double_precision() else 2e-6)
         if features == 0:
             return
         if penalty == 0:
@@ -172,8 +176,12 @@ class CoxPaths:
             while outside.any():
                 priority = np.where(self.coefficients != 0, np.inf, np.abs(self._gradient))
                 active = int((self.coefficients != 0).sum(1).max())
-                wanted = min(int((priority >= threshold).sum(1).max()), 2 * active + 64)
-                size = min(1 << max(wanted - 1, 63).bit_length(), features)
+                wanted = min(
+                    int((priority >= threshold).sum(1).max()), active + max(active // 4, 64)
+                )
+                size = min(
+                    128 if wanted <= 128 else 1 << max(wanted - 1, 511).bit_length(), features
+                )
                 working = np.sort(np.argpartition(-priority, size - 1, axis=1)[:, :size], axis=1)
                 design = self.columns[working]
                 design *= np.take_along_axis(self.inverse_scale, working, 1)[..., None]
@@ -187,8 +195,25 @@ class CoxPaths:
                 threshold = lasso
         self._last_lasso = lasso
 
+    def polish(self, start: np.ndarray, penalty: float) -> np.ndarray:
+        """The first set's solution to full precision, from a start; both on the original scale."""
+        self.coefficients = start / np.where(self.inverse_scale > 0, self.inverse_scale, np.inf)
+        self.converged, self._last_lasso = True, penalty * self.l1_ratio
+        self._gradient = np.zeros_like(self._gradient)
+        self.move_to(penalty, 1e-6)
+        return self.coefficients[0] * self.inverse_scale[0]
+
     def along(self, penalties: np.ndarray, precision: float) -> Iterator[np.ndarray]:
         """Move along the penalties, yielding the first set's coefficients on the original scale."""
-        for penalty in steps(list(penalties)):
-            self.move_to(penalty, precision)
+        before = self.coefficients
+        for k, penalty in enumerate(steps(list(penalties))):
+            last = self.coefficients.copy()
+            if k > 1 and penalty > 0:
+                # The path is nearly straight in the log of the penalty, so start on its secant.
+                gaps = np.diff(np.log(penalties[k - 2 : k + 1]))
+                ahead = last + min(gaps[1] / gaps[0], 1) * (last - before)
+                self.coefficients = np.where(ahead * last > 0, ahead, 0)
+            with one_blas_thread():
+                self.move_to(penalty, precision)
+            before = last
             yield self.coefficients[0] * self.inverse_scale[0]
