@@ -27,7 +27,7 @@ notebooks: install
 
 # Opens the notebooks in JupyterLab.
 lab: install
-	$(UV) pip install -q --python .venv jupyterlab
+	$(UV) pip install -q --python .venv jupyterlab ipywidgets
 	$(BIN)/jupytext --to ipynb --update notebooks/*.py
 	$(BIN)/jupyter lab notebooks
 

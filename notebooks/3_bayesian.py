@@ -72,6 +72,7 @@ az.summary(posterior, var_names=["event_hazard.average"])
 
 # %% [markdown]
 # The log-likelihood is summed within each patient, so LOO leaves out patients rather than rows.
+# It finds little between the models. Its warning about Pareto k comes from the Laplace draws.
 
 # %%
 az.compare({"smooth": smooth.to_arviz(), "random walk": posterior})

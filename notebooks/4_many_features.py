@@ -45,7 +45,7 @@ def error_along_path(X, y):
 errors = pd.DataFrame(
     {"training": error_along_path(X, y), "test": error_along_path(test_X, test_y)}
 )
-ax = errors.plot(logx=True, style=["--", "-"], xlabel="Penalty", ylabel="1 - Uno's concordance")
+ax = errors.plot(style=["--", "-"], xlabel="Penalty", ylabel="1 - Uno's concordance")
 
 # %% [markdown]
 # Cross-validation finds the turn without any test data.

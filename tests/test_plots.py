@@ -24,7 +24,7 @@ def test_kaplan_meier_shows_the_numbers_at_risk_and_the_test(gbsg):
     curves, counts = plots.kaplan_meier(y, X["hormon"]).axes
     shown = {text.get_position(): text.get_text() for text in counts.texts}
     assert shown[1000, 1] == str(((y["time"] >= 1000) & (X["hormon"] == 1)).sum())
-    assert curves.texts[0].get_text() == "log-rank p = 0.0034"
+    assert curves.get_title() == "log-rank p = 0.0034"
     assert len({line.get_linestyle() for line in curves.lines}) == 2
 
 

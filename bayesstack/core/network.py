@@ -44,6 +44,17 @@ def forward(network: Network, x: Float[Array, "subject feature"]) -> Float[Array
     return hidden @ network.weights[-1] + network.biases[-1] + x @ network.linear
 
 
+def _hasten(update: Any) -> Any:
+    """In a small cohort, linear effects must be learned before the hidden layers overfit."""
+    return update._replace(linear=5 * update.linear) if isinstance(update, Network) else update
+
+
+def map_outputs(network: Network, matrix: Any) -> Network:
+    """The network whose outputs are this one's times a matrix."""
+    (*weights, weight), (*biases, bias) = network.weights, network.biases
+    return Network((*weights, weight @ matrix), (*biases, bias @ matrix), network.linear @ matrix)
+
+
 def train[P](
     loss: Callable[[P, Array, Array], Array],
     start: P,
@@ -68,9 +79,12 @@ def train[P](
     """
     import optax  # slow to import, and needed only here
 
+    def rate(step: Array) -> Array:
+        # The slow start lets validation see the early steps, which are best in a small cohort.
+        return schedule.learning_rate * jnp.minimum((step + 1) / 60, 1)
+
     optimiser = optax.chain(
-        optax.clip_by_global_norm(5.0),
-        optax.adamw(schedule.learning_rate, weight_decay=schedule.weight_decay),
+        optax.clip_by_global_norm(5.0), optax.adamw(rate, weight_decay=schedule.weight_decay)
     )
 
     def step(k: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -78,18 +92,20 @@ def train[P](
         k = k % len(batches)
         gradient = jax.grad(loss)(parameters, batches[k], training[k])
         updates, moments = optimiser.update(gradient, moments, parameters)
+        updates = jax.tree.map(_hasten, updates, is_leaf=lambda node: isinstance(node, Network))
         return optax.apply_updates(parameters, updates), moments
 
     def one_round(state: tuple[Any, ...]) -> tuple[Any, ...]:
         done, best_round, least, best, current = state
+        current = lax.fori_loop(10 * done, 10 * done + 10, step, current)
         value = loss(current[0], *validation)
         better = value <= least
         best = jax.tree.map(lambda new, old: jnp.where(better, new, old), current[0], best)
-        current = lax.fori_loop(10 * done, 10 * done + 10, step, current)
-        return done + 1, jnp.where(better, done, best_round), jnp.fmin(value, least), best, current
+        best_round = jnp.where(better, done + 1, best_round)
+        return done + 1, best_round, jnp.fmin(value, least), best, current
 
     def unfinished(state: tuple[Any, ...]) -> Array:
-        return (state[0] <= schedule.rounds) & (state[0] - state[1] <= schedule.patience)
+        return (state[0] < schedule.rounds) & (state[0] - state[1] < schedule.patience)
 
     least = jnp.array(jnp.inf, training.dtype)
     first = (jnp.array(0), jnp.array(0), least, start, (start, optimiser.init(start)))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -58,7 +59,13 @@ def _penalty_axes(model: Any, needs: str, ax: Axes | None, ylabel: str) -> tuple
     if not hasattr(model, needs):
         raise InputError(f"This {type(model).__name__} has no {needs}. Give a fitted CoxNetCV.")
     figure, ax = panel(ax, "Penalty", ylabel)
-    ax.set_xscale("log" if model.path_.index.min() > 0 else "linear")
+    penalties = model.path_.index
+    if penalties.min() > 0:
+        ax.set_xscale("log")
+        narrow = penalties.max() < 200 * penalties.min()
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if narrow else (1,)))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter(ticker.NullFormatter())
     return figure, ax
 
 

@@ -112,9 +112,7 @@ def kaplan_meier(y: Any, groups: Any = None, *, alpha: float = 0.05) -> Figure:
         loc="upper right",
     )
     if len(labels) > 1:
-        ax.text(
-            0.03, 0.04, f"log-rank p = {logrank(y, groups).p_value:.2g}", transform=ax.transAxes
-        )
+        ax.set_title(f"log-rank p = {logrank(y, groups).p_value:.2g}", fontsize="medium")
     for tick in (t for t in ax.get_xticks() if 0 <= t <= end):
         entered = True if outcome.entry is None else (outcome.entry < tick) | (outcome.entry == 0)
         present = np.bincount(codes[(outcome.time >= tick) & entered], minlength=len(labels))

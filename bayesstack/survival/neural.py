@@ -10,7 +10,7 @@ from jax import Array
 
 from bayesstack.core.cox import cox_loss, risk_sets
 from bayesstack.core.curves import ratio
-from bayesstack.core.network import Network, forward
+from bayesstack.core.network import Network, forward, map_outputs
 from bayesstack.data.features import Features
 from bayesstack.data.outcome import Survival, read_causes
 from bayesstack.data.risk_table import (
@@ -101,6 +101,14 @@ class DeepSurv(ProportionalHazards):
         return _outputs(self.inputs_, self.network_, features)[:, 0]
 
 
+def _shared_shapes(causes: int, bins: int) -> np.ndarray:
+    """From outputs to cells. A few outputs move a cause's cells together, and so learn sooner."""
+    earliness = 1 - (np.arange(bins) + 0.5) / bins
+    shapes = np.stack([0.5 * np.ones(bins), 2 * earliness**2, earliness])
+    cells = np.vstack([np.kron(np.eye(causes), shapes), 0.15 * np.eye(causes * bins)])
+    return np.pad(cells, ((0, 0), (0, 1)))  # outlasting every bin is the reference
+
+
 def _train_hit(
     weight: Array, x: Array, subjects: Any, shares: Array, offset: Array, ranking: Array, plan: Plan
 ) -> Any:
@@ -108,7 +116,7 @@ def _train_hit(
 
     def loss(network: Network, rows: Array, weight: Array) -> Array:
         cause, interval, position = take(subjects, rows)
-        mass = jax.nn.softmax(offset + forward(network, x[rows]))
+        mass = jax.nn.softmax(offset + forward(network, x[rows]) @ _shared_shapes(causes, bins))
         cells, passed = (
             mass[:, :-1].reshape(-1, causes, bins),
             jnp.moveaxis(shares[..., position], 2, 0),
@@ -201,14 +209,15 @@ class DeepHit(CurveEstimator):
 
         self.inputs_ = NetworkInputs.fit(sample.features.values, sample.weight)
         x = self.inputs_(sample.features.values)
-        plan = plan_training(self, x, len(marginal), generator(sample.seed))
+        shapes = _shared_shapes(*self.shares_.shape[:2])
+        plan = plan_training(self, x, len(shapes), generator(sample.seed))
         position = np.where(
             outcome.event, cell, (np.searchsorted(times, outcome.time, "right") - 1)
         )
         ranking = number_in(self.ranking_weight, "ranking_weight", 0, np.inf, "[)")
         fixed = (cause, interval[cell], position), self.shares_, self.offset_, ranking
-        self.network_, steps = map_over(_train_hit, sample.weight[None], x, *fixed, plan)
-        self.steps_ = int(steps[0])
+        network, steps = map_over(_train_hit, sample.weight[None], x, *fixed, plan)
+        self.network_, self.steps_ = map_outputs(network, shapes), int(steps[0])
 
     def _curves(self, features: Features) -> np.ndarray:
         """Survival, and then one minus each cause's incidence."""
