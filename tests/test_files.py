@@ -69,6 +69,15 @@ def test_parquet_and_workbooks(tmp_path):
     assert len(read(tmp_path / "a.xlsx", sheet="copy")) == 5
 
 
+def test_a_formula_error_in_a_workbook_is_not_a_missing_value(tmp_path):
+    ages = ["#DIV/0!", "#N/A", *CLEAN["age"][2:]]
+    CLEAN.assign(age=ages).to_excel(tmp_path / "a.xlsx", index=False)
+    table = read(tmp_path / "a.xlsx")
+    assert list(table.index[table["age"].isna()]) == [1]
+    with pytest.raises(bs.InputError, match=r"'age'.*#DIV/0!"):
+        bs.GlobalStacking().fit(table[["age"]], bs.surv(table["rfstime"], table["status"]))
+
+
 def test_row_labels_are_not_a_feature(written):
     with pytest.warns(bs.AnalysisWarning, match="row labels"):
         assert list(read(written(CLEAN.to_csv()))) == list(CLEAN)

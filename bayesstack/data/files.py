@@ -145,7 +145,10 @@ def _workbook(
     with pd.ExcelFile(path, engine="openpyxl") as book:
         sheets = {name: name for name in book.sheet_names}
         for name in sheets if options.sheet is None else [choose("--sheet", options.sheet, sheets)]:
-            cells = pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False)
+            # pd.read_excel would turn a formula's error, such as #DIV/0!, into a missing value.
+            sheet = book.book[name]
+            sheet.reset_dimensions()
+            cells = pd.DataFrame([dict(enumerate(row)) for row in sheet.values], dtype=object)
             try:
                 found[name] = cells, *_header_among(cells.itertuples(index=False), required)
             except InputError as problem:
