@@ -90,7 +90,7 @@ def least_ess(draws):
 
 def speed():
     """Both of local stacking's regressions on gbsg, with the same chains and compiling counted."""
-    learner, (X, y) = Bayesian(method="nuts"), bs.datasets.load_gbsg()
+    learner, (X, y) = Bayesian(method="nuts", chains=2, draws=500), bs.datasets.load_gbsg()
     start = time.perf_counter()
     model = bs.LocalStacking(learner).fit(X, y)
     seconds = time.perf_counter() - start
