@@ -3,7 +3,7 @@
 import contextvars
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -136,6 +136,11 @@ def _place(tree: Any, sharding: NamedSharding) -> Any:
     return jax.tree.map(place, tree)
 
 
+def _threads(count: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, count, 8) if jax.default_backend() == "cpu" else 1
+
+
 def map_over(
     function: Callable[..., Any], items: Any, /, *shared: Any, brief: bool = False, **static: Any
 ) -> Any:
@@ -148,9 +153,7 @@ def map_over(
     """
     count = len(jax.tree.leaves(items)[0])
     devices = jax.device_count()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, count, 8) if jax.default_backend() == "cpu" else 1
-    share = -(-count // (devices if devices > 1 else threads))
+    share = -(-count // (devices if devices > 1 else _threads(count)))
     parts = devices if devices > 1 else -(-count // share)
     items = jax.tree.map(lambda a: pad(np.asarray(a), parts * share, mode="edge"), items)
     settings, options = tuple(sorted(static.items())), _compiler_options(brief, (items, shared))
@@ -179,6 +182,44 @@ def map_over(
     with ThreadPoolExecutor(parts) as pool:
         results = list(pool.map(run, batches))
     return jax.tree.map(lambda *a: np.concatenate(a)[:count], *results)
+
+
+def map_each[Key](
+    function: Callable[..., Any],
+    item_of: Callable[[Key], Any],
+    keys: Sequence[Key],
+    /,
+    *shared: Any,
+    brief: bool = False,
+    **static: Any,
+) -> Any:
+    """Like ``map_over``, for sizeable pieces of work such as fits, on the items ``item_of(key)``.
+
+    Items are made as they are needed, and one compiled program serves any number of them.
+    """
+    if (devices := jax.device_count()) > 1:
+        size, parts = 2 * devices, []
+        for start in range(0, len(keys), size):
+            items = stack([item_of(key) for key in keys[start : start + size]])
+            items = jax.tree.map(lambda a: pad(a, size, mode="edge"), items)
+            parts.append(map_over(function, items, *shared, brief=brief, **static))
+        return jax.tree.map(lambda *a: np.concatenate(a)[: len(keys)], *parts)
+
+    first, double = stack([item_of(keys[0])]), double_precision()
+    options = _compiler_options(brief, (first, shared))
+    with numerics(), collector_paused():
+        shared = jax.device_put(shared)
+        program = _program(function, tuple(sorted(static.items())), None, options)
+        compiled = program.lower(first, shared).compile()
+
+    def run(number: int) -> Any:
+        item = stack([item_of(keys[number])]) if number else first
+        with jax.enable_x64(double):
+            return to_numpy(compiled(item, shared))
+
+    with ThreadPoolExecutor(_threads(len(keys))) as pool:
+        results = list(pool.map(run, range(len(keys))))
+    return jax.tree.map(lambda *a: np.concatenate(a), *results)
 
 
 def take(tree: Any, index: Any) -> Any:

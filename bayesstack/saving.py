@@ -15,6 +15,7 @@ from bayesstack.bayes.design import Program
 from bayesstack.core.least_squares import LinearModel
 from bayesstack.core.network import Network
 from bayesstack.core.pooled import Knots, Spans, Terms
+from bayesstack.core.trees import Trees
 from bayesstack.data import archive
 from bayesstack.data.features import Encoder, Features
 from bayesstack.data.risk_table import RiskTable
@@ -32,12 +33,15 @@ from bayesstack.importance.nuisance import (
 from bayesstack.importance.oracles import FittedOracles, OracleFit
 from bayesstack.importance.result import ImportanceResult
 from bayesstack.learners.basis import Basis
+from bayesstack.learners.boosting import TreesFit
+from bayesstack.learners.dense import DenseFit
 from bayesstack.learners.mixture import NestedFit
 from bayesstack.learners.mlp import PooledNetworkFit, RealNetworkFit
 from bayesstack.learners.posterior_fit import PosteriorFit
 from bayesstack.learners.solver import Ensemble
 from bayesstack.learners.terms import PooledTermsFit, RealTermsFit
 from bayesstack.learners.training import NetworkInputs
+from bayesstack.migrations import migrated
 from bayesstack.runtime import all_agree
 from bayesstack.survival.cox import CoxNet, CoxNetCV
 from bayesstack.survival.kaplan_meier import KaplanMeier
@@ -51,12 +55,14 @@ _RECORDS: dict[str, type] = {
     "additive": learners.Additive,
     "basis": Basis,
     "bayesian": learners.Bayesian,
+    "boosted_trees": learners.BoostedTrees,
     "comparisons": Comparisons,
     "cox_net": CoxNet,
     "cox_net_cv": CoxNetCV,
     "curve_pair": CurvePair,
     "deep_hit": DeepHit,
     "deep_surv": DeepSurv,
+    "dense_fit": DenseFit,
     "diagnostics": Diagnostics,
     "encoder": Encoder,
     "ensemble": Ensemble,
@@ -86,11 +92,14 @@ _RECORDS: dict[str, type] = {
     "program": Program,
     "real_network_fit": RealNetworkFit,
     "real_terms_fit": RealTermsFit,
+    "ridge": learners.Ridge,
     "risk_table": RiskTable,
     "spans": Spans,
     "stacked_curves": StackedCurves,
     "super_learner": learners.SuperLearner,
     "terms": Terms,
+    "trees": Trees,
+    "trees_fit": TreesFit,
 }
 _NAMES = {cls: name for name, cls in _RECORDS.items()}
 _PRIORS = {
@@ -190,7 +199,11 @@ def load(path: str | os.PathLike[str], *, model: Callable[..., Any] | None = Non
         model: Your own NumPyro model, if the saved object was fitted with one. Without it the
             object loads, but cannot predict.
     """
-    return archive.read(Path(path), lambda name, fields: _rebuild(name, fields, model))
+
+    def rebuild(name: str, fields: dict[str, Any], version: int) -> Any:
+        return _rebuild(name, migrated(name, fields, version), model)
+
+    return archive.read(Path(path), rebuild)
 
 
 class Checkpoint(MutableMapping[str, Any]):

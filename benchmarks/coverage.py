@@ -1,95 +1,106 @@
-"""Coverage, false positives and power of vim's intervals, with the default learners."""
+"""Coverage, width and false positives of the default intervals, on every design of the test bed.
+
+Each cohort's table is kept in --out, so a run can be stopped, resumed and extended.
+"""
 
 import argparse
-import warnings
+import functools
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+from workers import add_options, analyse, run_missing
 
 import bayesstack as bs
 
-TRUTH = pd.read_csv(Path(__file__).parents[1] / "tests/data/lognormal_truth.csv")
-GROUPS = {"x1": ["x1"], "x2": ["x2"], "x6": ["x6"], "x1+x6": ["x1", "x6"]}
-LANDMARK_MEASURES = ["auc", "brier", "r_squared", "accuracy"]
-SLOW_MEASURES = ["survival_time_mse", "c_index"]
-KEYS = ["group", "measure", "time"]
+# These played no part in choosing the learners or the intervals.
+HELD_BACK = ["patients", "factors", "labs", "crossing", "rare", "binary"]
+SMALL = {"small": [185], "wide": [150]}
+KEYS = ["design", "n", "group", "measure"]
 
 
-def lognormal(p, n, censoring=0.3):
-    return lambda seed: bs.datasets.make_lognormal(
-        n, p, correlated=True, censoring=censoring, random_state=seed
-    )
+def job(name, n, seed, measures):
+    design = bs.datasets.DESIGNS[name]
+    options = {"measure": measures, "groups": design.assessed, "random_state": seed}
+    if design.censoring is not None:
+        options["times"] = [design.time]
+    return *design.sample(n, seed), options
 
 
-def hard_null(effect, proxy, n=1000):
-    """x1 has a strong curved effect, and the useless x6 is a noisy curved function of it."""
-
-    def make(seed):
-        rng = np.random.default_rng(seed)
-        X = pd.DataFrame(rng.standard_normal((n, 6)), columns=[f"x{j}" for j in range(1, 7)])
-        X["x6"] = proxy(X["x1"]) + 0.3 * X["x6"]
-        event = np.exp(effect(X["x1"]) - 0.3 * X["x2"] + rng.standard_normal(n))
-        censored = np.exp(0.85 - 0.2 * X["x1"] + 0.2 * X["x2"] + rng.standard_normal(n))
-        return X, bs.surv(np.minimum(event, censored), event <= censored)
-
-    return make
-
-
-SETTINGS = {
-    "p6-n500": lognormal(6, 500),
-    "p6-n1000": lognormal(6, 1000),
-    "p25-n1000": lognormal(25, 1000),
-    "p6-n1000-censored70": lognormal(6, 1000, 0.7),
-    "null-fold": hard_null(lambda x: 1.5 * np.abs(x) - 1.2, np.square),
-    "null-wave": hard_null(lambda x: np.sin(2 * x), lambda x: np.sin(2 * x)),
-}
-
-
-def replicates(setting, inference, seeds, slow):
-    groups = ["x6"] if setting.startswith("null") else GROUPS
-    tables = []
-    for number, seed in enumerate(seeds):
-        measures = LANDMARK_MEASURES + SLOW_MEASURES * (number < slow and groups is GROUPS)
-        X, y = SETTINGS[setting](seed)
-        result = bs.vim(
-            X, y, measure=measures, times=[0.5, 0.9], groups=groups, inference=inference,
-            random_state=seed, progress=False,
-        )  # fmt: skip
-        tables.append(result.table)
-    truth = TRUTH[TRUTH["design"] == "correlated"][[*KEYS, "importance"]]
-    rows = pd.concat(tables).merge(truth, on=KEYS, how="left")
-    rows.loc[rows["group"] == "x6", "importance"] = 0
-    return rows.dropna(subset="importance")
+@functools.cache
+def truth(name, measure):
+    costly = name == "wide" or measure not in ("auc", "brier")
+    size = {"subjects": 30_000, "donors": 100} if costly else {}
+    return bs.datasets.DESIGNS[name].true_importance(measure, **size)
 
 
 def summarise(rows):
+    true = [truth(row.design, row.measure)[row.group] for row in rows.itertuples()]
     rows = rows.assign(
-        covered=rows["importance"].between(rows["ci_low"], rows["ci_high"]),
+        truth=true,
+        covered=(rows["ci_low"] <= true) & (rows["ci_high"] >= true),
+        width=rows["ci_high"] - rows["ci_low"],
         rejected=rows["p_value"] < 0.05,
-        bias=rows["estimate"] - rows["importance"],
     )
-    return rows.groupby(KEYS).agg(
-        replicates=("bias", "size"),
-        coverage=("covered", "mean"),
-        rejected=("rejected", "mean"),
-        bias=("bias", "mean"),
-        sd=("bias", "std"),
-        se=("se", "mean"),
-    )
+    columns = rows.filter(["truth", "estimate", "achieved", "covered", "width", "rejected"])
+    by_cell = columns.groupby([rows[key] for key in KEYS], sort=False)
+    return by_cell.mean().assign(cohorts=by_cell.size())
+
+
+def by_design(cells):
+    useless = cells["truth"] == 0
+    cells = cells.assign(false=cells["rejected"].where(useless))
+    summary = {
+        "cohorts": ("cohorts", "min"),
+        "lowest": ("covered", "min"),
+        "mean": ("covered", "mean"),
+        "false_positives": ("false", "max"),
+    }
+    if "widening" in cells:
+        summary |= {"widening": ("widening", "mean"), "lowest_before": ("before", "min")}
+    return cells.groupby(["design", "n"], sort=False).agg(**summary)
+
+
+def report(cells):
+    print(cells.round(4).to_string())
+    held = cells.index.get_level_values("design").isin(HELD_BACK)
+    for title, part in (("Development", cells[~held]), ("Held back", cells[held])):
+        if len(part):
+            table = by_design(part)
+            print(f"\n{title}\n{table.round(3).to_string()}")
+            real = part[part["truth"] > 0]["covered"]
+            print(f"Mean coverage {part['covered'].mean():.3f}; of non-zero truths {real.mean():.3f}")
+            if "widening" in table:
+                print(f"Mean widening {table['widening'].mean():.2f}")
+
+
+def read(folder, names):
+    found = [(key, folder / f"{name}.csv") for name, key in names.items()]
+    tables = [
+        pd.read_csv(path).assign(design=key[0], n=key[1]) for key, path in found if path.exists()
+    ]
+    return pd.concat(tables, ignore_index=True)
 
 
 if __name__ == "__main__":
+    designs = list(bs.datasets.DESIGNS)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=300)
-    parser.add_argument("--slow", type=int, default=50, help=f"replicates with {SLOW_MEASURES}")
+    parser.add_argument("--designs", nargs="+", default=designs, choices=designs)
+    parser.add_argument("--sizes", nargs="+", type=int, default=[1000, 4000])
+    parser.add_argument("--measures", nargs="+", default=["auc", "brier"])
+    parser.add_argument("--cohorts", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--settings", nargs="+", default=list(SETTINGS), choices=list(SETTINGS))
-    parser.add_argument("--inference", nargs="+", default=["guarded", "split"])
+    parser.add_argument("--against", type=Path, help="the --out of a run to compare widths with")
+    add_options(parser)
     args = parser.parse_args()
-    warnings.simplefilter("ignore", bs.AnalysisWarning)
-    seeds = range(args.first_seed, args.first_seed + args.replicates)
-    for setting in args.settings:
-        for inference in args.inference:
-            table = summarise(replicates(setting, inference, seeds, args.slow))
-            print(f"\n{setting}, {inference}\n{table.round(4).to_string()}", flush=True)
+    names = {
+        f"{name}-{n}-{'-'.join(args.measures)}-{seed}": (name, n, seed, args.measures)
+        for seed in range(args.first_seed, args.first_seed + args.cohorts)
+        for name in args.designs
+        for n in SMALL.get(name, args.sizes)
+    }
+    run_missing(analyse, job, names, args)
+    cells = summarise(read(args.out, names))
+    if args.against:
+        earlier = summarise(read(args.against, names))
+        cells = cells.assign(widening=cells["width"] / earlier["width"], before=earlier["covered"])
+    report(cells)

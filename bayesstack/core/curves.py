@@ -47,6 +47,15 @@ def product_integral(
     return accumulate(jnp.multiply, 1 - hazard if form == "product" else jnp.exp(-hazard))
 
 
+def chance_at_risk(
+    remaining: Float[Array, "2 *batch time"],
+    share: Float[Array, "2 *batch"],
+    entered: Float[Array, "2 *batch time"] | None = None,
+) -> Float[Array, "*batch time"]:
+    """P(W < t <= Y | x), from the arguments of ``stacked_hazards``."""
+    return (share[..., None] * just_before(remaining) * (1 if entered is None else entered)).sum(0)
+
+
 @jax.jit
 def stacked_hazards(
     remaining: Float[Array, "2 *batch time"],
@@ -65,9 +74,8 @@ def stacked_hazards(
         censored_first: The chance that a censoring in a cell of the grid precedes an event in
             it. It is 0 where the cell holds one time, since events come first in a tie.
     """
-    before = just_before(remaining)
-    leaving = share[..., None] * (before - remaining)
-    at_risk = (share[..., None] * before * (1 if entered is None else entered)).sum(0)
+    leaving = share[..., None] * (just_before(remaining) - remaining)
+    at_risk = chance_at_risk(remaining, share, entered)
     event = ratio(leaving[0], at_risk - censored_first * leaving[1])
     censoring = ratio(leaving[1] * (1 - censored_first * event), at_risk * (1 - event))
     # With late entry the two regressions can disagree, and put more events than subjects in a cell.

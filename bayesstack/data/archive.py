@@ -22,7 +22,7 @@ import xarray
 from bayesstack.errors import InputError
 from bayesstack.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _STORES = {"floats": "<f8", "integers": "<i8", "flags": "u1"}
 _STORE_OF = {"f": "floats", "i": "integers", "u": "integers", "b": "flags"}
 
@@ -181,8 +181,8 @@ def _decode(node: Any, stores: dict[str, np.ndarray], rebuild: Rebuild) -> Any:
     return node
 
 
-def read(path: Path, rebuild: Rebuild) -> Any:
-    """Read what ``write`` wrote. ``rebuild`` makes a record from its name and its fields."""
+def read(path: Path, rebuild: Callable[[str, dict[str, Any], int], Any]) -> Any:
+    """Read what ``write`` wrote. ``rebuild`` makes a record from its name, fields and version."""
     if not path.is_file():
         raise InputError(f"There is no file {str(path)!r}.")
     damaged = f"{path.name} is damaged, or was not written by bayesstack.save"
@@ -200,7 +200,8 @@ def read(path: Path, rebuild: Rebuild) -> Any:
             stores = {name: dataset[name].to_numpy() for name in ("manifest", *_STORES)}
         if _checksum(stores) != checksum:
             raise InputError(f"{damaged}: its checksum does not match. Restore or remake it.")
-        return _decode(json.loads(stores["manifest"].tobytes()), stores, rebuild)
+        manifest = json.loads(stores["manifest"].tobytes())
+        return _decode(manifest, stores, lambda name, fields: rebuild(name, fields, version))
     except InputError:
         raise
     except (OSError, LookupError, ValueError, TypeError, RuntimeError, AttributeError) as error:

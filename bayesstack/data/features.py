@@ -36,6 +36,12 @@ class Features:
     def __getitem__(self, rows: Any) -> "Features":
         return replace(self, values=self.values[rows])
 
+    def only(self, columns: np.ndarray) -> "Features":
+        """A copy with the columns at these positions."""
+        labels = tuple(self.labels[j] for j in columns)
+        values, owner = self.values[:, columns], self.owner[columns]
+        return Features(values, owner, self.names, labels, self.redundant[columns])
+
     def to_frame(self) -> pd.DataFrame:
         """The columns under their labels, less the redundant ones, for another model to fit."""
         labels = np.array(self.labels, object)[~self.redundant]
@@ -149,7 +155,7 @@ class Encoder:
     """How each feature becomes numbers: learned from the training data, applied to any.
 
     A factor becomes indicators. A missing number is filled with the median and a missing level
-    with the commonest, and an indicator of missingness joins that feature's columns.
+    with the commonest, and an indicator of missingness follows that feature's columns.
     """
 
     names: tuple[Hashable, ...]
@@ -192,6 +198,11 @@ class Encoder:
         encoder = cls(tuple(frame.columns), kinds, levels, fill, missing, *columns)
         return encoder, encoder._expand(raw)
 
+    @property
+    def is_flag(self) -> np.ndarray:
+        """Which encoded columns are indicators of missingness."""
+        return self.role == _MISSING
+
     def select(self, X: Any) -> pd.DataFrame:
         """The training columns of X, by name or, for an array, by position."""
         frame = as_frame(X)
@@ -219,7 +230,7 @@ class Encoder:
         check_memory(3 * len(raw) * len(self.owner), "Encoding X", "Drop rows, columns or levels.")
         absent = np.isnan(raw)
         values = np.where(absent, self.fill, raw)[:, self.owner]
-        level, flag = self.role >= 0, self.role == _MISSING
+        level, flag = self.role >= 0, self.is_flag
         values[:, level] = values[:, level] == self.role[level]
         values[:, flag] = absent[:, self.owner[flag]]
         labels = tuple(

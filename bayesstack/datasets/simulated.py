@@ -40,11 +40,13 @@ class Simulation:
         return pd.DataFrame(values, index=X.index, columns=pd.Index(at, name="time"))
 
 
-def _frame(x: np.ndarray) -> pd.DataFrame:
+def numbered_frame(x: np.ndarray) -> pd.DataFrame:
+    """Columns named x1, x2, ..."""
     return pd.DataFrame(x, columns=[f"x{j + 1}" for j in range(x.shape[1])])
 
 
-def _lognormal_curve(location: np.ndarray, times: np.ndarray) -> np.ndarray:
+def lognormal_curve(location: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """P(T > t) as subject x time, where log T is the location plus standard normal noise."""
     with np.errstate(divide="ignore"):
         return special.ndtr(location[:, None] - np.log(times))
 
@@ -91,10 +93,10 @@ def make_lognormal(
     censoring_time = np.exp(censoring_location(x) + rng.standard_normal(n))
     y = {"time": np.minimum(event_time, censoring_time), "event": event_time <= censoring_time}
     return Simulation(
-        _frame(x),
+        numbered_frame(x),
         pd.DataFrame(y),
-        lambda x, t: _lognormal_curve(event_location(x), t),
-        lambda x, t: _lognormal_curve(censoring_location(x), t),
+        lambda x, t: lognormal_curve(event_location(x), t),
+        lambda x, t: lognormal_curve(censoring_location(x), t),
     )
 
 
@@ -152,7 +154,7 @@ def make_beta(
         y["entry"] = 100 * rng.beta(np.where(late, 1.5, 1), np.where(late, 1, 1.5))
         seen = np.flatnonzero((y["entry"] < time) == (truncation == "left"))[:n]
     return Simulation(
-        _frame(x[seen]),
+        numbered_frame(x[seen]),
         y.iloc[seen].reset_index(drop=True),
         survival,
         lambda x, t: np.exp(-((t / scale(x)[:, None]) ** 1.5)),
@@ -174,4 +176,4 @@ def make_regression(
     else:
         x = rng.uniform(-1, 1, (n, 2))
         mean = x.sum(1) ** 4
-    return _frame(x), pd.Series(mean + rng.standard_normal(n), name="y")
+    return numbered_frame(x), pd.Series(mean + rng.standard_normal(n), name="y")

@@ -134,3 +134,9 @@ class Training:
             )
         rows = np.arange(n) if most >= n else np.sort(rng.choice(n, most, replace=False))
         return cls(rows, weight[rows] * (folds[rows] != np.arange(folds.max() + 1)[:, None]))
+
+    def predictors(self, folds: np.ndarray) -> np.ndarray:
+        """2 x subject: the fit without each subject, and one with it if there is any."""
+        seen = folds.copy()
+        seen[self.rows] = (folds[self.rows] + 1) % len(self.weights)
+        return np.stack([folds, seen])

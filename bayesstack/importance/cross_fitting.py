@@ -9,16 +9,18 @@ import pandas as pd
 
 from bayesstack.data.outcome import Survival
 from bayesstack.data.values import generator
+from bayesstack.importance.allowance import LearnersError
 from bayesstack.importance.cohort import Training, outcome_kind
 from bayesstack.importance.debiasing import RISK, TIME, Debiased, Debiaser
 from bayesstack.importance.diagnostics import landmark_table
+from bayesstack.importance.evaluation import Plan
 from bayesstack.importance.measures import Measure
 from bayesstack.importance.nuisance import CurvePair, FittedNuisance, GivenCurves, fit_curves
 from bayesstack.importance.oracles import (
     FittedOracles,
     OracleFit,
     fit_oracles,
-    predict_held_out,
+    predict_from,
     tidy,
 )
 from bayesstack.importance.posterior import importance_draws, is_bayesian
@@ -33,7 +35,7 @@ from bayesstack.survival.stacked_curves import StackedCurves
 
 @dataclass(frozen=True)
 class Repeat:
-    """Everything that one repeat found."""
+    """Everything that one repeat found. ``outcomes`` are the debiased ones, as time x subject."""
 
     curves: CurvePair | GivenCurves | None
     oracles: OracleFit
@@ -41,6 +43,7 @@ class Repeat:
     draws: np.ndarray | None
     landmarks: pd.DataFrame | None
     trained_on: int
+    outcomes: np.ndarray
 
     def learners(self) -> pd.DataFrame:
         """The learners' weights in the curves and in the oracles."""
@@ -60,6 +63,7 @@ class CrossFitting:
 
     Attributes:
         sample: The subjects.
+        masks: Set x encoded column: what each feature set may see.
         scorer: The outcome, and what to score.
         nuisance: Estimators to fit, or curves to reuse.
         oracle: A learner, or predictions to reuse.
@@ -69,6 +73,7 @@ class CrossFitting:
     """
 
     sample: Sample
+    masks: np.ndarray
     scorer: Scorer
     nuisance: Any
     oracle: Solver | FittedOracles
@@ -89,9 +94,10 @@ class CrossFitting:
     def _check_size(self, training: Training, repeats: int) -> None:
         scorer, (n, columns) = self.scorer, self.sample.features.values.shape
         outputs = len(scorer.comparisons.sets) * len(scorer.times)
-        numbers = n * (3 * columns + outputs * (3 + repeats * len(scorer.targets)))
+        numbers = n * (3 * columns + outputs * (4 + 2 * repeats * len(scorer.targets)))
         numbers += len(training.rows) * (20 * min(columns, 1000) + 80 * len(training.weights))
         numbers += 8 * len(training.weights) * outputs * min(len(training.rows), 20_480)
+        numbers += 2 * training.weights.size * outputs
         if "ranking" in scorer.targets:
             numbers += n * 112 * (12 + 2 * len(scorer.times))
         check_memory(
@@ -117,7 +123,7 @@ class CrossFitting:
         debiased: Debiased | None,
     ) -> OracleFit:
         assert isinstance(self.oracle, Solver)
-        scorer, sets = self.scorer, self.scorer.comparisons.sets
+        scorer = self.scorer
         needed = {"mean": RISK} if "mean" in scorer.targets else {}
         if scorer.targets - {"mean"}:
             needed["restricted_mean"] = TIME
@@ -127,30 +133,42 @@ class CrossFitting:
         else:
             targets = np.concatenate([debiased.training[:, k] for k in needed.values()], axis=1)
         binary = outcome_kind(scorer.outcome) == "binary"
-        ensemble, learners = fit_oracles(self.oracle, sample, training, targets, sets, binary)
-        values = predict_held_out(ensemble, sample.features, folds)
-        by_target = values.reshape(len(sets), len(needed), len(scorer.times), -1).swapaxes(0, 1)
-        predictions = dict(zip(needed, by_target, strict=True))
+        pairs = np.column_stack([scorer.comparisons.large, scorer.comparisons.small])
+        oracles = fit_oracles(self.oracle, sample, training, targets, self.masks, pairs, binary)
+        values = predict_from(oracles.ensemble, oracles.features, training.predictors(folds))
+        by_target = values.reshape(2, len(self.masks), len(needed), len(scorer.times), -1)
+        both = dict(zip(needed, np.moveaxis(by_target, 2, 0), strict=True))
         if debiaser is not None and "ranking" in scorer.targets:
-            start, rng = predictions["restricted_mean"], generator(sample.seed, 6)
-            predictions["ranking"] = refined_rankings(
-                ensemble, start, sets, debiaser, training, rng
-            )
-        for array in predictions.values():
+            start, rng = both["restricted_mean"], generator(sample.seed, 6)
+            both["ranking"] = refined_rankings(oracles, start, self.masks, debiaser, training, rng)
+        held_out, seen = ({target: pair[k] for target, pair in both.items()} for k in range(2))
+        for array in (*held_out.values(), *seen.values()):
             tidy(array)
-        return OracleFit(predictions, learners)
+        trained = float(sample.weight[training.rows].sum() / sample.weight.sum())
+        return OracleFit(held_out, oracles.learners, seen, trained)
 
-    def _judged(self, measure: Measure, oracles: OracleFit) -> np.ndarray:
-        """The predictions that a measure judges, held within the range that they must lie in."""
-        values, scorer = oracles.predictions[measure.target], self.scorer
-        kind = outcome_kind(scorer.outcome)
-        if measure.prediction == "restricted_mean":
-            return values.clip(0, scorer.times[:, None])
-        if measure.prediction != "risk" or kind == "continuous":
-            return values
-        # A binary outcome's cross-entropy needs risks that stay clear of 0 and 1.
-        mean = 0.0 if kind == "censored" else np.average(scorer.outcome, weights=scorer.weight)  # type: ignore[arg-type]
-        return values.clip(0.02 * mean, 1 - 0.02 * (1 - mean) * (kind == "binary"))
+    def _score(
+        self,
+        measure: Measure,
+        plan: Plan,
+        oracles: OracleFit,
+        debiased: Debiased | None,
+        rng: np.random.Generator,
+    ) -> Scored:
+        scorer, error = self.scorer, None
+        held_out = scorer.judged(measure, oracles.predictions[measure.target])
+        if scorer.inference.mode == "guarded":
+            added = self.masks[scorer.comparisons.large] & ~self.masks[scorer.comparisons.small]
+            varies = np.ptp(self.sample.features.values, axis=0) > 0
+            error = LearnersError(
+                held_out,
+                scorer.judged(measure, oracles.seen[measure.target]),
+                oracles.trained,
+                scorer.target_of(measure.target, debiased),
+                scorer.weight,
+                (added & varies).sum(1),
+            )
+        return scorer.score(measure, plan, held_out, debiased, rng, error)
 
     def run(self, number: int, all_folds: np.ndarray) -> Repeat:
         """Do one repeat, given repeat x subject folds."""
@@ -177,12 +195,11 @@ class CrossFitting:
             oracles = self._stage("oracles", number, lambda: self._fit_oracles(*inputs))
         plan = scorer.plan(folds)
         with stage("Scoring"):
-            scored = [
-                scorer.score(m, plan, self._judged(m, oracles), debiased, rng)
-                for m in scorer.measures
-            ]
+            scored = [self._score(m, plan, oracles, debiased, rng) for m in scorer.measures]
         if curves is not None and debiaser is not None and debiaser.over_draws:
             with stage("Mapping over posterior draws"):
-                judged = [self._judged(m, oracles) for m in scorer.measures]
+                judged = [scorer.judged(m, oracles.predictions[m.target]) for m in scorer.measures]
                 draws = importance_draws(curves, debiaser, plan, scorer.measures, judged, rng)
-        return Repeat(curves, oracles, scored, draws, landmarks, len(training.rows))
+                draws += [s.contrast.allowance + np.zeros(plan.large.shape) for s in scored]
+        outcomes = scorer.target_of("mean", debiased)
+        return Repeat(curves, oracles, scored, draws, landmarks, len(training.rows), outcomes)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import optimize
 
 from bayesstack.data.outcome import Survival
 from bayesstack.data.risk_table import RiskTable, step_values
@@ -18,7 +19,7 @@ _TITLES = {
     "learners": "Learner weights and cross-validated losses, averaged over folds",
     "influence": "The largest share of a variance that comes from one subject",
 }
-_LARGE_SHARE = 0.05
+_LARGE_SHARE, _LEAST_EXPECTED = 0.05, 5
 
 
 class Diagnostics(Report, dict[str, pd.DataFrame]):
@@ -32,6 +33,23 @@ class Diagnostics(Report, dict[str, pd.DataFrame]):
         ]
 
 
+def _unfollowed(
+    censoring: np.ndarray, survival: np.ndarray, at_risk: np.ndarray, weight: np.ndarray, floor: float
+) -> np.ndarray:
+    """Who had almost no chance of being followed to a landmark, by the fit or by the facts.
+
+    A smooth fit blurs the edge of follow-up. So subjects are also ranked by their fitted chance,
+    and those at risk are compared with those expected to be alive, by isotonic regression.
+    """
+    rank = np.unique(censoring, return_inverse=True)[1]
+    followed, alive = (np.bincount(rank, weight * values) for values in (at_risk, survival))
+    alive += 1e-9
+    chance = optimize.isotonic_regression(followed / alive, weights=alive).x
+    # Among a few subjects, nobody may be followed by chance alone.
+    expected = alive[chance < floor].sum() * followed.sum() / alive.sum()
+    return (censoring < floor) | (chance[rank] < floor) & (expected > _LEAST_EXPECTED)
+
+
 def landmark_table(
     outcome: Survival, weight: np.ndarray, times: np.ndarray, held_out: np.ndarray, floor: float
 ) -> pd.DataFrame:
@@ -39,6 +57,10 @@ def landmark_table(
     used, share = weight > 0, weight / weight.sum()
     ended = (outcome.time <= times[:, None]) & used
     table = RiskTable.of(outcome, weight)
+    unfollowed = np.array([
+        _unfollowed(censoring, survival, outcome.time >= time, weight, floor)
+        for time, censoring, survival in zip(times, held_out[CENSORING], held_out[SURVIVAL], strict=True)
+    ])  # fmt: skip
     return pd.DataFrame(
         {
             "time": times,
@@ -50,7 +72,8 @@ def landmark_table(
             "survival_debiased": 1 - held_out[RISK] @ share,
             "least_censoring_survival": held_out[CENSORING][:, used].min(1),
             "censoring_floor": floor,
-            "floored_share": (held_out[CENSORING] < floor) @ share,
+            "floored_share": unfollowed @ share,
+            "extrapolated": (unfollowed & used).sum(1),
         }
     )
 
@@ -60,8 +83,9 @@ def warn_of_floor(landmarks: pd.DataFrame) -> None:
     for row in landmarks[landmarks["floored_share"] > _LARGE_SHARE].itertuples():
         warn(
             f"At time {row.time:g} the censoring curve is below its floor of "
-            f"{row.censoring_floor:.2g} for {row.floored_share:.0%} of subjects, so the result "
-            "there leans on the event model. Choose an earlier time."
+            f"{row.censoring_floor:.2g} for {row.floored_share:.0%} of subjects. Hardly anyone like "
+            "them was followed so long, so the result extrapolates for them from the event model. "
+            "Choose an earlier time."
         )
 
 

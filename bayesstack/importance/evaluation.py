@@ -1,6 +1,6 @@
 """Predictiveness of every feature set at every time, with influence values or resampled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from bayesstack.errors import InputError
 from bayesstack.importance.comparisons import Comparisons
 from bayesstack.importance.measures import Measure
 from bayesstack.progress import steps
-from bayesstack.runtime import BRIEF_ROWS, bucket, map_over, row_chunks
+from bayesstack.runtime import BRIEF_ROWS, bucket, map_each, map_over, row_chunks, take
 
 
 class Cells(NamedTuple):
@@ -92,22 +92,44 @@ def _resampled(
     return values_of(function, cells, weights, predictions, observed)
 
 
+def _value(item: Any, weights: Array, observed: Array, function: Callable[..., Any]) -> Array:
+    cell, prediction = item
+    return predictiveness(function, weights * cell.folds[:, None], prediction, observed[cell.time])
+
+
+def _each_cell(
+    function: Callable[..., Any],
+    measure: Measure,
+    plan: Plan,
+    weight: np.ndarray,
+    predictions: np.ndarray,
+    observed: np.ndarray,
+) -> Iterator[tuple[range, Any]]:
+    """Yield a batch of cells' numbers and their results, with memory for a batch at a time."""
+    shared, n_cells = (plan.weights(weight), observed[:, plan.rows]), len(plan.cells.time)
+    size, brief = max(2 * (4_000_000 // len(weight)), jax.device_count(), 2), _is_brief(observed)
+
+    def item_of(number: int) -> Any:
+        cell = take(plan.cells, number)
+        return cell, predictions[cell.feature_set, cell.time][plan.rows]
+
+    for start in steps(range(0, n_cells, size)):
+        batch = range(start, min(start + size, n_cells))
+        yield batch, map_each(function, item_of, batch, *shared, brief=brief, function=measure.function)
+
+
+def _is_brief(observed: np.ndarray) -> bool:
+    return observed[0].size <= BRIEF_ROWS
+
+
 def evaluate(
     measure: Measure, plan: Plan, weight: np.ndarray, predictions: np.ndarray, observed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's predictiveness, and its influence values as cell x subject."""
-    cells, n_cells = plan.cells, len(plan.cells.time)
-    shared = plan.weights(weight), observed[:, plan.rows]
+    n_cells = len(plan.cells.time)
     values, influences = np.empty(n_cells), np.empty((n_cells, len(weight)))
-    size = min(n_cells, max(2 * (4_000_000 // len(weight)), jax.device_count(), 2))
-    brief = observed[0].size <= BRIEF_ROWS
-    for start in steps(range(0, n_cells, size)):
-        batch = np.arange(start, start + size).clip(max=n_cells - 1)
-        chosen = Cells(*(field[batch] for field in cells))
-        items = chosen, predictions[chosen.feature_set, chosen.time][:, plan.rows]
-        values[batch], laid_out = map_over(
-            _with_influence, items, *shared, brief=brief, function=measure.function
-        )
+    for batch, found in _each_cell(_with_influence, measure, plan, weight, predictions, observed):
+        values[batch], laid_out = found
         influences[np.ix_(batch, plan.rows[plan.real])] = laid_out[:, plan.real]
     if not (np.isfinite(values).all() and np.isfinite(influences).all()):
         raise InputError(
@@ -116,6 +138,16 @@ def evaluate(
             "with more events before it and more subjects beyond it."
         )
     return values, influences
+
+
+def evaluate_values(
+    measure: Measure, plan: Plan, weight: np.ndarray, predictions: np.ndarray, observed: np.ndarray
+) -> np.ndarray:
+    """Each cell's predictiveness alone."""
+    inputs = measure, plan, weight, predictions, observed
+    if _is_brief(observed):  # another program would cost more to compile than it saves
+        return evaluate(*inputs)[0]
+    return np.concatenate([values for _, values in _each_cell(_value, *inputs)])
 
 
 def bootstrap(

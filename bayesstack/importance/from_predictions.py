@@ -108,9 +108,8 @@ def vim_from_predictions(
         raise InputError("y is not censored, so grid and the curves have no use.")
 
     first, second = np.arange(2)[:, None]
-    comparisons = Comparisons(
-        ("large vs small",), np.eye(2, dtype=bool), first, second, "given predictions"
-    )
+    sets = np.eye(2, dtype=bool)
+    comparisons = Comparisons(("large vs small",), sets, first, second, "given predictions", sets)
     scorer = Scorer(measures, comparisons, landmarks, how, outcome, weight, steps)
     plan, rng = scorer.plan(numbers), generator(random_state)
     table, influence = scorer.tables(

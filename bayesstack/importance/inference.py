@@ -24,6 +24,8 @@ class Contrast:
         variance: That of their difference, guard included.
         largest_share: The most that one subject contributes to the variance.
         resampled: Resample x time x group: bootstrap deviations from the estimate.
+        allowance: The part of their difference that allows for the learners' error.
+        undetectable: The least that the upper limit may be.
     """
 
     large: np.ndarray
@@ -31,6 +33,8 @@ class Contrast:
     variance: np.ndarray
     largest_share: np.ndarray
     resampled: np.ndarray | None
+    allowance: np.ndarray | float = 0.0
+    undetectable: np.ndarray | float = -np.inf
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,10 @@ class Inference:
             shifts = (estimates - estimate) / np.sqrt(count)
             draws = np.concatenate([r.resampled + s for r, s in zip(repeats, shifts, strict=True)])
             limits = estimate + np.quantile(draws, levels, axis=0)
+        allowance, undetectable = (
+            np.mean([getattr(r, name) for r in repeats], 0) for name in ("allowance", "undetectable")
+        )
+        limits[1] = np.maximum(limits[1], undetectable)
         if self.mode == "paired":
             p_value = np.full_like(p_value, np.nan)
         least = 0 if self.clip else -np.inf
@@ -119,6 +127,7 @@ class Inference:
             "p_adjusted": holm(p_value),
             "large": large.mean(0),
             "small": small.mean(0),
+            "achieved": np.maximum(estimate - allowance, least),
         }
         return columns | ({"spread": spread} if count > 1 else {})
 

@@ -23,7 +23,8 @@ from bayesstack.learners.solver import call
 from bayesstack.metrics.predictions import survival_at
 from bayesstack.progress import steps
 from bayesstack.runtime import map_over, row_chunks
-from bayesstack.survival.stacked_curves import StackedCurves, Stacker
+from bayesstack.survival.stacked_curves import StackedCurves
+from bayesstack.survival.stacker import Stacker
 
 
 @dataclass(frozen=True)

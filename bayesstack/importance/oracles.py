@@ -1,6 +1,6 @@
 """Cross-fitted predictions from each feature set."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,9 @@ from bayesstack.data.features import Features
 from bayesstack.errors import InputError, listing
 from bayesstack.importance.cohort import Training
 from bayesstack.importance.comparisons import Comparisons
+from bayesstack.importance.derived import with_derived_columns
+from bayesstack.importance.projection import project
+from bayesstack.learners.mixture import LIBRARY, Mixture
 from bayesstack.learners.problems import RealProblem, Sample, binary_problem
 from bayesstack.learners.solver import Ensemble, Solver, call
 from bayesstack.progress import steps
@@ -18,10 +21,19 @@ from bayesstack.runtime import BRIEF_ROWS, double_precision, map_over, row_chunk
 
 @dataclass(frozen=True)
 class OracleFit:
-    """One repeat's held-out predictions, by target, as set x time x subject; and its learners."""
+    """One repeat's predictions, by target, as set x time x subject.
+
+    Attributes:
+        predictions: From the fit without the subject's fold.
+        learners: The learners' weights.
+        seen: From a fit that was trained on the subject, if any was; otherwise the same again.
+        trained: The weighted share of subjects on whom fits were trained.
+    """
 
     predictions: dict[str, np.ndarray]
     learners: pd.DataFrame
+    seen: dict[str, np.ndarray]
+    trained: float
 
 
 @dataclass(frozen=True)
@@ -44,8 +56,8 @@ class FittedOracles:
     ) -> OracleFit:
         """The predictions that another analysis needs, if they are all here."""
         fit = self.fits[repeat]
-        known = {row.tobytes(): k for k, row in enumerate(self.comparisons.sets)}
-        sets = [known.get(row.tobytes(), -1) for row in wanted.sets]
+        known = {key: k for k, key in enumerate(self.comparisons.identities())}
+        sets = [known.get(key, -1) for key in wanted.identities()]
         columns = pd.Index(self.times).get_indexer(pd.Index(times))
         if min(sets) < 0 or columns.min() < 0 or not targets <= set(fit.predictions):
             raise InputError(
@@ -53,8 +65,20 @@ class FittedOracles:
                 f"{listing(self.comparisons.labels)} at {listing(self.times)}, predicting "
                 f"{listing(fit.predictions)}. This analysis needs others: leave oracle out."
             )
-        chosen = {target: fit.predictions[target][np.ix_(sets, columns)] for target in targets}
-        return OracleFit(chosen, fit.learners)
+        held_out, seen = (
+            {target: values[np.ix_(sets, columns)] for target, values in whole.items()}
+            for whole in (fit.predictions, fit.seen)
+        )
+        return OracleFit(held_out, fit.learners, seen, fit.trained)
+
+
+@dataclass(frozen=True)
+class Oracles:
+    """Each training set's regressions on each feature set, and the columns that they read."""
+
+    ensemble: Ensemble
+    features: Features
+    learners: pd.DataFrame
 
 
 def fit_oracles(
@@ -62,40 +86,53 @@ def fit_oracles(
     sample: Sample,
     training: Training,
     targets: np.ndarray,
-    sets: np.ndarray,
+    masks: np.ndarray,
+    pairs: np.ndarray,
     binary: bool = False,
-) -> tuple[Ensemble, pd.DataFrame]:
+) -> Oracles:
     """Regress the targets on all features, and then those fitted values on each set.
 
     The second step treats every set alike, the full one too, so a useless feature changes nothing.
+    ``masks`` is set x encoded column, and each row of ``pairs`` is a large and a small set.
     """
-    sample = sample[training.rows]
-    features, n_targets = sample.features, targets.shape[1]
+    own, n_targets, features = sample[training.rows], targets.shape[1], sample.features
     if binary:
-        problem = binary_problem(sample, targets[0, 0], training.weights)
+        problem = binary_problem(own, targets[0, 0], training.weights)
         first = learner.solve(problem)
-        fitted = special.expit(problem.knots.offset[..., None] + first.predict(features, 1))
+        fitted = special.expit(problem.knots.offset[..., None] + first.predict(own.features, 1))
+        share = training.weights / training.weights.sum(1, keepdims=True)
+        slope = np.einsum("ftn,fn->ft", fitted * (1 - fitted), share)
     else:
         everything = np.ones((1, len(features.owner)), bool)
-        first = learner.solve(RealProblem(sample, targets, training.weights, everything))
-        fitted = first.predict(features, n_targets)
-    second = learner.solve(RealProblem(sample, fitted, training.weights, sets[:, features.owner]))
-    tables = {"outcome": first.summary(), "feature_sets": second.summary()}
-    return second, pd.concat(tables, names=["regression"]).reset_index(0).reset_index(drop=True)
+        first = learner.solve(RealProblem(own, targets, training.weights, everything))
+        fitted, slope = first.predict(own.features, n_targets), first.scale
+    if isinstance(learner, Mixture) and learner.members is LIBRARY:
+        features, masks = with_derived_columns(features, own, training.rows, masks, pairs, n_targets)
+        if features is not sample.features:
+            own = replace(own, features=features[training.rows])
+        on_sets = RealProblem(own, fitted, training.weights, masks)
+        second, summary = project(first, slope, on_sets, learner.folds)
+    else:
+        second = learner.solve(RealProblem(own, fitted, training.weights, masks))
+        summary = second.summary()
+    tables = {"outcome": first.summary(), "feature_sets": summary}
+    learners = pd.concat(tables, names=["regression"]).reset_index(0).reset_index(drop=True)
+    return Oracles(second, features, learners)
 
 
-def predict_held_out(ensemble: Ensemble, features: Features, folds: np.ndarray) -> np.ndarray:
-    """Each subject's predictions from the fit without its fold, as output x subject."""
+def predict_from(ensemble: Ensemble, features: Features, fits: np.ndarray) -> np.ndarray:
+    """Each subject's predictions from given fits: from ... x subject to ... x output x subject."""
     count, outputs = ensemble.centre.shape
-    result = np.empty((outputs, len(folds)))
-    for rows, real in steps(row_chunks(len(folds), count * outputs + 8 * features.values.shape[1])):
+    result = np.empty((*fits.shape[:-1], outputs, len(features)))
+    for rows, real in steps(row_chunks(len(features), count * outputs + 8 * features.values.shape[1])):
         values = map_over(
             call,
             np.arange(count),
             ensemble.at(features[rows]),
             brief=count * len(rows) <= BRIEF_ROWS,
         )
-        result[:, rows[:real]] = values[folds[rows[:real]], :, np.arange(real)].T
+        chosen = values[fits[..., rows[:real]], :, np.arange(real)]
+        result[..., rows[:real]] = chosen.swapaxes(-1, -2)
     return result
 
 

@@ -101,6 +101,7 @@ def permutation_importance(
             variance[:, k] = (influence**2).sum(1) + estimates.var(0, ddof=1) / count
     large = np.broadcast_to(intact.estimate[:, None], small.shape)
     columns = how.columns([Contrast(large, small, variance, 0 * variance, None)])
+    del columns["achieved"]  # nothing is fitted here, so there is no allowance to leave out
     settings = {
         "comparison": "each group shuffled",
         "subjects": len(frame),

@@ -10,9 +10,9 @@ from jax import Array
 from bayesstack.core.ranking import pair_weights, refine_ranking
 from bayesstack.importance.cohort import Training
 from bayesstack.importance.debiasing import TIME, Debiaser
+from bayesstack.importance.oracles import Oracles
 from bayesstack.learners.basis import Basis, standardisation
 from bayesstack.learners.screening import Budget, screen, term_masks
-from bayesstack.learners.solver import Ensemble
 from bayesstack.runtime import map_over, row_chunks, stack
 
 _ROWS, _PAIRS = 6000, 40_000
@@ -35,23 +35,26 @@ def _refine(item: Any, partner: Array, held_out: Array, last: Array) -> Array:
 
 
 def refined_rankings(
-    ensemble: Ensemble,
-    held_out_means: np.ndarray,
-    sets: np.ndarray,
+    oracles: Oracles,
+    means: np.ndarray,
+    masks: np.ndarray,
     debiaser: Debiaser,
     training: Training,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Held-out scores as set x time x subject. The ensemble's last outputs are restricted means."""
-    sample, folds = debiaser.sample, debiaser.folds
-    features, (n_sets, n_times, _) = sample.features, held_out_means.shape
+    """Scores from restricted means, both as 2 x set x time x subject: held out, and seen.
+
+    The oracles' last outputs are the restricted means, and ``masks`` is set x encoded column.
+    """
+    sample, folds, ensemble = debiaser.sample, debiaser.folds, oracles.ensemble
+    features, (_, n_sets, n_times, _) = sample.features, means.shape
     rows = rng.permutation(training.rows[sample.weight[training.rows] > 0])[:_ROWS]
     size = len(rows) - int(np.bincount(folds[rows]).max())
     if size < 30:
-        return -held_out_means
+        return -means
     _, summaries, curves = zip(*debiaser.chunks(rows, whole=True), strict=True)
     restricted, debiased = np.concatenate(summaries, -1)[:, TIME], np.concatenate(curves, 1)
-    starts = -ensemble.predict(features[rows], ensemble.centre.shape[1])
+    starts = -ensemble.predict(oracles.features[rows], ensemble.centre.shape[1])
     starts = starts.reshape(len(starts), n_sets, -1, len(rows))[:, :, -n_times:]
     basis = Basis.fit(features.values[rows], sample.weight[rows], curves=3)
     columns = basis.columns(features.values[rows])
@@ -69,10 +72,10 @@ def refined_rankings(
         scales.append(
             np.where(spread > 1e-9 * np.abs(start).max(), spread, np.abs(start).max() + 1e-300)
         )
-        masks = term_masks(basis, terms[-1], sets[:, features.owner])
+        allowed = term_masks(basis, terms[-1], masks)
         standard = (start[..., own] - start[..., own].mean(-1, keepdims=True)) / scales[-1]
         items.append(
-            (standard, terms[-1].design(columns[:, own]), masks, debiased[fold, own], weight)
+            (standard, terms[-1].design(columns[:, own]), allowed, debiased[fold, own], weight)
         )
 
     # Subjects are paired with their next few neighbours, within the training or the held-out part.
@@ -82,11 +85,12 @@ def refined_rankings(
     coefficients = map_over(
         _refine, stack(items), np.concatenate(parts, 1), np.arange(size) >= cut, debiaser.grid.last
     )
-    scores = -held_out_means
-    for fold in np.flatnonzero(coefficients.any((1, 2, 3))).tolist():
-        members = np.flatnonzero(folds == fold)
-        for chunk, real in row_chunks(len(members), len(columns) + n_sets * n_times):
-            subjects = members[chunk[:real]]
-            design = terms[fold].design(basis.columns(features.values[subjects]))
-            scores[..., subjects] += coefficients[fold] * scales[fold] @ design
+    scores = -means
+    for own_scores, predictors in zip(scores, training.predictors(folds), strict=True):
+        for fold in np.flatnonzero(coefficients.any((1, 2, 3))).tolist():
+            members = np.flatnonzero(predictors == fold)
+            for chunk, real in row_chunks(len(members), len(columns) + n_sets * n_times):
+                subjects = members[chunk[:real]]
+                design = terms[fold].design(basis.columns(features.values[subjects]))
+                own_scores[..., subjects] += coefficients[fold] * scales[fold] @ design
     return scores

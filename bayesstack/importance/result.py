@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesstack.errors import InputError, choose
+from bayesstack.errors import InputError, choose, listing
 from bayesstack.importance.diagnostics import Diagnostics
+from bayesstack.importance.missingness import is_informative
 from bayesstack.importance.nuisance import FittedNuisance
 from bayesstack.importance.oracles import FittedOracles
 from bayesstack.text import Report
@@ -32,7 +33,8 @@ class ImportanceResult(Report):
 
     Attributes:
         table: A row for each group, measure and time. ``estimate`` is ``large - small``, the two
-            predictiveness values, where higher is better. ``lower_bound`` is the one-sided limit,
+            predictiveness values, where higher is better. Under ``guarded`` each allows for the
+            learners' error, and ``achieved`` is the held-out gain with no allowance. ``lower_bound`` is the one-sided limit,
             and ``p_adjusted`` is Holm's correction over the groups.
         diagnostics: Tables by name, on follow-up, features, folds and learners.
         settings: The comparison, the mode of inference, alpha and the like.
@@ -95,6 +97,7 @@ class ImportanceResult(Report):
         shown = [
             "group",
             "estimate",
+            *["achieved"] * _has_allowance(self.table),
             "uncorrected",
             "se",
             "ci_low",
@@ -115,10 +118,29 @@ class ImportanceResult(Report):
         notes = [_NOTES[settings["inference"]]]
         if (self.table["estimate"] < 0).any():
             notes.append("A negative estimate is noise around zero.")
-        features = self.diagnostics.get("features")
-        if features is not None and (filled := int(features["filled_in"].sum())):
-            notes.append(f"{filled:,} missing feature values were filled in: see the diagnostics.")
+        if _has_allowance(self.table):
+            notes.append("The estimate allows for the learners' error, and achieved does not.")
+        if (features := self.diagnostics.get("features")) is not None:
+            notes += _missing_value_notes(features)
         return [*sections, " ".join(notes)]
+
+
+def _has_allowance(table: pd.DataFrame) -> bool:
+    return "achieved" in table and not table["achieved"].equals(table["estimate"])
+
+
+def _missing_value_notes(features: pd.DataFrame) -> list[str]:
+    notes = []
+    if filled := int(features["filled_in"].sum()):
+        notes.append(f"{filled:,} missing feature values were filled in: see the diagnostics.")
+    if "missingness_p" in features:
+        informative = features["feature"][is_informative(features["missingness_p"].to_numpy())]
+        if len(informative):
+            notes.append(
+                f"Missingness itself predicts the outcome, for {listing(informative)}. That is not "
+                "counted as importance. If the outcome affected what was measured, use two_phase."
+            )
+    return notes
 
 
 def _rounded(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,14 +1,15 @@
 """From held-out predictions to the table: the steps that every route into an analysis shares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from bayesstack.importance.cohort import Outcome
+from bayesstack.importance.allowance import LearnersError
+from bayesstack.importance.cohort import Outcome, outcome_kind
 from bayesstack.importance.comparisons import Comparisons
-from bayesstack.importance.debiasing import Debiased, Grid, observed_by
-from bayesstack.importance.evaluation import Plan, bootstrap, evaluate
+from bayesstack.importance.debiasing import RISK, TIME, Debiased, Grid, observed_by
+from bayesstack.importance.evaluation import Cells, Plan, bootstrap, evaluate, evaluate_values
 from bayesstack.importance.inference import Contrast, Inference
 from bayesstack.importance.measures import Measure
 from bayesstack.importance.result import long_table
@@ -45,6 +46,25 @@ class Scorer:
         """The evaluations under one assignment of folds."""
         return Plan.of(self.comparisons, len(self.times), folds, self.inference.split)
 
+    def judged(self, measure: Measure, values: np.ndarray) -> np.ndarray:
+        """Predictions for a measure to judge, held within the range that they must lie in."""
+        kind = outcome_kind(self.outcome)
+        if measure.prediction == "restricted_mean":
+            return values.clip(0, self.times[:, None])
+        if measure.prediction != "risk" or kind == "continuous":
+            return values
+        # A binary outcome's cross-entropy needs risks that stay clear of 0 and 1.
+        mean = 0.0 if kind == "censored" else np.average(self.outcome, weights=self.weight)  # type: ignore[arg-type]
+        return values.clip(0.02 * mean, 1 - 0.02 * (1 - mean) * (kind == "binary"))
+
+    def target_of(self, target: str, debiased: Debiased | None) -> np.ndarray:
+        """What an oracle's predictions stand for, as time x subject."""
+        if debiased is None:
+            return np.asarray(self.outcome, float)[None]
+        if target == "mean":
+            return debiased.held_out[RISK]
+        return debiased.held_out[TIME] * (-1 if target == "ranking" else 1)
+
     def score(
         self,
         measure: Measure,
@@ -52,8 +72,9 @@ class Scorer:
         predictions: np.ndarray,
         debiased: Debiased | None,
         rng: np.random.Generator,
+        error: LearnersError | None = None,
     ) -> Scored:
-        """Score set x time x subject predictions."""
+        """Score set x time x subject predictions, allowing for the learners' error if given."""
         if debiased is None or self.grid is None:
             observed = np.asarray(self.outcome)[None]
         else:
@@ -61,7 +82,8 @@ class Scorer:
                 measure.target, debiased.held_out, debiased.curves, self.grid.last
             )
         inputs = measure, plan, self.weight, predictions, observed
-        values, influence = evaluate(*inputs)
+        weighted, influence = evaluate(*inputs)
+        values = weighted
         if self.first_phase is not None:
             values, influence = self.first_phase.augment(
                 values, influence, plan.cells.folds, plan.folds
@@ -69,6 +91,13 @@ class Scorer:
         count = self.inference.bootstrap
         resampled = bootstrap(*inputs, count, rng) if count else None
         contrast = self.inference.contrast(values, influence, plan.large, plan.small, resampled)
+
+        def judge(others: np.ndarray, cells: Cells) -> np.ndarray:
+            chosen, judged = replace(plan, cells=cells), self.judged(measure, others)
+            return evaluate_values(measure, chosen, self.weight, judged, observed)
+
+        if error is not None:
+            contrast = error.allow(contrast, plan, weighted, judge, self.inference.alpha)
         uncorrected = None
         if measure.name == "anova":
             share = self.weight / self.weight.sum()

@@ -13,8 +13,8 @@ from bayesstack.data.outcome import is_censored, read_event, survival_columns
 from bayesstack.data.values import align, as_series, finite_numbers, index_of, refuse_rows
 from bayesstack.errors import InputError, warn
 from bayesstack.importance.cohort import outcome_columns, read_outcome
-from bayesstack.importance.oracles import predict_held_out
-from bayesstack.learners.mixture import Mixture
+from bayesstack.importance.oracles import predict_from
+from bayesstack.learners.mixture import SMOOTH, Mixture
 from bayesstack.learners.problems import RealProblem, Sample, binary_problem
 
 _LEAST_PROBABILITY = 0.01
@@ -124,7 +124,7 @@ class FirstPhase:
             weights = (sample.weight * members * apart)[:, sampled]
             targets = np.broadcast_to(own[cells][:, sampled], (count, cells.sum(), sampled.sum()))
             problem = RealProblem(sample[np.flatnonzero(sampled)], targets, weights, everything)
-            expected = predict_held_out(Mixture().solve(problem), sample.features, folds)
+            expected = predict_from(Mixture(SMOOTH).solve(problem), sample.features, folds)
             correction = expected * balance * members
             values[cells] += correction.sum(1)
             full[cells] += correction

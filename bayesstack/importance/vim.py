@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayesstack.data.features import Encoder, as_frame, refuse_outcome_in
+from bayesstack.data.features import Encoder, Features, as_frame, refuse_outcome_in
 from bayesstack.data.folds import fold_numbers, read_folds
 from bayesstack.data.outcome import Survival
 from bayesstack.data.values import (
@@ -40,6 +40,7 @@ from bayesstack.importance.diagnostics import (
 )
 from bayesstack.importance.inference import Inference
 from bayesstack.importance.measures import read_measures
+from bayesstack.importance.missingness import missingness_p_values
 from bayesstack.importance.nuisance import FittedNuisance, GivenCurves, Nuisance
 from bayesstack.importance.oracles import FittedOracles
 from bayesstack.importance.result import ImportanceResult
@@ -137,7 +138,7 @@ def vim(
     encoder, features = Encoder.fit(frame)
     refuse_outcome_in(features, *outcome_columns(outcome))
     measures = read_measures(measure, outcome_kind(outcome))
-    comparisons = read_comparisons(features.names, groups, baseline, adjust)
+    comparisons = read_comparisons(encoder, groups, baseline, adjust)
     landmarks = read_landmarks(times, outcome, weight)
     digests = digest(features.labels, features.values), digest(*outcome_columns(outcome), weight)
     strata = strata_of(outcome, weight)
@@ -161,17 +162,17 @@ def vim(
         training_rows = whole_number(training_rows, "training_rows", 100)
 
     scorer = Scorer(measures, comparisons, landmarks, how, outcome, weight, steps, first_phase)
-    key = ""
+    key, masks = "", comparisons.masks(encoder)
     if checkpoint is not None:
         import joblib
 
         fits = joblib.hash((nuisance, oracle, steps, training_rows, seed, sorted(scorer.targets)))
-        key = digest(digests, assigned, comparisons.sets, fits, double_precision())[:16]
+        key = digest(digests, assigned, masks, fits, double_precision())[:16]
     sample = Sample.of(features, weight, index, seed)
-    analysis = CrossFitting(sample, scorer, nuisance, oracle, training_rows, checkpoint, key)
+    analysis = CrossFitting(sample, masks, scorer, nuisance, oracle, training_rows, checkpoint, key)
     with display(progress):
         done = [analysis.run(number, assigned) for number in range(len(assigned))]
-    return _result(done, scorer, assigned, encoder, digests, random_state)
+    return _result(done, scorer, assigned, encoder, features, digests, random_state)
 
 
 def _assign_folds(
@@ -225,6 +226,7 @@ def _result(
     scorer: Scorer,
     folds: np.ndarray,
     encoder: Encoder,
+    features: Features,
     digests: tuple[str, str],
     random_state: int | None,
 ) -> ImportanceResult:
@@ -242,8 +244,12 @@ def _result(
         diagnostics["landmarks"] = mean_over_repeats(landmarks, ["time"])
         warn_of_floor(diagnostics["landmarks"])
     learners = [repeat.learners() for repeat in done]
+    described = encoder.describe().reset_index()
+    if encoder.missing.any():
+        inputs = encoder, features, done[0].outcomes, scorer.weight
+        described["missingness_p"] = missingness_p_values(*inputs)
     diagnostics.update(
-        features=encoder.describe().reset_index(),
+        features=described,
         folds=fold_table(scorer.outcome, folds[0]),
         learners=mean_over_repeats(learners, ["stage", "regression", "learner"]),
         influence=influence,

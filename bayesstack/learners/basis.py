@@ -91,7 +91,9 @@ class Basis:
             elif shape != ONE:
                 if j != last:
                     last, carrier = j, np.interp(standard[j], self.knots[j], self.scores[j])
-                    waves = [np.ones(len(values)), np.cos(np.pi * special.ndtr(carrier))]
+                    waves = [np.ones(len(values))]
+                if shape >= WAVE and len(waves) == 1:
+                    waves.append(np.cos(np.pi * special.ndtr(carrier)))
                 while len(waves) <= shape - WAVE + 1:  # Chebyshev's recurrence spares the cosines
                     waves.append(2 * waves[1] * waves[-1] - waves[-2])
                 if shape >= WAVE:

@@ -1,10 +1,14 @@
 """Subjects laid out as chunk x inner fold x row, the shape that the core's regressions take."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from bayesstack.data.folds import side_by_side
+from bayesstack.data.folds import balanced_folds, read_folds, side_by_side
+from bayesstack.data.values import generator, whole_number
+from bayesstack.errors import InputError
+from bayesstack.learners.problems import PooledProblem, Problem
 from bayesstack.runtime import bucket
 
 
@@ -37,7 +41,42 @@ class Layout:
         """From ... x column x subject to ... x chunk x fold x column x row."""
         return np.ascontiguousarray(np.moveaxis(values[..., self.rows], -4, -2))
 
+    def training_sets(self, subjects: int) -> tuple[np.ndarray, np.ndarray]:
+        """Who trains each fit as fit x subject, and the fit that predicts each inner fold.
+
+        Fit 0 has everybody, and each other lacks one fold. But if the first chunk is a small part
+        of the subjects, a single fit without that chunk serves every fold.
+        """
+        chunks, folds, _ = self.rows.shape
+        predictor = np.ones(folds, int) if chunks >= 4 else 1 + np.arange(folds)
+        left_out = self.first() if chunks >= 4 else self
+        training = np.ones((predictor.max() + 1, subjects))
+        for fold, fit in enumerate(predictor):
+            training[fit, left_out.rows[:, fold][left_out.real[:, fold]]] = 0
+        return training, predictor
+
     def sample(self, most: int) -> np.ndarray:
         """About ``most`` real rows, from the first chunks."""
         chunks = max(most // self.rows[0].size, 1)
         return self.rows[:chunks][self.real[:chunks]]
+
+
+def layout_for(problem: Problem, folds: np.ndarray | None) -> Layout:
+    """A problem's subjects by inner fold. A pooled chunk is narrower, since it has many knots."""
+    folds = np.zeros(len(problem.sample), int) if folds is None else folds
+    rows = 10_240 if isinstance(problem, PooledProblem) else 20_480
+    return Layout.of(folds, max(rows // (folds.max() + 1), 32), generator(problem.sample.seed, 1))
+
+
+def inner_folds(problem: Problem, folds: Any) -> Layout:
+    """The layout for a number of folds, or for a label on each of the user's rows."""
+    # The folds ignore the outcomes, so that a held-out outcome cannot move them.
+    sample = problem.sample
+    n, rng = len(sample), generator(sample.seed, 2)
+    if np.ndim(folds) == 0:
+        count = min(whole_number(folds, "folds", 2), n)
+        if count < 2:
+            raise InputError("Cross-validating a learner needs at least 2 subjects, and there is 1.")
+        return layout_for(problem, balanced_folds(np.zeros(n), count, rng))
+    labels = read_folds(folds, np.zeros(sample.cohort), sample.index, rng)[sample.subjects]
+    return layout_for(problem, np.unique(labels, return_inverse=True)[1])

@@ -9,15 +9,15 @@ from jax.tree_util import Partial
 
 from bayesstack.core.pooled import stacked_counts
 from bayesstack.data.features import Features
-from bayesstack.data.folds import balanced_folds, read_folds
-from bayesstack.data.values import generator, whole_number
 from bayesstack.errors import InputError, warn
-from bayesstack.learners.layout import Layout
+from bayesstack.learners.boosting import TreeSolver
+from bayesstack.learners.dense import DenseSolver
+from bayesstack.learners.layout import Layout, inner_folds
 from bayesstack.learners.mixing import log_loss_weights, squared_error_weights
 from bayesstack.learners.problems import Fit, PooledProblem, Problem
 from bayesstack.learners.screening import Shape
-from bayesstack.learners.solver import Ensemble, Solver, predict_all
-from bayesstack.learners.terms import TermSolver, fit_pooled_terms, fit_real_terms, layout_for
+from bayesstack.learners.solver import Ensemble, Solver
+from bayesstack.learners.terms import TermSolver, fit_pooled_terms, fit_real_terms
 from bayesstack.runtime import take
 
 _SHAPES = {
@@ -26,39 +26,40 @@ _SHAPES = {
     "Additive()": Shape(linear=True, curves=True),
     "Interactions()": Shape(linear=True, curves=True, products=True),
 }
-_LIBRARY = {name: TermSolver(shape, name) for name, shape in _SHAPES.items()}
+SMOOTH: dict[str, Solver] = {name: TermSolver(shape, name) for name, shape in _SHAPES.items()}
+"""The members of the default library that select smooth terms."""
+
+LIBRARY = SMOOTH | {"Ridge()": DenseSolver(), "BoostedTrees()": TreeSolver()}
+"""The default library."""
 
 
 class Mixture(Solver):
-    """Cross-validates its members on inner folds, and mixes them. By default, the usual four."""
+    """Cross-validates its members on inner folds, and mixes them. By default, ``LIBRARY``."""
 
     def __init__(self, members: dict[str, Solver] | None = None, folds: Any = 5) -> None:
-        self.members, self.folds = members or dict(_LIBRARY), folds
+        self.members, self.folds = members or LIBRARY, folds
 
     def __repr__(self) -> str:
         return f"SuperLearner([{', '.join(self.members)}])"
 
-    def _layout(self, problem: Problem) -> Layout:
-        # The folds ignore the outcomes, so that a held-out outcome cannot move them.
-        n, rng = len(problem.sample), generator(problem.sample.seed, 2)
-        if np.ndim(self.folds) == 0:
-            count = min(whole_number(self.folds, "folds", 2), n)
-            if count < 2:
-                raise InputError("A Super Learner needs at least 2 subjects, and there is 1.")
-            return layout_for(problem, balanced_folds(np.zeros(n), count, rng))
-        sample = problem.sample
-        labels = read_folds(self.folds, np.zeros(sample.cohort), sample.index, rng)[sample.subjects]
-        return layout_for(problem, np.unique(labels, return_inverse=True)[1])
+    @property
+    def takes_weights(self) -> bool:
+        """Whether every member does."""
+        return all(member.takes_weights for member in self.members.values())
 
     def combine(self, problem: Problem) -> Ensemble:
         """Fit and cross-validate the members, and weigh them."""
-        members, layout = self.members, self._layout(problem)
+        return self.mix(problem, inner_folds(problem, self.folds))[0]
+
+    def mix(self, problem: Problem, layout: Layout) -> tuple[Ensemble, np.ndarray]:
+        """The ensemble, and its held-out values for the first chunk as fit x output x row."""
+        members = self.members
         parts, held_out, names, failures = [], [], [], {}
         for group in _groups(members):
             try:
                 fit, values = _cross_validate([members[name] for name in group], problem, layout)
             except Exception as error:
-                if isinstance(members[group[0]], TermSolver):
+                if isinstance(members[group[0]], TermSolver | DenseSolver | TreeSolver):
                     raise
                 failures[group[0]] = f"{type(error).__name__}: {error}"
                 warn(f"{group[0]} failed and is left out. {failures[group[0]]}")
@@ -70,7 +71,7 @@ class Mixture(Solver):
             raise InputError(f"Every learner of the Super Learner failed: {failures}")
         sample = layout.first()
         rows, weight = sample.rows.ravel(), sample.weights(problem.fit_weights)
-        results = []
+        results, mixed = [], []
         for k in range(len(weight)):
             values = np.concatenate([part[k] for part in held_out])
             if isinstance(problem, PooledProblem):
@@ -81,9 +82,11 @@ class Mixture(Solver):
             else:
                 targets = problem.targets[k][:, rows]
                 results.append(squared_error_weights(values, targets, weight[k].ravel()))
+            mixed.append((results[-1][0][..., None] * values).sum(0))
         weights, losses = np.stack(results, axis=1)
         one = np.ones((len(weight), 1))
-        return Ensemble(tuple(parts), tuple(names), weights, losses, failures, 0 * one, one)
+        ensemble = Ensemble(tuple(parts), tuple(names), weights, losses, failures, 0 * one, one)
+        return ensemble, np.array(mixed)
 
     def fit_batch(self, problem: Problem) -> Fit:
         """The whole ensemble as one candidate, for a Super Learner within another."""
@@ -120,15 +123,7 @@ def _cross_validate(group: list[Solver], problem: Problem, layout: Layout) -> tu
         if isinstance(problem, PooledProblem):
             return fit_pooled_terms(shapes, problem, layout)
         return fit_real_terms(shapes, problem, layout)
-    by_fold = []
-    for fold, rows in enumerate(layout.rows[0]):
-        training = np.ones(len(problem.sample))
-        training[layout.rows[:, fold][layout.real[:, fold]]] = 0
-        fit = group[0].fit_batch(problem.reweighted(training))
-        by_fold.append(
-            predict_all(fit.at, problem.sample.features[rows], len(problem.fit_weights), 32)
-        )
-    held_out = np.stack(by_fold, axis=3)
+    fit, held_out = group[0].cross_validate(problem, layout)
     if not np.isfinite(held_out).all():
         raise InputError("Its predictions are not finite.")
-    return group[0].fit_batch(problem), held_out
+    return fit, held_out

@@ -157,6 +157,11 @@ class Outside(Solver):
         """The estimator's own name."""
         return " ".join(repr(self.estimator).split())
 
+    @property
+    def takes_weights(self) -> bool:
+        """Whether its ``fit`` does."""
+        return weight_argument(self.estimator) is not None
+
     def _fit(self, rows: np.ndarray, y: np.ndarray, weight: np.ndarray, seed: int) -> Any:
         if not rows.size or np.ptp(y) == 0:
             return float(np.average(y, weights=weight)) if len(y) else 0.0

@@ -1,6 +1,6 @@
 """The two kinds of regression that a learner is asked for, each as a batch of fits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import special
 
 from bayesstack.core.pooled import Knots, Rows, Spans
 from bayesstack.data.features import Features
+from bayesstack.learners.basis import Basis
 from bayesstack.runtime import stack, take
 
 
@@ -32,11 +33,19 @@ class Sample:
     cohort: int
     index: pd.Index | None
     seed: int
+    _bases: dict[tuple[int, bool], Basis] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, features: Features, weight: np.ndarray, index: pd.Index | None, seed: int) -> Self:
         """All of the user's rows."""
         return cls(features, weight, np.arange(len(weight)), len(weight), index, seed)
+
+    def basis(self, curves: int, scores: bool = True) -> Basis:
+        """``Basis.fit`` on these subjects, done once for all the regressions that share them."""
+        if (curves, scores) not in self._bases:
+            values = self.features.values
+            self._bases[curves, scores] = Basis.fit(values, self.weight, curves, scores=scores)
+        return self._bases[curves, scores]
 
     def __len__(self) -> int:
         return len(self.weight)

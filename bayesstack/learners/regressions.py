@@ -1,12 +1,14 @@
-"""The learners that select terms from a basis, from the mean to interactions."""
+"""The learners of the default library: from the mean to interactions, ridge and trees."""
 
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from bayesstack.data.values import number_in
+from bayesstack.data.values import number_in, whole_number
 from bayesstack.learners.base import Learner
+from bayesstack.learners.boosting import LEARNING_RATE, TreeSolver
+from bayesstack.learners.dense import DenseSolver
 from bayesstack.learners.screening import Shape
 from bayesstack.learners.terms import TermSolver
 
@@ -85,3 +87,44 @@ class Interactions(TermLearner):
     """
 
     _uses: ClassVar = {"linear": True, "curves": True, "products": True}
+
+
+class Ridge(Learner):
+    """Linear effects of every column, all shrunk by one cross-validated penalty.
+
+    It suits many weak effects, such as those of genes, and takes tens of thousands of columns. A
+    skewed feature is replaced by its normal score. In stacking, effects are constant in time.
+
+    Args:
+        folds: The number of folds that choose the penalty, or a fold label for each row. Within a
+            ``SuperLearner``, its folds are used instead.
+    """
+
+    def __init__(self, folds: Any = 5) -> None:
+        self.folds = folds
+
+    def solver(self) -> DenseSolver:
+        """See ``Learner``."""
+        return DenseSolver(self.folds, repr(self))
+
+
+class BoostedTrees(Learner):
+    """Boosted trees of depth three, for thresholds and interactions of up to three features.
+
+    Each split is scaled by the probability that it is real, and boosting ends when the trees are
+    probably noise, so nothing needs tuning. Of more than 20 columns, each fit splits the 20 that
+    go most with the outcome. In stacking, effects are constant in time.
+
+    Args:
+        learning_rate: The share of a certain split's effect that one tree takes.
+        max_trees: By default about the root of the number of subjects, from 32 to 96.
+    """
+
+    def __init__(self, learning_rate: float = LEARNING_RATE, max_trees: int | None = None) -> None:
+        self.learning_rate = learning_rate
+        self.max_trees = max_trees
+
+    def solver(self) -> TreeSolver:
+        """See ``Learner``."""
+        most = None if self.max_trees is None else whole_number(self.max_trees, "max_trees")
+        return TreeSolver(number_in(self.learning_rate, "learning_rate", 0, 1, "(]"), most, repr(self))

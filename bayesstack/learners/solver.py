@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from bayesstack.data.features import Features
+from bayesstack.learners.layout import Layout
 from bayesstack.learners.problems import (
     Fit,
     PooledProblem,
@@ -103,6 +104,11 @@ class Solver:
     Real targets arrive standardised.
     """
 
+    @property
+    def takes_weights(self) -> bool:
+        """Whether it can fit weighted rows, as hazard regressions have."""
+        return True
+
     def fit_pooled(self, problem: PooledProblem) -> Fit:
         """Fit a batch of pooled binary regressions."""
         raise NotImplementedError
@@ -116,6 +122,16 @@ class Solver:
         if isinstance(problem, PooledProblem):
             return self.fit_pooled(problem)
         return self.fit_real(problem)
+
+    def cross_validate(self, problem: Problem, layout: Layout) -> tuple[Fit, np.ndarray]:
+        """A fit, and its held-out values as fit x candidate x output x inner fold x row."""
+        by_fold, fits = [], len(problem.fit_weights)
+        for fold, rows in enumerate(layout.rows[0]):
+            training = np.ones(len(problem.sample))
+            training[layout.rows[:, fold][layout.real[:, fold]]] = 0
+            fit = self.fit_batch(problem.reweighted(training))
+            by_fold.append(predict_all(fit.at, problem.sample.features[rows], fits, 32))
+        return self.fit_batch(problem), np.stack(by_fold, axis=3)
 
     def combine(self, problem: Problem) -> Ensemble:
         """The fit, as an ensemble."""

@@ -19,7 +19,7 @@ class SuperLearner(Learner):
 
     Args:
         learners: Ours or scikit-learn's. By default ``Mean()``, ``Linear(normal_scores=True)``,
-            ``Additive()`` and ``Interactions()``.
+            ``Additive()``, ``Interactions()``, ``Ridge()`` and ``BoostedTrees()``.
         folds: The number of inner folds, or a fold label for each row.
     """
 

@@ -13,9 +13,8 @@ from bayesstack.core.gram import Prior
 from bayesstack.core.least_squares import LinearModel, fit_least_squares, predict_linear
 from bayesstack.core.pooled import Knots, Terms, fit_pooled, pooled_deviation, stacked_counts
 from bayesstack.data.features import Features
-from bayesstack.data.values import generator
 from bayesstack.learners.basis import Basis
-from bayesstack.learners.layout import Layout
+from bayesstack.learners.layout import Layout, layout_for
 from bayesstack.learners.problems import Fit, PooledProblem, Problem, RealProblem
 from bayesstack.learners.screening import (
     SCREENING_ROWS,
@@ -30,7 +29,7 @@ from bayesstack.learners.screening import (
 from bayesstack.learners.solver import Solver
 from bayesstack.limits import check_memory
 from bayesstack.progress import steps as progress_steps
-from bayesstack.runtime import map_over, pad, stack, take
+from bayesstack.runtime import map_each, map_over, pad, stack, take
 
 _SETS_A_CALL = 15
 
@@ -79,10 +78,8 @@ def _real_at(columns: Array, fits: Any, fit: Array) -> Array:
     return predict_linear(models, terms.design(columns))
 
 
-def _fit_pooled(item: Any, columns: Array, fits: Any, steps: int | None) -> Any:
-    fit, prior = item
-    spans, terms, knots = take(fits, fit)
-    return fit_pooled(columns, spans, terms, knots, prior, steps=steps)
+def _fit_pooled(item: Any, columns: Array, steps: int | None) -> Any:
+    return fit_pooled(columns, *item, steps=steps)
 
 
 def _fit_real(item: Any, columns: Array, linked: Array, steps: int | None) -> Any:
@@ -90,7 +87,7 @@ def _fit_real(item: Any, columns: Array, linked: Array, steps: int | None) -> An
     return fit_least_squares(columns, targets, weight, terms, priors, linked, masks, steps=steps)
 
 
-def _subject_scores(problem: PooledProblem, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def subject_scores(problem: PooledProblem, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each subject's mean residual with no features, and its information, for screening."""
     scores, information = [], []
     for fit in range(len(problem.size)):
@@ -112,7 +109,7 @@ def _prepare(
     values, rows = problem.sample.features.values, row_count(problem.sample.weight)
     curves = curves_per_feature(rows, values.shape[1]) * any(shape.curves for shape in shapes)
     scores = any(shape.curves or shape.scores for shape in shapes)
-    basis = Basis.fit(values, problem.sample.weight, curves, scores=scores)
+    basis = problem.sample.basis(curves, scores)
     budget = Budget.of(basis, shapes, rows, pooled)
     n_terms = budget.mains + budget.pairs
     check_memory(
@@ -123,13 +120,11 @@ def _prepare(
     columns = _padded_columns(basis, values)
     sample = layout.sample(SCREENING_ROWS)
     if isinstance(problem, PooledProblem):
-        targets, weights = _subject_scores(problem, sample)
+        targets, weights = subject_scores(problem, sample)
     else:
         targets, weights = problem.targets[..., sample], problem.fit_weights[:, sample]
-    products, sampled = (
-        any(shape.products for shape in shapes),
-        columns[: len(basis.source), sample],
-    )
+    products = any(shape.products for shape in shapes)
+    sampled = columns[: len(basis.source), sample]
     terms = stack(
         [
             screen(basis, sampled, *fit, budget, products)
@@ -155,9 +150,11 @@ def fit_pooled_terms(
     basis, columns, terms, priors, steps = _prepare(shapes, problem, layout)
     spans = jax.tree.map(layout.weights, problem.spans)
     shape = priors.cost.shape[:2]
-    fit, candidate = np.indices(shape).reshape(2, -1)
-    items = fit, take(priors, (fit, candidate))
-    flat = map_over(_fit_pooled, items, columns, (spans, terms, problem.knots), steps=steps)
+
+    def item_of(which: tuple[int, ...]) -> Any:
+        return *take((spans, terms, problem.knots), which[0]), take(priors, which)
+
+    flat = map_each(_fit_pooled, item_of, list(np.ndindex(shape)), columns, steps=steps)
     solution = jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), flat)
     held_out = None if solution.held_out is None else solution.held_out.swapaxes(2, 3)
     return PooledTermsFit(basis, terms, problem.knots, solution.coefficients), held_out
@@ -187,13 +184,6 @@ def fit_real_terms(
 
     models, held_out = jax.tree.map(by_output, *batches)
     return RealTermsFit(basis, terms, models), held_out
-
-
-def layout_for(problem: Problem, folds: np.ndarray | None) -> Layout:
-    """A problem's subjects by inner fold. A pooled chunk is narrower, since it has many knots."""
-    folds = np.zeros(len(problem.sample), int) if folds is None else folds
-    rows = 10_240 if isinstance(problem, PooledProblem) else 20_480
-    return Layout.of(folds, max(rows // (folds.max() + 1), 32), generator(problem.sample.seed, 1))
 
 
 class TermSolver(Solver):

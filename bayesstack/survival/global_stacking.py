@@ -1,6 +1,6 @@
 """Global stacking: hazards from the distribution of follow-up in each stratum."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from bayesstack.core.curves import accumulate, product_integral, stacked_hazards
+from bayesstack.core.curves import accumulate, chance_at_risk, ratio, stacked_hazards
 from bayesstack.core.pooled import Rows, Spans
 from bayesstack.data.outcome import Survival
 from bayesstack.data.risk_table import RiskTable, from_the_end, running_total, share_of
@@ -56,8 +56,24 @@ def regressions(
     return exits + entries
 
 
-def readings(table: RiskTable, knots: list[np.ndarray], grid: np.ndarray) -> Any:
-    """What ``curves`` needs to read one training set's regressions on a grid."""
+class Readings(NamedTuple):
+    """What ``hazards`` needs to read one training set's regressions on a grid.
+
+    Attributes:
+        share_offset: The marginal log odds of an event.
+        parts: How to read each of the other regressions.
+        censored_first: See ``stacked_hazards``.
+        followed: The marginal chance of being at risk.
+    """
+
+    share_offset: Any
+    parts: Reading
+    censored_first: Any
+    followed: Any
+
+
+def readings(table: RiskTable, knots: list[np.ndarray], grid: np.ndarray) -> Readings:
+    """See ``Readings``."""
     share, cdf, entered = _marginals(table)
     passed = table.passed(grid)
     parts = []
@@ -75,18 +91,27 @@ def readings(table: RiskTable, knots: list[np.ndarray], grid: np.ndarray) -> Any
     at_risk = np.append(table.at_risk[0], 0)[before]
     hazard = -np.expm1(table.by_cell(np.log1p(-table.hazards[0].clip(max=1 - 1e-15)), grid))
     lost = (at_risk - events / np.maximum(hazard, 1e-300)) * (events > 0) * (passed - before > 1)
-    return special.logit(share[0]), stack(parts), share_of(lost, censored)
+    followed = share @ ((1 - cdf[:, before]) * entered[:, (passed - 1).clip(0)])
+    return Readings(special.logit(share[0]), stack(parts), share_of(lost, censored), followed)
 
 
-def curves(deviations: Array, readings: Any, form: str) -> Array:
-    """Event and censoring curves as 2 x subject x time, from regression x knot x subject."""
-    share_offset, parts, censored_first = readings
-    log_odds = jax.vmap(Reading.log_odds)(parts, deviations[1:])
-    share = share_offset + deviations[0, 0]
-    hazards = stacked_hazards(
+def _probabilities(deviations: Array, readings: Readings) -> tuple[Array, Array, Array | None]:
+    """By stratum: the chances of remaining, of the stratum itself, and of having entered."""
+    log_odds = jax.vmap(Reading.log_odds)(readings.parts, deviations[1:])
+    share = readings.share_offset + deviations[0, 0]
+    return (
         accumulate(jnp.minimum, jax.nn.sigmoid(-log_odds[:2])),
         jax.nn.sigmoid(jnp.stack([share, -share])),
         jax.nn.sigmoid(log_odds[2:]) if len(log_odds) > 2 else None,
-        censored_first,
     )
-    return product_integral(hazards, form)
+
+
+def hazards(deviations: Array, readings: Readings) -> Array:
+    """Event and censoring hazards as 2 x subject x time, from regression x knot x subject."""
+    return stacked_hazards(*_probabilities(deviations, readings), readings.censored_first)
+
+
+def relative_follow_up(deviations: Array, readings: Readings) -> Array:
+    """Each subject's chance of being at risk over the whole cohort's, as subject x time."""
+    followed = chance_at_risk(*_probabilities(deviations, readings))
+    return jnp.where(readings.followed > 0, ratio(followed, readings.followed), 1)

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesstack.core.curves import product_integral
 from bayesstack.core.pooled import Rows, Spans
 from bayesstack.data.outcome import Survival
 from bayesstack.data.risk_table import RiskTable, running_total
@@ -55,7 +54,7 @@ def regressions(
 
 
 def readings(table: RiskTable, knots: list[np.ndarray], grid: np.ndarray) -> Any:
-    """What ``curves`` needs to read one training set's regressions on a grid."""
+    """What ``hazards`` needs to read one training set's regressions on a grid."""
     odds = _odds(table.hazards)
     count = table.by_cell(odds > 0, grid).clip(1)
     with np.errstate(divide="ignore"):
@@ -68,8 +67,8 @@ def readings(table: RiskTable, knots: list[np.ndarray], grid: np.ndarray) -> Any
     return stack(parts), count
 
 
-def curves(deviations: Array, readings: Any, form: str) -> Array:
-    """Event and censoring curves as 2 x subject x time, from regression x knot x subject."""
+def hazards(deviations: Array, readings: Any) -> Array:
+    """Event and censoring hazards as 2 x subject x time, from regression x knot x subject."""
     parts, count = readings
     log_odds = jax.vmap(Reading.log_odds)(parts, deviations)
-    return product_integral(-jnp.expm1(-count[:, None] * jax.nn.softplus(log_odds)), form)
+    return -jnp.expm1(-count[:, None] * jax.nn.softplus(log_odds))

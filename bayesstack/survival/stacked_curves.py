@@ -1,4 +1,4 @@
-"""Stacking fitted to any number of training sets at once."""
+"""Stacking as fitted to any number of training sets, and the curves that it gives."""
 
 import functools
 from collections.abc import Callable
@@ -12,35 +12,44 @@ import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 
+from bayesstack.core.curves import product_integral
 from bayesstack.data.features import Features
-from bayesstack.data.outcome import Survival
 from bayesstack.data.risk_table import RiskTable
 from bayesstack.learners.posterior_fit import PosteriorFit
-from bayesstack.learners.problems import PooledProblem, Sample, time_knots
-from bayesstack.learners.solver import Ensemble, Solver
-from bayesstack.limits import check_memory
-from bayesstack.runtime import bucket, mean_over, stack, take
+from bayesstack.learners.solver import Ensemble
+from bayesstack.runtime import mean_over, stack, take
 from bayesstack.survival import global_stacking, local_stacking
-from bayesstack.survival.regressions import Bins
+from bayesstack.survival.blending import both_hazards
 
-_METHODS = {"global": global_stacking, "local": local_stacking}
-_TWENTY_BINS = Bins(0.05, None)
+METHODS = {"global": global_stacking, "local": local_stacking}
 
 
 @dataclass(frozen=True)
 class StackedCurves:
-    """Fitted event and censoring curves for each training set ("fold")."""
+    """Fitted event and censoring curves for each training set ("fold").
+
+    Attributes:
+        method: Global or local.
+        form: How hazards become curves.
+        tables: Each fold's marginal counts.
+        knots: The times of each fold's regressions, fold after fold.
+        ensemble: Those regressions.
+        hazards: The local stacking that global stacking is blended with, if any.
+        share: Fold x curve: global stacking's share of the blend, where subjects are followed.
+    """
 
     method: str
     form: str
     tables: tuple[RiskTable, ...]
     knots: tuple[np.ndarray, ...]
     ensemble: Ensemble
+    hazards: "StackedCurves | None" = None
+    share: np.ndarray | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
         """The regressions in each fold."""
-        return _METHODS[self.method].NAMES[: len(self.knots) // len(self.tables)]
+        return METHODS[self.method].NAMES[: len(self.knots) // len(self.tables)]
 
     @property
     def posterior(self) -> PosteriorFit | None:
@@ -48,13 +57,17 @@ class StackedCurves:
         first, *others = self.ensemble.parts
         return first if isinstance(first, PosteriorFit) and not others else None
 
-    def _reader(self, grid: np.ndarray) -> Partial:
+    def readings(self, fold: int, grid: np.ndarray) -> Any:
+        """What is needed to read one fold's regressions on a grid."""
         each = len(self.names)
-        readings = [
-            _METHODS[self.method].readings(table, list(self.knots[k * each : (k + 1) * each]), grid)
-            for k, table in enumerate(self.tables)
-        ]
-        return Partial(_reading(self.method, self.form, each), stack(readings))
+        knots = list(self.knots[fold * each : (fold + 1) * each])
+        return METHODS[self.method].readings(self.tables[fold], knots, grid)
+
+    def _all_readings(self, grid: np.ndarray) -> Any:
+        return stack([self.readings(fold, grid) for fold in range(len(self.tables))])
+
+    def _reader(self, grid: np.ndarray) -> Partial:
+        return Partial(_reading(self.method, self.form, len(self.names)), self._all_readings(grid))
 
     def on(self, grid: np.ndarray) -> Callable[[Features], Partial]:
         """For some rows, a traceable function from a fold to 2 x subject x time on the grid.
@@ -64,8 +77,15 @@ class StackedCurves:
         if (posterior := self.posterior) is not None:
             by_draw = self.draws_on(grid, posterior)
             return lambda features: Partial(_mean_curves, by_draw(features), posterior.thinned(200))
-        reader = self._reader(grid)
-        return lambda features: Partial(_curves, reader, self.ensemble.at(features))
+        if self.hazards is None:
+            reader = self._reader(grid)
+            return lambda features: Partial(_curves, reader, self.ensemble.at(features))
+        parts = self, self.hazards
+        readings = tuple(part._all_readings(grid) for part in parts)
+        blend = Partial(_blending(self.form, len(self.names)), readings, self.share)
+        return lambda features: Partial(
+            _curves, blend, tuple(part.ensemble.at(features) for part in parts)
+        )
 
     def draws_on(self, grid: np.ndarray, draws: PosteriorFit) -> Callable[[Features], Partial]:
         """Like ``on``, but the traceable function takes a draw's number and a fold."""
@@ -77,57 +97,39 @@ class StackedCurves:
         each = len(self.names)
         needed = [r for r in range(each) if any(len(times) for times in self.knots[r::each])] or [0]
         tables = {self.names[r]: self.ensemble.summary(slice(r, None, each)) for r in needed}
-        return pd.concat(tables, names=["regression"]).reset_index(0).reset_index(drop=True)
+        table = pd.concat(tables, names=["regression"]).reset_index(0).reset_index(drop=True)
+        if self.hazards is None or self.share is None:
+            return table
+        share = self.share[:, 0].mean()
+        blend = {"learner": ["global", "local"], "weight": [share, 1 - share], "failure": ""}
+        tables = [table, self.hazards.summary(), pd.DataFrame(blend | {"regression": "blend"})]
+        return pd.concat(tables, ignore_index=True)
 
 
-@dataclass(frozen=True)
-class Stacker:
-    """Stacking's validated settings."""
-
-    solver: Solver
-    method: str = "global"
-    bins: Bins = _TWENTY_BINS
-    dummy: bool = False
-    form: str = "product"
-
-    def fit(
-        self, sample: Sample, outcome: Survival, weights: np.ndarray
-    ) -> tuple[StackedCurves, PooledProblem]:
-        """Fit every training set's regressions as one batch. Each set is a row of weights."""
-        tables = tuple(RiskTable.of(outcome, weight) for weight in weights)
-        fits = [
-            regression
-            for weight, table in zip(weights, tables, strict=True)
-            for regression in _METHODS[self.method].regressions(outcome, weight, table, self.bins)
-        ]
-        size = np.array([len(fit.times) for fit in fits])
-        length = bucket(size.max(), 20)
-        check_memory(
-            (20 + 6 * len(fits)) * length * min(len(outcome), 12_000)
-            + self.dummy * (len(fits) + 60) * length**2,
-            f"Stacking {len(outcome):,} subjects at {size.max():,} times",
-            "Use a coarser bin_size, such as 0.05.",
-        )
-        spans = jax.tree.map(lambda a: a.astype(float), stack([fit.spans for fit in fits]))
-        knots = stack([time_knots(fit.offset, fit.exposure, length, self.dummy) for fit in fits])
-        rows = np.array([fit.rows for fit in fits], int)
-        problem = PooledProblem(sample, spans, knots, size, rows, self.dummy)
-        times = tuple(fit.times for fit in fits)
-        return StackedCurves(
-            self.method, self.form, tables, times, self.solver.solve(problem)
-        ), problem
+def _deviations(predict: Partial, each: int, fold: Array) -> Array:
+    return jax.lax.map(predict, fold * each + jnp.arange(each))
 
 
 @functools.cache
 def _reading(method: str, form: str, each: int) -> Callable[..., Array]:
     def read(readings: Any, predict: Partial, fold: Array) -> Array:
-        deviations = jax.lax.map(predict, fold * each + jnp.arange(each))
-        return _METHODS[method].curves(deviations, take(readings, fold), form)
+        deviations = _deviations(predict, each, fold)
+        return product_integral(METHODS[method].hazards(deviations, take(readings, fold)), form)
 
     return read
 
 
-def _curves(reader: Partial, predict: Partial, fold: Array) -> Array:
+@functools.cache
+def _blending(form: str, each: int) -> Callable[..., Array]:
+    def read(readings: Any, share: Array, predict: tuple[Partial, Partial], fold: Array) -> Array:
+        deviations = _deviations(predict[0], each, fold), _deviations(predict[1], 2, fold)
+        direct, change = both_hazards(deviations, take(readings, fold))
+        return product_integral((direct + share[fold, :, None, None] * change).clip(0, 1), form)
+
+    return read
+
+
+def _curves(reader: Partial, predict: Any, fold: Array) -> Array:
     return reader(predict, fold)
 
 

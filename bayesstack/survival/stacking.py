@@ -19,7 +19,7 @@ from bayesstack.runtime import bucket, map_over, pad
 from bayesstack.survival.base import warn_if_risk_set_empties
 from bayesstack.survival.posterior import PosteriorCurves
 from bayesstack.survival.regressions import Bins
-from bayesstack.survival.stacked_curves import Stacker
+from bayesstack.survival.stacker import Stacker
 
 _MOST_STEPS = 1024
 

@@ -1,0 +1,145 @@
+"""Ridge regression on every column, with its penalty chosen by cross-validation.
+
+Only products with the design are needed, so tens of thousands of columns are no obstacle.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from bayesstack.core.curves import ratio
+from bayesstack.core.losses import Loss
+
+# The path starts where the index has a tiny prior variance, and each penalty is a share of the
+# last. Once that variance is sizeable, the path ends when the held-out loss stops falling.
+_FIRST_VARIANCE, _SHRINK, _PATIENCE = 0.003, 0.45, 2
+_LEAST_PENALTIES, _MOST_PENALTIES = 6, 24
+_MOST_ITERATIONS, _TOLERANCE = 30, 1e-5
+
+
+class _Descent(NamedTuple):
+    count: Array
+    step: Array
+    residual: Array
+    direction: Array
+
+
+def penalised_step(
+    design: Float[Array, "column subject"],
+    information: Float[Array, "*batch subject"],
+    gradient: Float[Array, "*batch column"],
+    penalty: Float[Array, "*batch"],
+    free: Bool[Array, "*batch column"] | bool = True,
+) -> Float[Array, "*batch column"]:
+    """Solve ``(X'HX + penalty) step = gradient`` by conjugate gradients. Batch axes broadcast.
+
+    X is centred under H, which profiles out a constant. Columns that are not free stay at zero.
+    """
+
+    def times(direction: Array) -> Array:
+        image = information * (direction @ design)
+        image -= information * ratio(image.sum(-1), information.sum(-1))[..., None]
+        return free * (image @ design.T + penalty[..., None] * direction)
+
+    def squared(vector: Array) -> Array:
+        return (vector**2).sum(-1, keepdims=True)
+
+    gradient = free * gradient
+    small = _TOLERANCE * squared(gradient)
+
+    def improve(state: _Descent) -> _Descent:
+        image, size = times(state.direction), squared(state.residual)
+        length = (size > small) * ratio(size, (state.direction * image).sum(-1, keepdims=True))
+        residual = state.residual - length * image
+        direction = residual + ratio(squared(residual), size) * state.direction
+        return _Descent(state.count + 1, state.step + length * state.direction, residual, direction)
+
+    def unsolved(state: _Descent) -> Array:
+        return (state.count < _MOST_ITERATIONS) & (squared(state.residual) > small).any()
+
+    start = _Descent(jnp.array(0), jnp.zeros_like(gradient), gradient, gradient)
+    return lax.while_loop(unsolved, improve, start).step
+
+
+class DenseSolution(NamedTuple):
+    """A ridge regression under each row of weights, at each output's best penalty.
+
+    The index is the coefficients times the design, plus a constant.
+    """
+
+    coefficients: Float[Array, "*batch fit output column"]
+    baseline: Float[Array, "*batch fit basis"]
+    index: Float[Array, "*batch fit output subject"]
+    penalty: Float[Array, "*batch output"]
+
+
+class _Path(NamedTuple):
+    count: Array
+    now: DenseSolution
+    best: DenseSolution
+    least: Array
+    stalled: Array
+
+
+@jax.jit
+def fit_dense(
+    loss: Loss,
+    weights: Float[Array, "fit subject"],
+    judges: Float[Array, "fit subject"],
+    design: Float[Array, "column subject"],
+    free: Bool[Array, " column"],
+) -> DenseSolution:
+    """Follow the ridge path under each row of weights, with one Newton step for each penalty.
+
+    Args:
+        loss: The outcomes.
+        weights: Each fit's training weights.
+        judges: The weights of the subjects on which each fit is judged; zeros for none.
+        design: Standardised columns.
+        free: The columns that may be used.
+    """
+    near = jax.vmap(loss.near)
+
+    def baselines(index: Array, baseline: Array) -> Array:
+        return near(index, baseline, weights).baseline
+
+    def lower(path: _Path) -> _Path:
+        now, at = path.now, near(path.now.index, path.now.baseline, weights)
+        held_out = (judges[:, None] * at.by_subject).sum((0, 2))
+        # At first the baseline has not been fitted, so the losses do not compare.
+        held_out = jnp.where(path.count > 0, held_out, jnp.inf)
+        improved = held_out < path.least * (1 - 1e-6)
+        best = DenseSolution(
+            jnp.where(improved[:, None], now.coefficients, path.best.coefficients),
+            jnp.where(improved.any(), at.baseline, path.best.baseline),
+            jnp.where(improved[:, None], now.index, path.best.index),
+            jnp.where(improved, now.penalty, path.best.penalty),
+        )
+        penalty, information = _SHRINK * now.penalty, at.information[:, None]
+        score = at.score - information * ratio(at.score.sum(2), information.sum(2))[..., None]
+        gradient = score @ design.T - penalty[:, None] * now.coefficients
+        step = penalised_step(design, information, gradient, penalty, free)
+        change = step @ design
+        change -= ratio((information * change).sum(2), information.sum(2))[..., None]
+        index = now.index + change
+        return _Path(
+            path.count + 1,
+            DenseSolution(now.coefficients + step, baselines(index, at.baseline), index, penalty),
+            best,
+            jnp.minimum(held_out, path.least),
+            jnp.where(improved.any(), 0, path.stalled + 1),
+        )
+
+    def unfinished(path: _Path) -> Array:
+        falling = (path.count <= _MOST_PENALTIES) & (path.stalled < _PATIENCE)
+        return falling | (path.count <= _LEAST_PENALTIES)
+
+    index, baseline = (jnp.stack([a] * len(weights)) for a in loss.start())
+    first = jnp.full(index.shape[1], jnp.maximum(free.sum(), 1) / _FIRST_VARIANCE, design.dtype)
+    none = DenseSolution(jnp.zeros((*index.shape[:2], len(design))), baseline, index, first)
+    start = _Path(jnp.array(0), none, none, jnp.inf * first, jnp.array(0))
+    best = lax.while_loop(unfinished, lower, start).best
+    return best._replace(baseline=baselines(best.index, best.baseline))

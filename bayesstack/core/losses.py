@@ -1,0 +1,116 @@
+"""The two losses that a subject's index is fitted to, each with its quadratic approximation.
+
+A learner that gives every subject one number for each output needs nothing else to fit both real
+and pooled binary outcomes. What does not depend on the features, a constant or the effect of time,
+is the *baseline*, and the loss looks after it.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from bayesstack.core.curves import ratio
+from bayesstack.core.gram import solve_positive
+from bayesstack.core.pooled import Knots, Spans, stacked_counts
+
+type Index = Float[Array, "output subject"]
+
+# A subject's information would otherwise vanish as its risk reaches 0 or 1.
+_FARTHEST_LOG_ODDS = 25.0
+
+
+class Quadratic(NamedTuple):
+    """A loss near some index.
+
+    Attributes:
+        score: Minus its gradient.
+        information: Its curvature, which the outputs share.
+        baseline: The baseline after one Newton step.
+        by_subject: The loss for each unit of a subject's weight.
+    """
+
+    score: Index
+    information: Float[Array, " subject"]
+    baseline: Float[Array, " basis"]
+    by_subject: Index
+
+
+class SquaredError(NamedTuple):
+    """Half the squared error of real targets, whose variance is about 1.
+
+    Attributes:
+        target: The outcomes.
+        least_noise: What the noise variance is taken to be, at least.
+    """
+
+    target: Index
+    least_noise: Float[Array, ""]
+
+    @property
+    def effect_variance(self) -> float:
+        """The prior variance of the difference that one split makes."""
+        return 0.1
+
+    def start(self) -> tuple[Index, Array]:
+        """The index and the baseline with no features."""
+        return jnp.zeros_like(self.target), jnp.zeros_like(self.target[:, 0])
+
+    def near(self, index: Index, baseline: Array, weight: Array) -> Quadratic:
+        """See ``Quadratic``. The baseline is each output's constant."""
+        baseline = ratio((self.target - index) @ weight, weight.sum())
+        residual = self.target - index - baseline[:, None]
+        return Quadratic(weight * residual, weight, baseline, residual**2 / 2)
+
+
+class PooledLogLoss(NamedTuple):
+    """The log loss of stacked rows, where the index moves the log odds equally at every knot."""
+
+    successes: Float[Array, "knot subject"]
+    trials: Float[Array, "knot subject"]
+    knots: Knots
+
+    @classmethod
+    def of(cls, spans: Spans, knots: Knots) -> "PooledLogLoss":
+        """Count each subject's rows. Weights are given later."""
+        unweighted = spans._replace(weight=jnp.ones_like(spans.weight))
+        successes, failures = stacked_counts(unweighted, knots.exposure)
+        return cls(successes, successes + failures, knots)
+
+    @property
+    def least_noise(self) -> float:
+        """Rows are never taken to tell more than independent ones would."""
+        return 1.0
+
+    @property
+    def effect_variance(self) -> float:
+        """The prior variance of the difference that one split makes."""
+        return 0.5
+
+    def start(self) -> tuple[Index, Array]:
+        """The index and the baseline with no features."""
+        return jnp.zeros_like(self.trials[:1]), jnp.zeros_like(self.knots.baseline[0])
+
+    def near(self, index: Index, baseline: Array, weight: Array) -> Quadratic:
+        """See ``Quadratic``. The baseline holds the coefficients of the time basis."""
+        basis = self.knots.baseline
+        by_knot, by_subject = (
+            a.clip(-_FARTHEST_LOG_ODDS, _FARTHEST_LOG_ODDS)
+            for a in ((self.knots.offset + basis @ baseline)[:, None], index)
+        )
+        odds = jnp.exp(by_knot) * jnp.exp(by_subject)
+        spared = 1 / (1 + odds)
+        residual = self.successes - self.trials * odds * spared
+        information = self.trials * odds * spared**2
+        loss = self.trials * jnp.log1p(odds) - self.successes * (by_knot + by_subject)
+        curvature = (basis.T * (information @ weight)) @ basis + jnp.eye(len(baseline))
+        step = solve_positive(curvature, (basis.T @ (residual @ weight))[:, None])[:, 0]
+        return Quadratic(
+            weight * residual.sum(0, keepdims=True),
+            weight * information.sum(0),
+            baseline + step / jnp.maximum(jnp.abs(step).max(), 1),
+            loss.sum(0, keepdims=True),
+        )
+
+
+type Loss = SquaredError | PooledLogLoss

@@ -1,0 +1,238 @@
+"""The test bed: designs that resemble real cohorts, and that no one learner can represent."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+from scipy import special
+
+from bayesstack.datasets.design import Columns, Curve, Design
+from bayesstack.datasets.real import load_gbsg
+
+type Index = Callable[[Columns], np.ndarray]
+type Draw = Callable[[int, Generator], Columns]
+
+
+def _names(first: int, last: int) -> list[str]:
+    return [f"x{j}" for j in range(first, last + 1)]
+
+
+def _each(*names: str) -> dict[str, list[str]]:
+    return {name: [name] for name in names}
+
+
+def _normal(p: int, **derived: Index) -> Draw:
+    """Independent standard normals x1 ... xp, and columns computed from them."""
+
+    def draw(n: int, rng: Generator) -> Columns:
+        x = dict(zip(_names(1, p), rng.standard_normal((p, n)), strict=True))
+        return x | {name: compute(x) for name, compute in derived.items()}
+
+    return draw
+
+
+def _lognormal(location: Index) -> Curve:
+    return lambda x, t: special.ndtr(location(x) - np.log(t))
+
+
+def _exponential(log_rate: Index) -> Curve:
+    return lambda x, t: np.exp(-t * np.exp(log_rate(x)))
+
+
+def _uniform(end: float) -> Curve:
+    return lambda x, t: np.maximum(1 - t / end, 0)
+
+
+def _flag(x: Columns) -> np.ndarray:
+    return 1.0 * ((x["x2"] > 0) & (x["x3"] > 0))
+
+
+def _steps(x: Columns) -> np.ndarray:
+    three_way = (x["x4"] > 0) & (x["x5"] < 0) & (x["x1"] < 0)
+    return 0.9 * (x["x1"] > 0.5) - 1.1 * _flag(x) + 0.9 * three_way
+
+
+def _genes(last: int, effect: float) -> Index:
+    return lambda x: 0.5 * x["x1"] - 0.3 * x["x2"] + effect * sum(x[k] for k in _names(6, last))
+
+
+def _bmi(x: Columns) -> np.ndarray:
+    return 78 * np.exp(0.18 * x["x1"]) / (1.7 + 0.09 * x["x2"]) ** 2
+
+
+def _near_ideal_bmi(x: Columns) -> np.ndarray:
+    return 0.6 - 0.16 * np.abs(_bmi(x) - 27) - 0.3 * x["x3"]
+
+
+def _correlated(n: int, rng: Generator) -> Columns:
+    x = dict(_normal(8)(n, rng))
+    x["x6"] = 0.7 * x["x1"] + np.sqrt(1 - 0.7**2) * x["x6"]
+    x["x3"] = -0.3 * x["x2"] + np.sqrt(1 - 0.3**2) * x["x3"]
+    return x
+
+
+def _weak(x: Columns) -> np.ndarray:
+    products = x["x1"] * x["x2"] - x["x3"] * x["x4"] + x["x1"] * x["x5"]
+    return 0.5 * x["x1"] - 0.3 * x["x2"] + 0.1 * products + 0.1 * x["x7"] + 0.17 * x["x8"]
+
+
+def _enrolled(n: int, rng: Generator) -> Columns:
+    return {**_normal(3)(n, rng), "enrolment": rng.uniform(size=n)}
+
+
+def _missing_in_early_deaths(y: pd.DataFrame, rng: Generator) -> np.ndarray:
+    return rng.uniform(size=len(y)) < np.where(y["event"] & (y["time"] <= 1), 0.3, 0.1)
+
+
+def _patients(n: int, rng: Generator) -> Columns:
+    """Real values. Each block is another patient's, so that the rest cannot identify it."""
+    real = load_gbsg()[0].astype(float)
+    blocks = ["age", "meno"], ["size", "grade", "nodes"], ["pgr", "er"], ["hormon"]
+    donors = rng.integers(len(real), size=(len(blocks), n))
+    return {
+        k: real[k].to_numpy()[rows]
+        for names, rows in zip(blocks, donors, strict=True)
+        for k in names
+    }
+
+
+def _recurrence(x: Columns) -> np.ndarray:
+    tumour = 0.55 * np.log(x["nodes"]) + 0.4 * (x["grade"] > 1) + 0.3 * (x["size"] > 30)
+    receptors = -0.17 * np.log1p(x["pgr"]) - 0.7 * x["hormon"] * (x["er"] >= 10)
+    return -0.9 + tumour + receptors + 0.7 * (x["age"] < 40)
+
+
+_HOSPITALS = np.array([f"H{k:02}" for k in range(30)])
+_STAGES = np.array(["I", "II", "III", "IV"])
+
+
+def _hospitals(n: int, rng: Generator) -> Columns:
+    size = 1 / np.arange(3, 33)
+    return {
+        **_normal(3)(n, rng),
+        "hospital": rng.choice(_HOSPITALS, n, p=size / size.sum()),
+        "stage": rng.choice(_STAGES, n, p=[0.3, 0.35, 0.25, 0.1]),
+        "ward": rng.choice(list("ABCDEFGHIJKL"), n),
+    }
+
+
+def _by_hospital(x: Columns) -> np.ndarray:
+    hospital = 0.6 * np.sin(2.4 * np.searchsorted(_HOSPITALS, x["hospital"]))
+    stage = np.array([0, 0.3, 0.7, 1.4])[np.searchsorted(_STAGES, x["stage"])]
+    return -1.1 + hospital + stage + 0.4 * x["x1"]
+
+
+def _labs(n: int, rng: Generator) -> Columns:
+    z = rng.standard_normal((6, n))
+    return {
+        "crp": np.maximum(np.exp(1.5 + 1.4 * z[0]), 2),  # with a limit of detection
+        "creatinine": np.exp(0.4 * z[1]),
+        "potassium": 4.2 + 0.35 * rng.standard_t(4, n),
+        "neutrophils": np.exp(1.5 + 0.5 * z[2]),
+        "lymphocytes": np.exp(0.5 + 0.5 * z[3]),
+        "ratio": np.exp(1 + 0.5 * (z[2] - z[3])),
+        "ferritin": np.exp(5 + 1.2 * z[4]),
+    }
+
+
+def _by_labs(x: Columns) -> np.ndarray:
+    outside = np.minimum(np.abs(x["potassium"] - 4.2), 1.5)
+    inflamed = 0.3 * np.log(x["crp"]) + 0.8 * (x["neutrophils"] / x["lymphocytes"] > 4)
+    return -1.9 + inflamed + 0.7 * (x["creatinine"] > 1.3) + 1.1 * outside
+
+
+def _trial(n: int, rng: Generator) -> Columns:
+    return {**_normal(5)(n, rng), "surgery": rng.integers(2, size=n).astype(float)}
+
+
+def _crossing(x: Columns, t: np.ndarray | float) -> np.ndarray:
+    shape = np.where(x["surgery"] > 0, 0.6, 1.6) * np.exp(0.25 * np.tanh(x["x2"]))
+    return np.exp(-(t**shape) * np.exp(0.5 * x["x1"] * (1 - 0.6 * x["surgery"]) - 0.3 * x["x3"]))
+
+
+def _waves(x: Columns) -> np.ndarray:
+    return np.sin(1.5 * x["x1"] * x["x2"]) + 0.7 * np.maximum(x["x3"], x["x4"]) - 0.4
+
+
+_USUAL = _lognormal(lambda x: 0.8 - 0.2 * x["x1"])
+
+DESIGNS: dict[str, Design] = {
+    "steps": Design(
+        "Clinical cut-offs, alone and in two- and three-way combinations",
+        _normal(6), _lognormal(_steps), _USUAL, 1, _each("x1", "x4"), ("x6",),
+    ),
+    "genes": Design(
+        "Two strong features, and a group of fifty weak ones",
+        _normal(55), _lognormal(_genes(55, 0.08)), _USUAL, 1,
+        {"genes": _names(6, 55), "x2": ["x2"]},
+    ),
+    "bmi": Design(
+        "Risk rises on both sides of an ideal BMI; x1 is log weight and x2 is height",
+        _normal(6), _lognormal(_near_ideal_bmi), _USUAL, 1, _each("x1", "x2", "x3"),
+    ),
+    "derived_flag": Design(
+        "steps, with its two-way combination as a column",
+        _normal(6, flag=_flag), _lognormal(_steps), _USUAL, 1, _each("x1"), ("flag",),
+    ),
+    "derived_bmi": Design(
+        "bmi, with BMI as a column",
+        _normal(6, bmi=_bmi), _lognormal(_near_ideal_bmi), _USUAL, 1, _each("x3"), ("bmi",),
+    ),
+    "weak": Design(
+        "The correlated log-normal design, with two weak effects more",
+        _correlated, _lognormal(_weak), _lognormal(lambda x: 0.85 - 0.2 * (x["x1"] - x["x2"])),
+        0.9, _each("x7", "x8"), ("x6",),
+    ),
+    "staggered": Design(
+        "The study ends on one day, so the enrolment date fixes the length of follow-up",
+        _enrolled, _exponential(lambda x: x["x1"] + 0.5 * x["x2"]),
+        lambda x, t: 1.0 * (t < 1.02 - x["enrolment"]), 0.3, _each("x2"), ("enrolment",),
+    ),
+    "missing": Design(
+        "x6 is noise, missing for 30% of early deaths and for 10% of the rest",
+        _normal(6), _lognormal(lambda x: 0.5 * x["x1"] - 0.3 * x["x2"]), _USUAL, 1, {}, ("x6",),
+        _missing_in_early_deaths,
+    ),
+    "small": Design(
+        "One modest effect, for cohorts of about 185",
+        _normal(7), _exponential(lambda x: 0.3 * x["x1"]), _uniform(2.5), 0.5,
+        _each("x1"), ("x2",),
+    ),
+    "wide": Design(
+        "A group of 500 faint effects, for cohorts of about 150",
+        _normal(505), _lognormal(_genes(505, 0.03)), _USUAL, 1, {"genes": _names(6, 505)},
+    ),
+    "noise": Design(
+        "No signal at all",
+        _normal(6), _exponential(lambda x: 0 * x["x1"]), _USUAL, 0.5, {}, ("x1", "x2"),
+    ),
+    "patients": Design(
+        "gbsg's real features, with a simulated outcome",
+        _patients, _exponential(_recurrence), _uniform(3), 1,
+        {"tumour": ["size", "grade", "nodes"], "receptors": ["pgr", "er"], "hormon": ["hormon"]},
+    ),
+    "factors": Design(
+        "Thirty hospitals of unequal size, four stages and twelve useless wards",
+        _hospitals, _exponential(_by_hospital), _USUAL, 1, _each("hospital", "stage"), ("ward",),
+    ),
+    "labs": Design(
+        "Skewed laboratory values, with a U shape, cut-offs and a ratio of two others",
+        _labs, _exponential(_by_labs), _uniform(4), 1,
+        _each("crp", "creatinine", "potassium"), ("ratio",),
+    ),
+    "crossing": Design(
+        "Surgery raises the early hazard and lowers the late one",
+        _trial, _crossing, _USUAL, 0.4, _each("surgery", "x1"), ("x5",),
+    ),
+    "rare": Design(
+        "About 5% have the event by the landmark",
+        _normal(8), _exponential(lambda x: -3.4 + 0.7 * x["x1"] + 0.9 * (x["x2"] > 0.8)),
+        _uniform(4), 1, _each("x1", "x2"), ("x3",),
+    ),
+    "binary": Design(
+        "An uncensored binary outcome, with a wavy interaction and a maximum",
+        _normal(6), _lognormal(_waves), None, 1, _each("x1", "x3"), ("x6",),
+    ),
+}  # fmt: skip
+"""The designs by name."""

@@ -1,0 +1,34 @@
+"""Whether being missing itself predicts the outcome."""
+
+import numpy as np
+from scipy import special
+
+from bayesstack.data.features import Encoder, Features
+
+_LEVEL = 0.01
+
+
+def missingness_p_values(
+    encoder: Encoder, features: Features, outcomes: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
+    """For each feature, a test that the outcome has one mean whether or not it is missing.
+
+    ``outcomes`` is time x subject, debiased if censored. The score test's p-values have Bonferroni's
+    correction for the times and the incomplete features. A complete feature gets NaN.
+    """
+    flags = features.values[:, encoder.is_flag].T
+    flags, outcomes = (a - np.average(a, 1, weight, keepdims=True) for a in (flags, outcomes))
+    covariance = (flags * weight) @ outcomes.T
+    # The robust variance is too small if few values are missing, and the pooled one if their
+    # outcomes vary more.
+    robust = (flags * weight) ** 2 @ outcomes.T**2
+    pooled = np.outer(flags**2 @ weight**2, np.average(outcomes**2, 1, weight))
+    z = np.abs(covariance) / np.sqrt(np.maximum(np.maximum(robust, pooled), 1e-300))
+    p_values = np.full(len(encoder.names), np.nan)
+    p_values[encoder.owner[encoder.is_flag]] = np.minimum(2 * z.size * special.ndtr(-z.max(1)), 1)
+    return p_values
+
+
+def is_informative(p_values: np.ndarray) -> np.ndarray:
+    """Which of those p-values deserve a word in the summary."""
+    return p_values < _LEVEL

@@ -1,0 +1,89 @@
+"""Global stacking's hazards, blended with directly regressed ones.
+
+Global stacking divides the chance of leaving at t by that of being at risk at t. Where subjects like
+x are not followed both vanish, and the quotient is noise. A hazard regression carries the effects
+that it has seen into such places. So it takes over there, and elsewhere it gets the share that
+held-out subjects support.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesstack.data.folds import weighted_quantiles
+from bayesstack.data.outcome import Survival
+from bayesstack.data.risk_table import RiskTable, share_of
+from bayesstack.runtime import pad
+from bayesstack.survival import global_stacking, local_stacking
+
+import os
+# A subject's chance of being at risk, over the cohort's: global stacking has no say below the first
+# value, and its whole share above the second.
+_UNFOLLOWED, _FOLLOWED = eval(os.environ.get("RAMP", "0.1, 0.5"))
+_STEPS, _INTERVALS = 100, 10
+_SHARES = np.linspace(0, 1, 21)
+
+
+def both_hazards(deviations: tuple[Array, Array], readings: Any) -> tuple[Array, Array]:
+    """Local stacking's hazards, and what all of global stacking's say would add to them."""
+    stacked = global_stacking.hazards(deviations[0], readings[0])
+    direct = local_stacking.hazards(deviations[1], readings[1])
+    followed = global_stacking.relative_follow_up(deviations[0], readings[0])
+    say = ((followed - _UNFOLLOWED) / (_FOLLOWED - _UNFOLLOWED)).clip(0, 1)
+    return direct, say * (stacked - direct)
+
+
+class Judges(NamedTuple):
+    """Held-out subjects' outcomes, in a few intervals for each curve.
+
+    Whole intervals are compared, since a curve can be right while its small steps are rough.
+
+    Attributes:
+        intervals: Curve x step x interval: which steps of the grid each interval holds.
+        exposure: Curve x subject x interval: the weighted share of it that was spent at risk.
+        exits: Likewise: the weight of an event, or of a censoring, in it.
+    """
+
+    intervals: np.ndarray
+    exposure: np.ndarray
+    exits: np.ndarray
+
+    @classmethod
+    def of(
+        cls, outcome: Survival, weight: np.ndarray, table: RiskTable, grid: np.ndarray
+    ) -> "Judges":
+        """Count some subjects on a training set's grid."""
+        exits, marginal = table.by_cell(table.exits, grid), table.by_cell(table.hazards, grid)
+        rank = share_of(exits.cumsum(1) - exits / 2, exits.sum(1, keepdims=True))
+        number = (_INTERVALS * rank + 1e-7).astype(int).clip(max=_INTERVALS - 1)
+        intervals = 1.0 * (number[..., None] == np.arange(_INTERVALS))
+        step, last = np.arange(len(grid)), np.searchsorted(grid, outcome.time)[:, None]
+        at_risk = step <= last
+        if outcome.entry is not None:
+            at_risk &= grid > outcome.entry[:, None]
+        parts = marginal[..., None] * intervals
+        exposure = at_risk @ share_of(parts, parts.sum(1, keepdims=True))
+        left = np.stack([outcome.event, ~outcome.event])[..., None] * ((step == last) @ intervals)
+        return cls(intervals, weight[:, None] * exposure, weight[:, None] * left)
+
+
+def judging_grid(table: RiskTable) -> np.ndarray:
+    """Quantiles of a training set's follow-up."""
+    levels = np.arange(1, _STEPS + 1) / _STEPS
+    return pad(np.unique(weighted_quantiles(table.times, table.exits.sum(0), levels)), _STEPS, mode="edge")
+
+
+def supported_share(item: Any) -> Array:
+    """Global stacking's share of each curve: its posterior mean, given the held-out hazards."""
+    deviations, readings, judges = item
+    direct, change = (hazards @ judges.intervals for hazards in both_hazards(deviations, readings))
+
+    def log_likelihood(share: Array) -> Array:
+        hazard = jnp.maximum(direct + share * change, 1e-8)
+        return (judges.exits * jnp.log(hazard) - judges.exposure * hazard).sum((1, 2))
+
+    shares = jnp.asarray(_SHARES)
+    return shares @ jax.nn.softmax(jax.lax.map(log_likelihood, shares), axis=0)

@@ -1,0 +1,95 @@
+"""Coverage, false positives and power of vim's intervals, with the default learners."""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import bayesstack as bs
+
+TRUTH = pd.read_csv(Path(__file__).parents[1] / "tests/data/lognormal_truth.csv")
+GROUPS = {"x1": ["x1"], "x2": ["x2"], "x6": ["x6"], "x1+x6": ["x1", "x6"]}
+LANDMARK_MEASURES = ["auc", "brier", "r_squared", "accuracy"]
+SLOW_MEASURES = ["survival_time_mse", "c_index"]
+KEYS = ["group", "measure", "time"]
+
+
+def lognormal(p, n, censoring=0.3):
+    return lambda seed: bs.datasets.make_lognormal(
+        n, p, correlated=True, censoring=censoring, random_state=seed
+    )
+
+
+def hard_null(effect, proxy, n=1000):
+    """x1 has a strong curved effect, and the useless x6 is a noisy curved function of it."""
+
+    def make(seed):
+        rng = np.random.default_rng(seed)
+        X = pd.DataFrame(rng.standard_normal((n, 6)), columns=[f"x{j}" for j in range(1, 7)])
+        X["x6"] = proxy(X["x1"]) + 0.3 * X["x6"]
+        event = np.exp(effect(X["x1"]) - 0.3 * X["x2"] + rng.standard_normal(n))
+        censored = np.exp(0.85 - 0.2 * X["x1"] + 0.2 * X["x2"] + rng.standard_normal(n))
+        return X, bs.surv(np.minimum(event, censored), event <= censored)
+
+    return make
+
+
+SETTINGS = {
+    "p6-n500": lognormal(6, 500),
+    "p6-n1000": lognormal(6, 1000),
+    "p25-n1000": lognormal(25, 1000),
+    "p6-n1000-censored70": lognormal(6, 1000, 0.7),
+    "null-fold": hard_null(lambda x: 1.5 * np.abs(x) - 1.2, np.square),
+    "null-wave": hard_null(lambda x: np.sin(2 * x), lambda x: np.sin(2 * x)),
+}
+
+
+def replicates(setting, inference, seeds, slow):
+    groups = ["x6"] if setting.startswith("null") else GROUPS
+    tables = []
+    for number, seed in enumerate(seeds):
+        measures = LANDMARK_MEASURES + SLOW_MEASURES * (number < slow and groups is GROUPS)
+        X, y = SETTINGS[setting](seed)
+        result = bs.vim(
+            X, y, measure=measures, times=[0.5, 0.9], groups=groups, inference=inference,
+            random_state=seed, progress=False,
+        )  # fmt: skip
+        tables.append(result.table)
+    truth = TRUTH[TRUTH["design"] == "correlated"][[*KEYS, "importance"]]
+    rows = pd.concat(tables).merge(truth, on=KEYS, how="left")
+    rows.loc[rows["group"] == "x6", "importance"] = 0
+    return rows.dropna(subset="importance")
+
+
+def summarise(rows):
+    rows = rows.assign(
+        covered=rows["importance"].between(rows["ci_low"], rows["ci_high"]),
+        rejected=rows["p_value"] < 0.05,
+        bias=rows["estimate"] - rows["importance"],
+    )
+    return rows.groupby(KEYS).agg(
+        replicates=("bias", "size"),
+        coverage=("covered", "mean"),
+        rejected=("rejected", "mean"),
+        bias=("bias", "mean"),
+        sd=("bias", "std"),
+        se=("se", "mean"),
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replicates", type=int, default=300)
+    parser.add_argument("--slow", type=int, default=50, help=f"replicates with {SLOW_MEASURES}")
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--settings", nargs="+", default=list(SETTINGS), choices=list(SETTINGS))
+    parser.add_argument("--inference", nargs="+", default=["guarded", "split"])
+    args = parser.parse_args()
+    warnings.simplefilter("ignore", bs.AnalysisWarning)
+    seeds = range(args.first_seed, args.first_seed + args.replicates)
+    for setting in args.settings:
+        for inference in args.inference:
+            table = summarise(replicates(setting, inference, seeds, args.slow))
+            print(f"\n{setting}, {inference}\n{table.round(4).to_string()}", flush=True)
