@@ -27,14 +27,17 @@ def job(name, n, seed, measures):
 
 
 @functools.cache
-def truth(name, measure):
-    costly = name == "wide" or measure not in ("auc", "brier")
-    size = {"subjects": 30_000, "donors": 100} if costly else {}
-    return bs.datasets.DESIGNS[name].true_importance(measure, **size)
+def truth(name, measure, folder):
+    path = folder / f"truth-{name}-{measure}.csv"
+    if not path.exists():
+        costly = name == "wide" or measure not in ("auc", "brier")
+        size = {"subjects": 30_000, "donors": 100} if costly else {}
+        bs.datasets.DESIGNS[name].true_importance(measure, **size).to_csv(path)
+    return pd.read_csv(path, index_col="group")[measure]
 
 
-def summarise(rows):
-    true = [truth(row.design, row.measure)[row.group] for row in rows.itertuples()]
+def summarise(rows, folder):
+    true = [truth(row.design, row.measure, folder)[row.group] for row in rows.itertuples()]
     rows = rows.assign(
         truth=true,
         covered=(rows["ci_low"] <= true) & (rows["ci_high"] >= true),
@@ -99,8 +102,8 @@ if __name__ == "__main__":
         for n in SMALL.get(name, args.sizes)
     }
     run_missing(analyse, job, names, args)
-    cells = summarise(read(args.out, names))
+    cells = summarise(read(args.out, names), args.against or args.out)
     if args.against:
-        earlier = summarise(read(args.against, names))
+        earlier = summarise(read(args.against, names), args.against)
         cells = cells.assign(widening=cells["width"] / earlier["width"], before=earlier["covered"])
     report(cells)

@@ -25,6 +25,8 @@ _PATHS = 2**_LEVEL - 1 + (np.arange(NODES + 1) >> (DEPTH - _LEVEL))  # level x l
 _TURNS = (np.arange(NODES + 1) >> (DEPTH - 1 - _LEVEL)) & 1  # level x leaf: 1 for the right
 _PATIENCE = 4  # boosting ends after this many trees running that are probably noise
 _LARGEST_EFFECT = 5.0
+# A column, and then a cut, that an earlier tree was sure of has fewer rivals, and costs this less.
+_FAMILIAR = 1.0
 
 
 class Trees(NamedTuple):
@@ -103,7 +105,7 @@ def _best_splits(sums: Array, cost: Array, noise: Array, precision: Array) -> _S
         return share, left[:-1] - share * total[:-1], left[-1] * (1 - share) + precision
 
     _, score, information = contrast(left, total)
-    gain = (score**2 / noise[:, None, None, None]).mean(0) / (2 * information) - cost[:, None]
+    gain = (score**2 / noise[:, None, None, None]).mean(0) / (2 * information) - cost
     # Splits that divide the subjects alike differ by rounding alone. The first of them is taken.
     gain = gain.reshape(n_nodes, -1)
     top = gain.max(1, keepdims=True)
@@ -117,18 +119,18 @@ def _best_splits(sums: Array, cost: Array, noise: Array, precision: Array) -> _S
 
 
 def _grow(
-    search: Search, root: Array, near: Quadratic, noise: Array, precision: Array, n_bins: int
+    bins: Array, cost: Array, root: Array, near: Quadratic, noise: Array, precision: Array
 ) -> tuple[_Splits, Array]:
     """One whole tree's splits, and each subject's leaf."""
-    bins, (n_columns, n) = search.bins, search.bins.shape
+    (n_columns, n_bins), n = cost.shape, bins.shape[1]
     cells, width = bins + n_bins * jnp.arange(n_columns, dtype=bins.dtype)[:, None], 2 ** (DEPTH - 1)
     parts = jnp.concatenate([near.score, near.information[None]]).T
 
     def level(node: Array, depth: Array) -> tuple[Array, _Splits]:
         sums = jnp.zeros((width * n_columns * n_bins, parts.shape[1]), parts.dtype)
         sums = sums.at[cells + node * (n_columns * n_bins)].add(parts, mode="promise_in_bounds")
-        cost = jnp.where(root | (depth > 0), search.cost, jnp.inf).clip(max=1e4)
-        splits = _best_splits(sums.T.reshape(-1, width, n_columns, n_bins), cost, noise, precision)
+        allowed = jnp.where(root[:, None] | (depth > 0), cost, jnp.inf).clip(max=1e4)
+        splits = _best_splits(sums.T.reshape(-1, width, n_columns, n_bins), allowed, noise, precision)
         right = bins[splits.column[node], jnp.arange(n)] > splits.cut[node]
         return 2 * node + right, splits
 
@@ -153,6 +155,7 @@ class _Boosting(NamedTuple):
     index: Array
     baseline: Array
     doubtful: Array
+    familiar: Array
 
 
 @jax.jit(static_argnames="n_bins")
@@ -179,7 +182,9 @@ def fit_trees(
         noise = ratio(ratio(near.score**2, weight).sum(1), near.information.sum())
         noise = jnp.maximum(noise, loss.least_noise)
         precision = noise.mean() / loss.effect_variance
-        splits, leaf = _grow(search, search.roots[k], near, noise, precision, n_bins)
+        familiar = state.familiar + state.familiar.max(1, keepdims=True)
+        cost = search.cost[:, None] - _FAMILIAR * familiar
+        splits, leaf = _grow(search.bins, cost, search.roots[k], near, noise, precision)
         chance = _probabilities(splits.evidence)
         effect = splits.effect.clip(-_LARGEST_EFFECT, _LARGEST_EFFECT)
         effect *= learning_rate * chance[:, None]
@@ -190,6 +195,7 @@ def fit_trees(
             state.index + _leaf_values(splits.share, effect)[:, leaf],
             near.baseline,
             jnp.where(chance[0] < 0.5, state.doubtful + 1, 0),
+            state.familiar.at[splits.column, splits.cut].max(chance**2),
         )
 
     def unfinished(state: _Boosting) -> Array:
@@ -200,7 +206,7 @@ def fit_trees(
     whole, zero = jnp.zeros(shape, jnp.int32), jnp.zeros((), jnp.int32)
     effect = jnp.zeros((*shape, len(index)), index.dtype)
     none = Trees(whole, whole, effect[..., 0], effect, zero)
-    last = lax.while_loop(unfinished, add, _Boosting(none, index, baseline, zero))
+    last = lax.while_loop(unfinished, add, _Boosting(none, index, baseline, zero, jnp.zeros((len(search.cost), n_bins), index.dtype)))
     return last.trees, loss.near(last.index, last.baseline, weight).baseline, last.index
 
 

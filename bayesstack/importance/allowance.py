@@ -15,9 +15,6 @@ from bayesstack.data.values import generator
 from bayesstack.importance.evaluation import Cells, Plan
 from bayesstack.importance.inference import Contrast
 
-DOUBT = 0.3
-"""The allowance's own standard error, as a share of it."""
-
 # The training error over the held-out error. A learner below the second value begins to memorise
 # its subjects, which breaks the rule; below the first, its optimism says nothing of its error.
 _MEMORISING, _TUNED = 0.45, 0.7
@@ -25,6 +22,16 @@ _MOST_HIDDEN = 0.5
 
 type Judge = Callable[[np.ndarray, Cells], np.ndarray]
 """Some cells' predictiveness, from set x time x subject predictions."""
+
+
+def headroom(shortfall: np.ndarray, se: np.ndarray) -> np.ndarray:
+    """How far the learners' error may hide importance, given half of the group's optimism.
+
+    A dense learner's optimism shows about all of its error. One that selects also misses what is
+    too faint to select, which in simulations came to several times as much, but seldom to more than
+    two standard errors.
+    """
+    return np.maximum(1.25 * shortfall, np.minimum(7 * shortfall, 1.7 * se)).clip(0)
 
 
 def hidden_share(columns: np.ndarray, subjects: float, alpha: float) -> np.ndarray:
@@ -106,15 +113,11 @@ class LearnersError:
         """Add half of each set's optimism, given each cell's held-out predictiveness."""
         shortfall = (judge(self.seen, plan.cells) - values) / (2 * self.trained)
         large, small, trust = shortfall[plan.large], shortfall[plan.small], self.trust()[:, None]
-        # What is not trusted enough to move the estimate still widens the interval.
-        variance = contrast.variance + ((large - small) * (1 - trust * (1 - DOUBT))) ** 2
-        widening = np.sqrt(variance / np.maximum(contrast.variance, 1e-300))
         return replace(
             contrast,
             large=contrast.large + trust * large,
             small=contrast.small + trust * small,
-            variance=variance,
-            resampled=None if contrast.resampled is None else contrast.resampled * widening,
             allowance=trust * (large - small),
+            headroom=headroom(large - small, np.sqrt(contrast.variance)),
             undetectable=self.undetectable(plan, values, judge, alpha),
         )

@@ -25,6 +25,7 @@ class Contrast:
         largest_share: The most that one subject contributes to the variance.
         resampled: Resample x time x group: bootstrap deviations from the estimate.
         allowance: The part of their difference that allows for the learners' error.
+        headroom: What the upper limit adds to the gain with no allowance, beside its noise.
         undetectable: The least that the upper limit may be.
     """
 
@@ -34,6 +35,7 @@ class Contrast:
     largest_share: np.ndarray
     resampled: np.ndarray | None
     allowance: np.ndarray | float = 0.0
+    headroom: np.ndarray | float = 0.0
     undetectable: np.ndarray | float = -np.inf
 
 
@@ -95,9 +97,17 @@ class Inference:
         estimate = estimates.mean(0)
         spread = estimates.std(0, ddof=1) if count > 1 else np.zeros_like(estimate)
         se = np.sqrt(variances.mean(0) + spread**2 / count)
+        allowance, headroom, undetectable = (
+            np.mean([getattr(r, name) for r in repeats], 0)
+            for name in ("allowance", "headroom", "undetectable")
+        )
+        # An allowance is no evidence of an effect, so it raises only the upper limit.
+        achieved = estimate - allowance
+        shown = np.minimum(achieved, estimate)
+        centres = np.stack([shown, achieved + headroom, shown])
         levels = np.array([alpha / 2, 1 - alpha / 2, alpha])
-        limits = estimate + special.ndtri(levels)[:, None, None] * se
-        p_value = _one_sided(estimate, se)
+        limits = centres + special.ndtri(levels)[:, None, None] * se
+        p_value = _one_sided(shown, se)
         if self.split and count > 1:
             ses = np.sqrt(variances)
             p_value = combine_p_values(_one_sided(estimates, ses))
@@ -109,10 +119,7 @@ class Inference:
         if self.bootstrap:
             shifts = (estimates - estimate) / np.sqrt(count)
             draws = np.concatenate([r.resampled + s for r, s in zip(repeats, shifts, strict=True)])
-            limits = estimate + np.quantile(draws, levels, axis=0)
-        allowance, undetectable = (
-            np.mean([getattr(r, name) for r in repeats], 0) for name in ("allowance", "undetectable")
-        )
+            limits = centres + np.quantile(draws, levels, axis=0)
         limits[1] = np.maximum(limits[1], undetectable)
         if self.mode == "paired":
             p_value = np.full_like(p_value, np.nan)
@@ -127,7 +134,7 @@ class Inference:
             "p_adjusted": holm(p_value),
             "large": large.mean(0),
             "small": small.mean(0),
-            "achieved": np.maximum(estimate - allowance, least),
+            "achieved": np.maximum(achieved, least),
         }
         return columns | ({"spread": spread} if count > 1 else {})
 
