@@ -34,7 +34,7 @@ from bayesstack.importance.oracles import FittedOracles, OracleFit
 from bayesstack.importance.result import ImportanceResult
 from bayesstack.learners.basis import Basis
 from bayesstack.learners.boosting import TreesFit
-from bayesstack.learners.dense import DenseFit
+from bayesstack.learners.dense import DenseFit, Scaling
 from bayesstack.learners.mixture import NestedFit
 from bayesstack.learners.mlp import PooledNetworkFit, RealNetworkFit
 from bayesstack.learners.posterior_fit import PosteriorFit
@@ -94,6 +94,7 @@ _RECORDS: dict[str, type] = {
     "real_terms_fit": RealTermsFit,
     "ridge": learners.Ridge,
     "risk_table": RiskTable,
+    "scaling": Scaling,
     "spans": Spans,
     "stacked_curves": StackedCurves,
     "super_learner": learners.SuperLearner,

@@ -31,7 +31,7 @@ MODELS = {
 def cohort(name):
     table = SurvLoader().load_dataset(name)["df"]
     table = table.sample(MOST_ROWS, random_state=0) if len(table) > MOST_ROWS else table
-    return table.filter(regex="^(num|fac)_"), bs.surv(table["time"], table["event"])
+    return table.filter(regex="^(num|fac)_"), bs.surv(table["time"], table["event"] > 0)
 
 
 def explained(name, model, seed):

@@ -11,12 +11,13 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from bayesstack.core.curves import ratio
-from bayesstack.core.losses import Loss
+from bayesstack.core.losses import Loss, noise_of
 
 # The path starts where the index has a tiny prior variance, and each penalty is a share of the
 # last. Once that variance is sizeable, the path ends when the held-out loss stops falling.
 _FIRST_VARIANCE, _SHRINK, _PATIENCE = 0.003, 0.45, 2
-_LEAST_PENALTIES, _MOST_PENALTIES = 6, 24
+_LEAST_PENALTIES, _MOST_PENALTIES = 8, 24
+_LEAST_GAIN = 0.05  # in log likelihood
 _MOST_ITERATIONS, _TOLERANCE = 30, 1e-5
 
 
@@ -65,7 +66,7 @@ def penalised_step(
 
 
 class DenseSolution(NamedTuple):
-    """A ridge regression under each row of weights, at each output's best penalty.
+    """A ridge regression under each row of weights, averaged over each output's penalties.
 
     The index is the coefficients times the design, plus a constant.
     """
@@ -79,7 +80,8 @@ class DenseSolution(NamedTuple):
 class _Path(NamedTuple):
     count: Array
     now: DenseSolution
-    best: DenseSolution
+    average: DenseSolution
+    evidence: Array
     least: Array
     stalled: Array
 
@@ -94,29 +96,33 @@ def fit_dense(
 ) -> DenseSolution:
     """Follow the ridge path under each row of weights, with one Newton step for each penalty.
 
+    The fits along the path are averaged, each weighed by its held-out likelihood and by a prior that
+    is flat in the effects' standard deviation. In a small cohort that is steadier than the best.
+
     Args:
         loss: The outcomes.
-        weights: Each fit's training weights.
+        weights: Each fit's training weights. The first fit has everybody.
         judges: The weights of the subjects on which each fit is judged; zeros for none.
         design: Standardised columns.
         free: The columns that may be used.
     """
     near = jax.vmap(loss.near)
 
-    def baselines(index: Array, baseline: Array) -> Array:
-        return near(index, baseline, weights).baseline
-
     def lower(path: _Path) -> _Path:
         now, at = path.now, near(path.now.index, path.now.baseline, weights)
-        held_out = (judges[:, None] * at.by_subject).sum((0, 2))
-        # At first the baseline has not been fitted, so the losses do not compare.
-        held_out = jnp.where(path.count > 0, held_out, jnp.inf)
-        improved = held_out < path.least * (1 - 1e-6)
-        best = DenseSolution(
-            jnp.where(improved[:, None], now.coefficients, path.best.coefficients),
-            jnp.where(improved.any(), at.baseline, path.best.baseline),
-            jnp.where(improved[:, None], now.index, path.best.index),
-            jnp.where(improved, now.penalty, path.best.penalty),
+        noise = noise_of(loss, jax.tree.map(lambda a: a[0], at), weights[0])
+        # At first the baseline is still settling, so the losses do not compare.
+        held_out = jnp.where(path.count > 1, (judges[:, None] * at.by_subject).sum((0, 2)), jnp.inf)
+        least = jnp.minimum(held_out, path.least)
+        earlier = path.evidence * jnp.exp((least - path.least) / noise) * _SHRINK**0.5
+        earlier = jnp.where(path.count > 2, earlier, 0)
+        own = jnp.where(path.count > 1, jnp.exp((least - held_out) / noise), 1)
+        share, average = own / (own + earlier), path.average
+        average = DenseSolution(
+            average.coefficients + share[:, None] * (now.coefficients - average.coefficients),
+            average.baseline + share[0] * (at.baseline - average.baseline),
+            average.index + share[:, None] * (now.index - average.index),
+            average.penalty ** (1 - share) * now.penalty**share,
         )
         penalty, information = _SHRINK * now.penalty, at.information[:, None]
         score = at.score - information * ratio(at.score.sum(2), information.sum(2))[..., None]
@@ -124,14 +130,10 @@ def fit_dense(
         step = penalised_step(design, information, gradient, penalty, free)
         change = step @ design
         change -= ratio((information * change).sum(2), information.sum(2))[..., None]
-        index = now.index + change
-        return _Path(
-            path.count + 1,
-            DenseSolution(now.coefficients + step, baselines(index, at.baseline), index, penalty),
-            best,
-            jnp.minimum(held_out, path.least),
-            jnp.where(improved.any(), 0, path.stalled + 1),
-        )
+        now = DenseSolution(now.coefficients + step, at.baseline, now.index + change, penalty)
+        falling = (held_out < path.least - _LEAST_GAIN * noise).any()
+        stalled = jnp.where(falling, 0, path.stalled + 1)
+        return _Path(path.count + 1, now, average, own + earlier, least, stalled)
 
     def unfinished(path: _Path) -> Array:
         falling = (path.count <= _MOST_PENALTIES) & (path.stalled < _PATIENCE)
@@ -140,6 +142,6 @@ def fit_dense(
     index, baseline = (jnp.stack([a] * len(weights)) for a in loss.start())
     first = jnp.full(index.shape[1], jnp.maximum(free.sum(), 1) / _FIRST_VARIANCE, design.dtype)
     none = DenseSolution(jnp.zeros((*index.shape[:2], len(design))), baseline, index, first)
-    start = _Path(jnp.array(0), none, none, jnp.inf * first, jnp.array(0))
-    best = lax.while_loop(unfinished, lower, start).best
-    return best._replace(baseline=baselines(best.index, best.baseline))
+    start = _Path(jnp.array(0), none, none, 0 * first, jnp.inf * first, jnp.array(0))
+    average = lax.while_loop(unfinished, lower, start).average
+    return average._replace(baseline=near(average.index, average.baseline, weights).baseline)

@@ -105,12 +105,23 @@ class PooledLogLoss(NamedTuple):
         loss = self.trials * jnp.log1p(odds) - self.successes * (by_knot + by_subject)
         curvature = (basis.T * (information @ weight)) @ basis + jnp.eye(len(baseline))
         step = solve_positive(curvature, (basis.T @ (residual @ weight))[:, None])[:, 0]
+        step /= jnp.maximum(jnp.abs(step).max(), 1)
+        # The score and the loss are those after the baseline's step, to second order.
+        moved = basis @ step
+        powers = jnp.stack([jnp.ones_like(moved), moved, moved**2 / 2])
+        residuals, informations = powers[:2] @ residual, powers @ information
         return Quadratic(
-            weight * residual.sum(0, keepdims=True),
-            weight * information.sum(0),
-            baseline + step / jnp.maximum(jnp.abs(step).max(), 1),
-            loss.sum(0, keepdims=True),
+            weight * (residuals[:1] - informations[1]),
+            weight * informations[0],
+            baseline + step,
+            loss.sum(0, keepdims=True) - residuals[1] + informations[2],
         )
 
 
 type Loss = SquaredError | PooledLogLoss
+
+
+def noise_of(loss: Loss, near: Quadratic, weight: Array) -> Float[Array, " output"]:
+    """The variance of the subjects' scores over their information: the loss's unit of evidence."""
+    noise = ratio(ratio(near.score**2, weight).sum(1), near.information.sum())
+    return jnp.maximum(noise, loss.least_noise)

@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from bayesstack.core.curves import ratio
-from bayesstack.core.losses import Index, Loss, Quadratic
+from bayesstack.core.losses import Index, Loss, Quadratic, noise_of
 
 DEPTH = 3
 NODES = 2**DEPTH - 1
@@ -179,8 +179,7 @@ def fit_trees(
 
     def add(state: _Boosting) -> _Boosting:
         k, near = state.trees.count, loss.near(state.index, state.baseline, weight)
-        noise = ratio(ratio(near.score**2, weight).sum(1), near.information.sum())
-        noise = jnp.maximum(noise, loss.least_noise)
+        noise = noise_of(loss, near, weight)
         precision = noise.mean() / loss.effect_variance
         familiar = state.familiar + state.familiar.max(1, keepdims=True)
         cost = search.cost[:, None] - _FAMILIAR * familiar

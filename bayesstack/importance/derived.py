@@ -14,7 +14,7 @@ from bayesstack.data.features import Features
 from bayesstack.learners.basis import standardisation
 from bayesstack.learners.binning import Binned
 from bayesstack.learners.boosting import boost
-from bayesstack.learners.dense import dense_design
+from bayesstack.learners.dense import standardised
 from bayesstack.learners.indices import LEAST_NOISE, padded
 from bayesstack.learners.mixture import Mixture
 from bayesstack.learners.problems import RealProblem, Sample
@@ -30,7 +30,7 @@ type Question = tuple[int, int]
 def _explained_by_trees(
     sample: Sample, design: np.ndarray, masks: np.ndarray, questions: list[Question], outputs: int
 ) -> np.ndarray:
-    binned, weight = Binned.of(sample, None), sample.weight
+    binned, weight = sample.once(Binned.of, None), sample.weight
 
     def task_of(question: Question) -> tuple:
         # Repeating the target lets the oracles' compiled program serve here too.
@@ -55,8 +55,7 @@ def _explained_linearly(design: np.ndarray, visible: np.ndarray, column: int) ->
 
 def _likely(sample: Sample, masks: np.ndarray, pairs: np.ndarray, outputs: int) -> list[Question]:
     """The questions that deserve the whole library: a quick look by trees and by a linear fit."""
-    values = sample.features.values
-    design = dense_design(sample.basis(curves=0), values)[: values.shape[1]]
+    design = sample.once(standardised)[1][: masks.shape[1]]
     centre, scale = standardisation(design.T, sample.weight)
     design, varies = (design - centre[:, None]) / scale[:, None], np.isfinite(scale)
     questions = sorted({

@@ -19,7 +19,7 @@ from bayesstack.core.losses import SquaredError
 from bayesstack.core.trees import Trees, without_columns
 from bayesstack.learners.binning import Binned
 from bayesstack.learners.boosting import TreesFit, boost
-from bayesstack.learners.dense import DenseFit, dense_design
+from bayesstack.learners.dense import DenseFit, standardised
 from bayesstack.learners.indices import LEAST_NOISE, padded
 from bayesstack.learners.mixture import SMOOTH, Mixture, NestedFit
 from bayesstack.learners.problems import RealProblem
@@ -41,8 +41,7 @@ def _refit(item: Any, design: Array) -> Array:
 
 def _dense_part(first: DenseFit, factor: np.ndarray, problem: RealProblem) -> DenseFit:
     sample, n_sets = problem.sample, len(problem.masks)
-    basis = sample.basis(curves=0)
-    design = padded(dense_design(basis, sample.features.values))
+    scaling, design = sample.once(standardised)
     coefficients = pad(first.coefficients * factor[..., None], len(design), axis=2)
     free = pad(problem.masks, len(design), axis=1)
 
@@ -53,9 +52,9 @@ def _dense_part(first: DenseFit, factor: np.ndarray, problem: RealProblem) -> De
 
     fits, outputs = factor.shape
     keys = list(np.ndindex(fits, -(-n_sets // _SETS_A_CALL)))
-    found = map_each(_refit, item_of, keys, design).reshape(fits, -1, len(design))
+    found = map_each(_refit, item_of, keys, padded(design)).reshape(fits, -1, len(design))
     found = found[:, : n_sets * outputs]
-    return DenseFit(basis, found, 0 * found[..., 0], np.tile(first.penalty, n_sets))
+    return DenseFit(scaling, found, 0 * found[..., 0], np.tile(first.penalty, n_sets))
 
 
 def _kept_trees(first: TreesFit, factor: np.ndarray, masks: np.ndarray) -> Trees:
@@ -110,7 +109,7 @@ def project(
     assert isinstance(dense, DenseFit) and isinstance(trees, TreesFit)
     sample, (fits, n_targets, _) = problem.sample, problem.targets.shape
     dense_factor, trees_factor = (first.weights[:, -2:] * slope[:, None]).swapaxes(0, 1)
-    binned, outputs = Binned.of(sample, None), len(problem.masks) * n_targets
+    binned, outputs = sample.once(Binned.of, None), len(problem.masks) * n_targets
     original = sample.features.only(np.arange(len(trees.cuts)))
     is_rough = (np.arange(len(first.names)) >= len(SMOOTH))[:, None]
     rough = replace(first, weights=first.weights * is_rough, scale=slope).predict(original, n_targets)

@@ -96,7 +96,7 @@ class TreeSolver(Solver):
 
     def _fit(self, problem: Problem, training: np.ndarray) -> tuple[TreesFit, Any, np.ndarray]:
         """The fit to the first training set. Then indices and shifts, by fit, set and training."""
-        binned, masks = Binned.of(problem.sample, self.most_trees), sets_of(problem)
+        binned, masks = problem.sample.once(Binned.of, self.most_trees), sets_of(problem)
         weights = problem.fit_weights
         if isinstance(problem, PooledProblem):
             residual, information = subject_scores(problem, np.arange(len(problem.sample)))

@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 from bayesstack.core.dense import fit_dense
 from bayesstack.data.features import Features
-from bayesstack.learners.basis import Basis
+from bayesstack.learners.basis import standardisation
 from bayesstack.learners.indices import (
     by_inner_fold,
     loss_of,
@@ -20,38 +20,60 @@ from bayesstack.learners.indices import (
     shifts,
 )
 from bayesstack.learners.layout import Layout, inner_folds
-from bayesstack.learners.problems import Fit, Problem
+from bayesstack.learners.problems import Fit, Problem, Sample
 from bayesstack.learners.solver import Solver
 from bayesstack.limits import check_memory
 from bayesstack.runtime import bucket, map_each, pad
 
 
-def dense_design(basis: Basis, values: np.ndarray) -> np.ndarray:
-    """Each encoded column's carrier, as column x subject. A constant column has zeros."""
-    design = np.zeros((bucket(values.shape[1], 16), len(values)))
-    design[basis.source[basis.carriers]] = basis.columns(values)[basis.carriers]
-    return design
+_FARTHEST = float(__import__("os").environ.get("FAR", 4))  # in standard deviations
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Standardises columns, and holds outliers within ``limit`` of the mean."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    limit: float
+
+    def design(self, values: np.ndarray) -> np.ndarray:
+        """Padded column x subject. A constant column has zeros."""
+        standard = ((values - self.centre) / self.scale).clip(-self.limit, self.limit)
+        return pad(np.ascontiguousarray(standard.T), bucket(len(self.centre), 16))
+
+
+def standardised(sample: Sample) -> tuple[Scaling, np.ndarray]:
+    """A sample's scaling and its design, for ``Sample.once``."""
+    used = sample.weight > 0
+    values = sample.features.values[used]
+    centre, scale = standardisation(values, sample.weight[used])
+    # The levels of a factor should be shrunk alike, however rare some are.
+    low, high = values.min(0), values.max(0)
+    two_valued = ((values == low) | (values == high)).all(0)
+    scaling = Scaling(centre, np.maximum(scale, two_valued * (high - low) / 4), _FARTHEST)
+    return scaling, scaling.design(sample.features.values)
 
 
 @dataclass(frozen=True)
 class DenseFit:
-    """Linear functions of the carriers.
+    """Linear functions of the standardised columns.
 
     Attributes:
-        basis: Gives the carriers.
+        scaling: Standardises them.
         coefficients: Fit x output x column. A pooled fit has one row for all its knots.
         shift: Fit x output: the constant, or the effect of time.
         penalty: The chosen penalty of each row of coefficients.
     """
 
-    basis: Basis
+    scaling: Scaling
     coefficients: np.ndarray
     shift: np.ndarray
     penalty: np.ndarray
 
     def at(self, features: Features) -> Partial:
         """See ``Fit``."""
-        design = dense_design(self.basis, features.values)
+        design = self.scaling.design(features.values)
         return Partial(_dense_at, design, self.coefficients, self.shift)
 
 
@@ -90,8 +112,7 @@ class DenseSolver(Solver):
             f"Ridge regression on {len(values):,} rows and {values.shape[1]:,} columns",
             "Use fewer rows or features.",
         )
-        basis = sample.basis(curves=0)
-        design = padded(dense_design(basis, values))
+        scaling, design = sample.once(standardised)
         free = pad(masks, len(design), axis=1) & design.any(1)
         training, predictor = layout.training_sets(len(sample))
 
@@ -100,14 +121,14 @@ class DenseSolver(Solver):
             return outcomes_of(problem, fit), padded(problem.fit_weights[fit]), free[chosen]
 
         shape = len(problem.fit_weights), len(masks)
-        shared = design, padded(training), predictor, layout.rows[0]
+        shared = padded(design), padded(training), predictor, layout.rows[0]
         found = map_each(_fit, item_of, list(np.ndindex(shape)), *shared)
         coefficients, constant, baseline, penalty, held_out = (
             a.reshape(*shape, *a.shape[1:]) for a in found
         )
         shift = shifts(problem, baseline)
         fit = DenseFit(
-            basis,
+            scaling,
             coefficients.reshape(shape[0], -1, len(design)),
             (shift[:, :, 0] + constant).reshape(shape[0], -1),
             penalty.reshape(shape[0], -1),

@@ -13,7 +13,7 @@ from bayesstack.errors import InputError, warn
 from bayesstack.learners.boosting import TreeSolver
 from bayesstack.learners.dense import DenseSolver
 from bayesstack.learners.layout import Layout, inner_folds
-from bayesstack.learners.mixing import log_loss_weights, squared_error_weights
+from bayesstack.learners.mixing import Anchor, log_loss_weights, squared_error_weights
 from bayesstack.learners.problems import Fit, PooledProblem, Problem
 from bayesstack.learners.screening import Shape
 from bayesstack.learners.solver import Ensemble, Solver
@@ -71,17 +71,20 @@ class Mixture(Solver):
             raise InputError(f"Every learner of the Super Learner failed: {failures}")
         sample = layout.first()
         rows, weight = sample.rows.ravel(), sample.weights(problem.fit_weights)
+        is_ridge = np.array([isinstance(members[name], DenseSolver) for name in names])
+        columns = problem.sample.features.values.shape[1]
         results, mixed = [], []
         for k in range(len(weight)):
             values = np.concatenate([part[k] for part in held_out])
+            anchor = Anchor(is_ridge, columns / max(problem.fit_weights[k].sum(), 1))
             if isinstance(problem, PooledProblem):
                 spans, knots = problem.one(k)
                 spans = take(spans, rows)._replace(weight=weight[k].ravel())
                 counts = stacked_counts(spans, knots.exposure)
-                results.append(log_loss_weights(values, knots.offset, *counts))  # type: ignore[arg-type]
+                results.append(log_loss_weights(values, knots.offset, counts, weight[k].ravel(), anchor))  # type: ignore[arg-type]
             else:
                 targets = problem.targets[k][:, rows]
-                results.append(squared_error_weights(values, targets, weight[k].ravel()))
+                results.append(squared_error_weights(values, targets, weight[k].ravel(), anchor))
             mixed.append((results[-1][0][..., None] * values).sum(0))
         weights, losses = np.stack(results, axis=1)
         one = np.ones((len(weight), 1))

@@ -1,7 +1,8 @@
 """The two kinds of regression that a learner is asked for, each as a batch of fits."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ from scipy import special
 
 from bayesstack.core.pooled import Knots, Rows, Spans
 from bayesstack.data.features import Features
-from bayesstack.learners.basis import Basis
 from bayesstack.runtime import stack, take
 
 
@@ -33,19 +33,18 @@ class Sample:
     cohort: int
     index: pd.Index | None
     seed: int
-    _bases: dict[tuple[int, bool], Basis] = field(default_factory=dict, init=False, repr=False)
+    _computed: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, features: Features, weight: np.ndarray, index: pd.Index | None, seed: int) -> Self:
         """All of the user's rows."""
         return cls(features, weight, np.arange(len(weight)), len(weight), index, seed)
 
-    def basis(self, curves: int, scores: bool = True) -> Basis:
-        """``Basis.fit`` on these subjects, done once for all the regressions that share them."""
-        if (curves, scores) not in self._bases:
-            values = self.features.values
-            self._bases[curves, scores] = Basis.fit(values, self.weight, curves, scores=scores)
-        return self._bases[curves, scores]
+    def once[T](self, compute: Callable[..., T], *arguments: Hashable) -> T:
+        """``compute(self, *arguments)``, kept for all the regressions that share these subjects."""
+        if (compute, arguments) not in self._computed:
+            self._computed[compute, arguments] = compute(self, *arguments)
+        return self._computed[compute, arguments]
 
     def __len__(self) -> int:
         return len(self.weight)

@@ -92,8 +92,9 @@ class Interactions(TermLearner):
 class Ridge(Learner):
     """Linear effects of every column, all shrunk by one cross-validated penalty.
 
-    It suits many weak effects, such as those of genes, and takes tens of thousands of columns. A
-    skewed feature is replaced by its normal score. In stacking, effects are constant in time.
+    It suits many weak effects, such as those of genes, and takes tens of thousands of columns.
+    They are standardised, and held within four standard deviations. In stacking, effects are
+    constant in time.
 
     Args:
         folds: The number of folds that choose the penalty, or a fold label for each row. Within a

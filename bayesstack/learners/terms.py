@@ -15,7 +15,7 @@ from bayesstack.core.pooled import Knots, Terms, fit_pooled, pooled_deviation, s
 from bayesstack.data.features import Features
 from bayesstack.learners.basis import Basis
 from bayesstack.learners.layout import Layout, layout_for
-from bayesstack.learners.problems import Fit, PooledProblem, Problem, RealProblem
+from bayesstack.learners.problems import Fit, PooledProblem, Problem, RealProblem, Sample
 from bayesstack.learners.screening import (
     SCREENING_ROWS,
     Budget,
@@ -32,6 +32,11 @@ from bayesstack.progress import steps as progress_steps
 from bayesstack.runtime import map_each, map_over, pad, stack, take
 
 _SETS_A_CALL = 15
+
+
+def _basis_of(sample: Sample, curves: int, scores: bool) -> Basis:
+    """``Basis.fit``, for ``Sample.once``."""
+    return Basis.fit(sample.features.values, sample.weight, curves, scores=scores)
 
 
 def _padded_columns(basis: Basis, values: np.ndarray) -> np.ndarray:
@@ -109,7 +114,7 @@ def _prepare(
     values, rows = problem.sample.features.values, row_count(problem.sample.weight)
     curves = curves_per_feature(rows, values.shape[1]) * any(shape.curves for shape in shapes)
     scores = any(shape.curves or shape.scores for shape in shapes)
-    basis = problem.sample.basis(curves, scores)
+    basis = problem.sample.once(_basis_of, curves, scores)
     budget = Budget.of(basis, shapes, rows, pooled)
     n_terms = budget.mains + budget.pairs
     check_memory(
