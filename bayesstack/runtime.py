@@ -18,6 +18,7 @@ from bayesstack.errors import choose
 
 _DOUBLE: contextvars.ContextVar[bool | None] = contextvars.ContextVar("double", default=None)
 _LIBRARY_OPTION = "xla_cpu_experimental_ynn_fusion_type"
+_SMALL_JOB = 1_000_000  # numbers
 
 CHUNK_NUMBERS = 8_000_000
 """About how many numbers are held for one chunk of rows."""
@@ -104,7 +105,7 @@ def _compiler_options(brief: bool, arguments: Any) -> tuple[tuple[str, Any], ...
     # XLA's CPU kernel library compiles products quickly, but its scratch buffers fragment the heap
     # by gigabytes when they are large. So it gets only products, and only those of small jobs.
     size = sum(np.size(leaf) for leaf in jax.tree.leaves(arguments))
-    library = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if size < 1_000_000 else ""
+    library = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if size < _SMALL_JOB else ""
     return ((_LIBRARY_OPTION, library), ("xla_backend_optimization_level", 0))[: 1 + brief]
 
 
@@ -220,6 +221,19 @@ def map_each[Key](
     with ThreadPoolExecutor(_threads(len(keys))) as pool:
         results = list(pool.map(run, range(len(keys))))
     return jax.tree.map(lambda *a: np.concatenate(a), *results)
+
+
+def at_once[T](jobs: Sequence[Callable[[], T]], numbers: float) -> list[T]:
+    """The results of jobs on about so many numbers each.
+
+    Small jobs mostly trace and compile, which leaves cores idle, so they run at the same time.
+    Several devices must get their programs in one order, so there they take turns.
+    """
+    if jax.device_count() > 1 or numbers > _SMALL_JOB or _threads(len(jobs)) == 1:
+        return [job() for job in jobs]
+    with collector_paused(), ThreadPoolExecutor(len(jobs)) as pool:
+        running = [pool.submit(contextvars.copy_context().run, job) for job in jobs]
+        return [job.result() for job in running]
 
 
 def take(tree: Any, index: Any) -> Any:

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from bayesstack.core.curves import ratio
-from bayesstack.core.losses import Loss, noise_of
+from bayesstack.core.losses import Loss, Quadratic, noise_of
 
 # The path starts where the index has a tiny prior variance, and each penalty is a share of the
 # last. Once that variance is sizeable, the path ends when the held-out loss stops falling.
@@ -106,13 +106,16 @@ def fit_dense(
         design: Standardised columns.
         free: The columns that may be used.
     """
-    near = jax.vmap(loss.near)
+
+    def near(index: Array, baseline: Array) -> Quadratic:
+        # One fit's stacked rows stay in a CPU's cache, where all the fits' would not.
+        return lax.map(lambda fit: loss.near(*fit), (index, baseline, weights))
 
     def lower(path: _Path) -> _Path:
-        now, at = path.now, near(path.now.index, path.now.baseline, weights)
+        now, at = path.now, near(path.now.index, path.now.baseline)
         noise = noise_of(loss, jax.tree.map(lambda a: a[0], at), weights[0])
         # At first the baseline is still settling, so the losses do not compare.
-        held_out = jnp.where(path.count > 1, (judges[:, None] * at.by_subject).sum((0, 2)), jnp.inf)
+        held_out = jnp.where(path.count > 1, loss.held_out(now.index, at.baseline, judges), jnp.inf)
         least = jnp.minimum(held_out, path.least)
         earlier = path.evidence * jnp.exp((least - path.least) / noise) * _SHRINK**0.5
         earlier = jnp.where(path.count > 2, earlier, 0)
@@ -120,7 +123,7 @@ def fit_dense(
         share, average = own / (own + earlier), path.average
         average = DenseSolution(
             average.coefficients + share[:, None] * (now.coefficients - average.coefficients),
-            average.baseline + share[0] * (at.baseline - average.baseline),
+            average.baseline + share * (at.baseline - average.baseline),
             average.index + share[:, None] * (now.index - average.index),
             average.penalty ** (1 - share) * now.penalty**share,
         )
@@ -143,5 +146,4 @@ def fit_dense(
     first = jnp.full(index.shape[1], jnp.maximum(free.sum(), 1) / _FIRST_VARIANCE, design.dtype)
     none = DenseSolution(jnp.zeros((*index.shape[:2], len(design))), baseline, index, first)
     start = _Path(jnp.array(0), none, none, 0 * first, jnp.inf * first, jnp.array(0))
-    average = lax.while_loop(unfinished, lower, start).average
-    return average._replace(baseline=near(average.index, average.baseline, weights).baseline)
+    return lax.while_loop(unfinished, lower, start).average

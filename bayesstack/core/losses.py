@@ -27,13 +27,11 @@ class Quadratic(NamedTuple):
         score: Minus its gradient.
         information: Its curvature, which the outputs share.
         baseline: The baseline after one Newton step.
-        by_subject: The loss for each unit of a subject's weight.
     """
 
     score: Index
     information: Float[Array, " subject"]
     baseline: Float[Array, " basis"]
-    by_subject: Index
 
 
 class SquaredError(NamedTuple):
@@ -60,7 +58,11 @@ class SquaredError(NamedTuple):
         """See ``Quadratic``. The baseline is each output's constant."""
         baseline = ratio((self.target - index) @ weight, weight.sum())
         residual = self.target - index - baseline[:, None]
-        return Quadratic(weight * residual, weight, baseline, residual**2 / 2)
+        return Quadratic(weight * residual, weight, baseline)
+
+    def held_out(self, index: Array, baseline: Array, judges: Array) -> Float[Array, " output"]:
+        """The loss of several fits, each on its own judges. All lead with the fit."""
+        return (judges[:, None] * (self.target - index - baseline[..., None]) ** 2).sum((0, 2)) / 2
 
 
 class PooledLogLoss(NamedTuple):
@@ -91,31 +93,33 @@ class PooledLogLoss(NamedTuple):
         """The index and the baseline with no features."""
         return jnp.zeros_like(self.trials[:1]), jnp.zeros_like(self.knots.baseline[0])
 
+    def _log_odds(self, baseline: Array) -> Array:
+        log_odds = self.knots.offset + baseline @ self.knots.baseline.T
+        return log_odds.clip(-_FARTHEST_LOG_ODDS, _FARTHEST_LOG_ODDS)
+
     def near(self, index: Index, baseline: Array, weight: Array) -> Quadratic:
         """See ``Quadratic``. The baseline holds the coefficients of the time basis."""
-        basis = self.knots.baseline
-        by_knot, by_subject = (
-            a.clip(-_FARTHEST_LOG_ODDS, _FARTHEST_LOG_ODDS)
-            for a in ((self.knots.offset + basis @ baseline)[:, None], index)
-        )
-        odds = jnp.exp(by_knot) * jnp.exp(by_subject)
+        index = index.clip(-_FARTHEST_LOG_ODDS, _FARTHEST_LOG_ODDS)
+        by_knot = jnp.exp(self._log_odds(baseline))
+        odds = by_knot[:, None] * jnp.exp(index)
         spared = 1 / (1 + odds)
         residual = self.successes - self.trials * odds * spared
         information = self.trials * odds * spared**2
-        loss = self.trials * jnp.log1p(odds) - self.successes * (by_knot + by_subject)
+        basis = self.knots.baseline
         curvature = (basis.T * (information @ weight)) @ basis + jnp.eye(len(baseline))
         step = solve_positive(curvature, (basis.T @ (residual @ weight))[:, None])[:, 0]
         step /= jnp.maximum(jnp.abs(step).max(), 1)
-        # The score and the loss are those after the baseline's step, to second order.
-        moved = basis @ step
-        powers = jnp.stack([jnp.ones_like(moved), moved, moved**2 / 2])
-        residuals, informations = powers[:2] @ residual, powers @ information
-        return Quadratic(
-            weight * (residuals[:1] - informations[1]),
-            weight * informations[0],
-            baseline + step,
-            loss.sum(0, keepdims=True) - residuals[1] + informations[2],
-        )
+        # The score is that after the baseline's step, to first order.
+        ones = jnp.ones_like(by_knot)
+        score = ones @ residual - (basis @ step) @ information
+        return Quadratic(weight * score[None], weight * (ones @ information), baseline + step)
+
+    def held_out(self, index: Array, baseline: Array, judges: Array) -> Float[Array, " output"]:
+        """The loss of several fits, each on its own judges. All lead with the fit."""
+        own = 1.0 * (judges > 0)
+        log_odds = self._log_odds(baseline).T @ own + (own * index[:, 0]).sum(0)
+        loss = self.trials * jnp.logaddexp(log_odds, 0) - self.successes * log_odds
+        return loss.sum(0, keepdims=True) @ judges.sum(0)
 
 
 type Loss = SquaredError | PooledLogLoss

@@ -26,7 +26,7 @@ from bayesstack.limits import check_memory
 from bayesstack.runtime import bucket, map_each, pad
 
 
-_FARTHEST = float(__import__("os").environ.get("FAR", 4))  # in standard deviations
+_FARTHEST = 4.0  # in standard deviations
 
 
 @dataclass(frozen=True)

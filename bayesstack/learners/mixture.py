@@ -1,6 +1,7 @@
 """The Super Learner's work: cross-validating candidates and combining them."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,9 @@ from bayesstack.learners.problems import Fit, PooledProblem, Problem
 from bayesstack.learners.screening import Shape
 from bayesstack.learners.solver import Ensemble, Solver
 from bayesstack.learners.terms import TermSolver, fit_pooled_terms, fit_real_terms
-from bayesstack.runtime import take
+from bayesstack.runtime import at_once, take
 
+_OURS = TermSolver, DenseSolver, TreeSolver
 _SHAPES = {
     "Mean()": Shape(),
     "Linear(normal_scores=True)": Shape(linear=True, lenient=True, scores=True),
@@ -53,17 +55,20 @@ class Mixture(Solver):
 
     def mix(self, problem: Problem, layout: Layout) -> tuple[Ensemble, np.ndarray]:
         """The ensemble, and its held-out values for the first chunk as fit x output x row."""
-        members = self.members
+        members, groups = self.members, _groups(self.members)
+        jobs = [partial(_attempt, [members[name] for name in g], problem, layout) for g in groups]
+        # Others' estimators may have threads of their own, or not be safe in one.
+        if all(isinstance(member, _OURS) for member in members.values()):
+            attempts = at_once(jobs, problem.sample.features.values.size)
+        else:
+            attempts = [job() for job in jobs]
         parts, held_out, names, failures = [], [], [], {}
-        for group in _groups(members):
-            try:
-                fit, values = _cross_validate([members[name] for name in group], problem, layout)
-            except Exception as error:
-                if isinstance(members[group[0]], TermSolver | DenseSolver | TreeSolver):
-                    raise
-                failures[group[0]] = f"{type(error).__name__}: {error}"
+        for group, attempt in zip(groups, attempts, strict=True):
+            if isinstance(attempt, Exception):
+                failures[group[0]] = f"{type(attempt).__name__}: {attempt}"
                 warn(f"{group[0]} failed and is left out. {failures[group[0]]}")
                 continue
+            fit, values = attempt
             parts.append(fit)
             held_out.append(values.reshape(*values.shape[:3], -1))
             names += group
@@ -118,6 +123,15 @@ def _groups(members: dict[str, Solver]) -> list[list[str]]:
     shared = [name for name in sparse if not shapes[name].products]
     shared += [name for name in sparse if shapes[name].products][:1]
     return [shared] * bool(shared) + [[name] for name in members if name not in shared]
+
+
+def _attempt(group: list[Solver], problem: Problem, layout: Layout) -> tuple[Fit, Any] | Exception:
+    try:
+        return _cross_validate(group, problem, layout)
+    except Exception as error:
+        if isinstance(group[0], _OURS):
+            raise
+        return error
 
 
 def _cross_validate(group: list[Solver], problem: Problem, layout: Layout) -> tuple[Fit, Any]:

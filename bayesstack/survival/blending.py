@@ -19,10 +19,9 @@ from bayesstack.data.risk_table import RiskTable, share_of
 from bayesstack.runtime import pad
 from bayesstack.survival import global_stacking, local_stacking
 
-import os
 # A subject's chance of being at risk, over the cohort's: global stacking has no say below the first
 # value, and its whole share above the second.
-_UNFOLLOWED, _FOLLOWED = eval(os.environ.get("RAMP", "0.1, 0.5"))
+_UNFOLLOWED, _FOLLOWED = 0.1, 0.5
 _STEPS, _INTERVALS = 100, 10
 _SHARES = np.linspace(0, 1, 21)
 
@@ -79,11 +78,10 @@ def judging_grid(table: RiskTable) -> np.ndarray:
 def supported_share(item: Any) -> Array:
     """Global stacking's share of each curve: its posterior mean, given the held-out hazards."""
     deviations, readings, judges = item
-    direct, change = (hazards @ judges.intervals for hazards in both_hazards(deviations, readings))
-
-    def log_likelihood(share: Array) -> Array:
-        hazard = jnp.maximum(direct + share * change, 1e-8)
-        return (judges.exits * jnp.log(hazard) - judges.exposure * hazard).sum((1, 2))
-
-    shares = jnp.asarray(_SHARES)
-    return shares @ jax.nn.softmax(jax.lax.map(log_likelihood, shares), axis=0)
+    parts = jnp.stack(both_hazards(deviations, readings)) @ judges.intervals
+    own = (parts * (judges.exits > 0)).sum(-1)  # the hazard of the interval in which each left
+    expected = (parts[1] * judges.exposure).sum((1, 2))
+    shares = jnp.asarray(_SHARES)[:, None]
+    at_exit = jnp.log(jnp.maximum(own[0] + shares[..., None] * own[1], 1e-8))
+    log_likelihood = (judges.exits.sum(-1) * at_exit).sum(-1) - shares * expected
+    return (shares * jax.nn.softmax(log_likelihood, axis=0)).sum(0)
