@@ -71,7 +71,9 @@ def report(cells):
             table = by_design(part)
             print(f"\n{title}\n{table.round(3).to_string()}")
             real = part[part["truth"] > 0]["covered"]
-            print(f"Mean coverage {part['covered'].mean():.3f}; of non-zero truths {real.mean():.3f}")
+            print(
+                f"Mean coverage {part['covered'].mean():.3f}; of non-zero truths {real.mean():.3f}"
+            )
             if "widening" in table:
                 print(f"Mean widening {table['widening'].mean():.2f}")
 

@@ -20,9 +20,9 @@ DEPTH = 3
 NODES = 2**DEPTH - 1
 """A tree's splits are numbered level by level: those below k are 2k + 1 and 2k + 2."""
 
-_LEVEL = np.arange(DEPTH)[:, None]
-_PATHS = 2**_LEVEL - 1 + (np.arange(NODES + 1) >> (DEPTH - _LEVEL))  # level x leaf: its split
-_TURNS = (np.arange(NODES + 1) >> (DEPTH - 1 - _LEVEL)) & 1  # level x leaf: 1 for the right
+_LEVEL, _LEAF = np.arange(DEPTH, dtype=np.int32)[:, None], np.arange(NODES + 1, dtype=np.int32)
+_PATHS = 2**_LEVEL - 1 + (_LEAF >> (DEPTH - _LEVEL))  # level x leaf: the split on its way
+_TURNS = (_LEAF >> (DEPTH - 1 - _LEVEL)) & 1  # level x leaf: 1 where that way goes right
 _PATIENCE = 4  # boosting ends after this many trees running that are probably noise
 _LARGEST_EFFECT = 5.0
 # A column, and then a cut, that an earlier tree was sure of has fewer rivals, and costs this less.
@@ -123,14 +123,19 @@ def _grow(
 ) -> tuple[_Splits, Array]:
     """One whole tree's splits, and each subject's leaf."""
     (n_columns, n_bins), n = cost.shape, bins.shape[1]
-    cells, width = bins + n_bins * jnp.arange(n_columns, dtype=bins.dtype)[:, None], 2 ** (DEPTH - 1)
+    cells, width = (
+        bins + n_bins * jnp.arange(n_columns, dtype=bins.dtype)[:, None],
+        2 ** (DEPTH - 1),
+    )
     parts = jnp.concatenate([near.score, near.information[None]]).T
 
     def level(node: Array, depth: Array) -> tuple[Array, _Splits]:
         sums = jnp.zeros((width * n_columns * n_bins, parts.shape[1]), parts.dtype)
         sums = sums.at[cells + node * (n_columns * n_bins)].add(parts, mode="promise_in_bounds")
-        allowed = jnp.where(root[:, None] | (depth > 0), cost, jnp.inf).clip(max=1e4)
-        splits = _best_splits(sums.T.reshape(-1, width, n_columns, n_bins), allowed, noise, precision)
+        allowed = jnp.where(root[:, None] | (depth > 0), cost, jnp.inf)
+        splits = _best_splits(
+            sums.T.reshape(-1, width, n_columns, n_bins), allowed, noise, precision
+        )
         right = bins[splits.column[node], jnp.arange(n)] > splits.cut[node]
         return 2 * node + right, splits
 
@@ -164,10 +169,11 @@ def fit_trees(
     weight: Float[Array, " subject"],
     search: Search,
     learning_rate: Float[ArrayLike, ""],
+    most: Int[ArrayLike, ""],
     *,
     n_bins: int,
 ) -> tuple[Trees, Float[Array, " basis"], Index]:
-    """Boost up to ``len(search.roots)`` trees, which all outputs share.
+    """Boost up to ``most`` trees, which all outputs share. ``search.roots`` has room for them.
 
     A split's evidence is its log Bayes factor, with the noise measured from the subjects' scores,
     less its column's cost. The noise falls as the fit improves, so a target that has none is
@@ -198,14 +204,18 @@ def fit_trees(
         )
 
     def unfinished(state: _Boosting) -> Array:
-        return (state.trees.count < len(search.roots)) & (state.doubtful < _PATIENCE)
+        return (state.trees.count < most) & (state.doubtful < _PATIENCE)
 
     index, baseline = loss.start()
     shape = len(search.roots), NODES
     whole, zero = jnp.zeros(shape, jnp.int32), jnp.zeros((), jnp.int32)
     effect = jnp.zeros((*shape, len(index)), index.dtype)
     none = Trees(whole, whole, effect[..., 0], effect, zero)
-    last = lax.while_loop(unfinished, add, _Boosting(none, index, baseline, zero, jnp.zeros((len(search.cost), n_bins), index.dtype)))
+    last = lax.while_loop(
+        unfinished,
+        add,
+        _Boosting(none, index, baseline, zero, jnp.zeros((len(search.cost), n_bins), index.dtype)),
+    )
     return last.trees, loss.near(last.index, last.baseline, weight).baseline, last.index
 
 

@@ -87,7 +87,9 @@ class LearnersError:
         remaining = 1 - (outside - inside) / (self.trained * outside + 1e-300)
         return ((remaining.min(0) - _MEMORISING) / (_TUNED - _MEMORISING)).clip(0, 1)
 
-    def undetectable(self, plan: Plan, values: np.ndarray, judge: Judge, alpha: float) -> np.ndarray:
+    def undetectable(
+        self, plan: Plan, values: np.ndarray, judge: Judge, alpha: float
+    ) -> np.ndarray:
         """Time x group: the largest gain that could have gone unnoticed.
 
         It matters only where the two sets predict alike, so it is found for whichever of them more

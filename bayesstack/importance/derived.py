@@ -12,7 +12,7 @@ import numpy as np
 from bayesstack.core.losses import SquaredError
 from bayesstack.data.features import Features
 from bayesstack.learners.basis import standardisation
-from bayesstack.learners.binning import Binned
+from bayesstack.learners.binning import FEWEST_TREES, Binned
 from bayesstack.learners.boosting import boost
 from bayesstack.learners.dense import standardised
 from bayesstack.learners.indices import LEAST_NOISE, padded
@@ -38,7 +38,7 @@ def _explained_by_trees(
         loss = SquaredError(padded(target), LEAST_NOISE)  # type: ignore[arg-type]
         return loss, weight, masks[question[0]], target[:1] * weight
 
-    _, constant, index = boost(binned, task_of, questions)
+    _, constant, index = boost(binned, task_of, questions, FEWEST_TREES)
     error = design[[j for _, j in questions]] - index[:, 0, : len(weight)] - constant[:, :1]
     return 1 - error**2 @ weight / weight.sum()
 

@@ -34,7 +34,11 @@ class Diagnostics(Report, dict[str, pd.DataFrame]):
 
 
 def _unfollowed(
-    censoring: np.ndarray, survival: np.ndarray, at_risk: np.ndarray, weight: np.ndarray, floor: float
+    censoring: np.ndarray,
+    survival: np.ndarray,
+    at_risk: np.ndarray,
+    weight: np.ndarray,
+    floor: float,
 ) -> np.ndarray:
     """Who had almost no chance of being followed to a landmark, by the fit or by the facts.
 

@@ -115,7 +115,10 @@ def _each_cell(
 
     for start in steps(range(0, n_cells, size)):
         batch = range(start, min(start + size, n_cells))
-        yield batch, map_each(function, item_of, batch, *shared, brief=brief, function=measure.function)
+        yield (
+            batch,
+            map_each(function, item_of, batch, *shared, brief=brief, function=measure.function),
+        )
 
 
 def _is_brief(observed: np.ndarray) -> bool:

@@ -107,7 +107,9 @@ def fit_oracles(
         first = learner.solve(RealProblem(own, targets, training.weights, everything))
         fitted, slope = first.predict(own.features, n_targets), first.scale
     if isinstance(learner, Mixture) and learner.members is LIBRARY:
-        features, masks = with_derived_columns(features, own, training.rows, masks, pairs, n_targets)
+        features, masks = with_derived_columns(
+            features, own, training.rows, masks, pairs, n_targets
+        )
         if features is not sample.features:
             own = replace(own, features=features[training.rows])
         on_sets = RealProblem(own, fitted, training.weights, masks)
@@ -124,7 +126,9 @@ def predict_from(ensemble: Ensemble, features: Features, fits: np.ndarray) -> np
     """Each subject's predictions from given fits: from ... x subject to ... x output x subject."""
     count, outputs = ensemble.centre.shape
     result = np.empty((*fits.shape[:-1], outputs, len(features)))
-    for rows, real in steps(row_chunks(len(features), count * outputs + 8 * features.values.shape[1])):
+    for rows, real in steps(
+        row_chunks(len(features), count * outputs + 8 * features.values.shape[1])
+    ):
         values = map_over(
             call,
             np.arange(count),

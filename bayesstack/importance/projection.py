@@ -17,7 +17,7 @@ from bayesstack.core.curves import ratio
 from bayesstack.core.dense import penalised_step
 from bayesstack.core.losses import SquaredError
 from bayesstack.core.trees import Trees, without_columns
-from bayesstack.learners.binning import Binned
+from bayesstack.learners.binning import FEWEST_TREES, Binned
 from bayesstack.learners.boosting import TreesFit, boost
 from bayesstack.learners.dense import DenseFit, standardised
 from bayesstack.learners.indices import LEAST_NOISE, padded
@@ -58,14 +58,16 @@ def _dense_part(first: DenseFit, factor: np.ndarray, problem: RealProblem) -> De
 
 
 def _kept_trees(first: TreesFit, factor: np.ndarray, masks: np.ndarray) -> Trees:
-    """Each set's share of the first fit's trees, as fit x set, with room for as many again."""
+    """Each set's share of the first fit's trees, as fit x set, with room for more."""
     trees = jax.tree.map(lambda a: np.repeat(a, len(masks), axis=1), first.trees)
     for fit, chosen in np.ndindex(trees.count.shape):
         effect = trees.effect[fit, chosen] * factor[fit]
         visible = np.append(masks[chosen], False)  # with no features, splits name one column
         trees.effect[fit, chosen] = without_columns(trees.column[fit, chosen], effect, visible)
-    room = 2 * trees.column.shape[2]
-    return Trees(*(pad(a, room, axis=2) for a in trees[:-1]), trees.count * trees.effect.any((2, 3, 4)))  # type: ignore[call-arg]
+    room = trees.column.shape[2] + FEWEST_TREES
+    return Trees(
+        *(pad(a, room, axis=2) for a in trees[:-1]), trees.count * trees.effect.any((2, 3, 4))
+    )  # type: ignore[call-arg]
 
 
 def _add_trees(trees: Trees, binned: Binned, left: np.ndarray, problem: RealProblem) -> np.ndarray:
@@ -84,12 +86,12 @@ def _add_trees(trees: Trees, binned: Binned, left: np.ndarray, problem: RealProb
         loss = SquaredError(padded(left[which]), LEAST_NOISE)  # type: ignore[arg-type]
         return loss, weights[fit], problem.masks[chosen], left[which] * weights[fit]
 
-    found = boost(binned, task_of, keys)[0]
+    found = boost(binned, task_of, keys, FEWEST_TREES)[0]
     for k, which in enumerate(keys):
         more, start = take(found, k), trees.count[which]
         more = more._replace(effect=more.effect * scale[which[0]])
         for whole, part in zip(trees[:-1], more[:-1], strict=True):
-            whole[which][start : start + len(part)] = part
+            whole[which][start : start + FEWEST_TREES] = part[:FEWEST_TREES]
         trees.count[which] += more.count
     return constant
 
@@ -112,7 +114,9 @@ def project(
     binned, outputs = sample.once(Binned.of, None), len(problem.masks) * n_targets
     original = sample.features.only(np.arange(len(trees.cuts)))
     is_rough = (np.arange(len(first.names)) >= len(SMOOTH))[:, None]
-    rough = replace(first, weights=first.weights * is_rough, scale=slope).predict(original, n_targets)
+    rough = replace(first, weights=first.weights * is_rough, scale=slope).predict(
+        original, n_targets
+    )
     smooth = Mixture(SMOOTH, folds).solve(replace(problem, targets=problem.targets - rough))
 
     one, zero = np.ones((fits, outputs)), np.zeros((fits, outputs))

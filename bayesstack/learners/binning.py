@@ -13,6 +13,9 @@ from bayesstack.learners.problems import Sample
 from bayesstack.learners.screening import SCREENING_ROWS, row_count
 from bayesstack.runtime import bucket, pad
 
+FEWEST_TREES = 32
+"""The limit on the number of trees in a small cohort. A large one has twice as many."""
+
 _MOST_COLUMNS = 20
 _FREE_ROOTS, _ROOT_SHARE = 4, 0.4  # after some trees, each starts from a random share of columns
 
@@ -63,7 +66,7 @@ class Binned:
         values, root = sample.features.values, np.sqrt(row_count(sample.weight))
         cuts = cut_points(values, sample.weight, 2 ** int(np.clip(np.log2(2 * root), 5, 8)))
         bins, rng = bins_of(cuts, values), generator(sample.seed, 8)
-        trees = most_trees or bucket(int(np.clip(root, 32, 96)))
+        trees = most_trees or bucket(int(np.clip(root, FEWEST_TREES, 2 * FEWEST_TREES)))
         chance = rng.uniform(size=(_MOST_COLUMNS, trees))[: len(bins)].T
         roots = (chance < _ROOT_SHARE) | (chance == chance.min(1, keepdims=True))
         roots[:_FREE_ROOTS] = True

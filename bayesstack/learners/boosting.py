@@ -53,10 +53,10 @@ def _trees_at(bins: Array, trees: Trees, shift: Array, fit: Array) -> Array:
     return (index.reshape(-1, bins.shape[1]) + shift[fit, :, None])[None]
 
 
-def _fit(item: Any, learning_rate: Array, n_bins: int) -> Any:
+def _fit(item: Any, learning_rate: Array, most: Array, n_bins: int) -> Any:
     outcomes, weight, search, columns = item
     trees, baseline, index = fit_trees(
-        loss_of(outcomes), weight, search, learning_rate, n_bins=n_bins
+        loss_of(outcomes), weight, search, learning_rate, most, n_bins=n_bins
     )
     return trees._replace(column=columns[trees.column]), baseline, index
 
@@ -65,6 +65,7 @@ def boost[Key](
     binned: Binned,
     task_of: Callable[[Key], tuple[Any, np.ndarray, np.ndarray, np.ndarray]],
     keys: Sequence[Key],
+    most: int,
     learning_rate: float = LEARNING_RATE,
 ) -> tuple[Trees, np.ndarray, np.ndarray]:
     """For each key: trees, their baseline, and each padded subject's index.
@@ -77,7 +78,7 @@ def boost[Key](
         outcomes, weight, visible, scores = task_of(key)
         return outcomes, padded(weight), *binned.search(visible, scores)
 
-    return map_each(_fit, item_of, keys, np.float64(learning_rate), n_bins=binned.n_bins)
+    return map_each(_fit, item_of, keys, np.float64(learning_rate), np.int32(most), n_bins=binned.n_bins)
 
 
 class TreeSolver(Solver):
@@ -109,10 +110,12 @@ class TreeSolver(Solver):
             return outcomes_of(problem, fit), weights[fit] * training[inner], masks[chosen], scores
 
         shape = len(weights), len(masks), len(training)
-        found = boost(binned, task_of, list(np.ndindex(shape)), self.learning_rate)
+        found = boost(binned, task_of, list(np.ndindex(shape)), len(binned.roots), self.learning_rate)
         trees, baseline, index = jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), found)
         shift = shifts(problem, baseline)
-        whole = TreesFit(binned.cuts, take(trees, np.s_[:, :, 0]), shift[:, :, 0].reshape(shape[0], -1))
+        whole = TreesFit(
+            binned.cuts, take(trees, np.s_[:, :, 0]), shift[:, :, 0].reshape(shape[0], -1)
+        )
         return whole, index, shift
 
     def fit_batch(self, problem: Problem) -> Fit:

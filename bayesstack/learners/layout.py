@@ -76,7 +76,9 @@ def inner_folds(problem: Problem, folds: Any) -> Layout:
     if np.ndim(folds) == 0:
         count = min(whole_number(folds, "folds", 2), n)
         if count < 2:
-            raise InputError("Cross-validating a learner needs at least 2 subjects, and there is 1.")
+            raise InputError(
+                "Cross-validating a learner needs at least 2 subjects, and there is 1."
+            )
         return layout_for(problem, balanced_folds(np.zeros(n), count, rng))
     labels = read_folds(folds, np.zeros(sample.cohort), sample.index, rng)[sample.subjects]
     return layout_for(problem, np.unique(labels, return_inverse=True)[1])

@@ -52,7 +52,10 @@ def squared_error_weights(
     held_out: np.ndarray, targets: np.ndarray, weight: np.ndarray, anchor: Anchor
 ) -> tuple[np.ndarray, np.ndarray]:
     """One fit's weights and losses as candidate x output, from candidate x output x row."""
-    outputs, total = np.tile(targets, (held_out.shape[1] // len(targets), 1)), max(weight.sum(), 1e-300)
+    outputs, total = (
+        np.tile(targets, (held_out.shape[1] // len(targets), 1)),
+        max(weight.sum(), 1e-300),
+    )
     residual = (held_out - outputs).swapaxes(0, 1) * np.sqrt(weight / total)
     gram = residual @ residual.swapaxes(1, 2)
     losses = np.diagonal(gram, axis1=1, axis2=2)

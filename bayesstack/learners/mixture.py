@@ -86,7 +86,9 @@ class Mixture(Solver):
                 spans, knots = problem.one(k)
                 spans = take(spans, rows)._replace(weight=weight[k].ravel())
                 counts = stacked_counts(spans, knots.exposure)
-                results.append(log_loss_weights(values, knots.offset, counts, weight[k].ravel(), anchor))  # type: ignore[arg-type]
+                results.append(
+                    log_loss_weights(values, knots.offset, counts, weight[k].ravel(), anchor)
+                )  # type: ignore[arg-type]
             else:
                 targets = problem.targets[k][:, rows]
                 results.append(squared_error_weights(values, targets, weight[k].ravel(), anchor))

@@ -118,7 +118,7 @@ class BoostedTrees(Learner):
 
     Args:
         learning_rate: The share of a certain split's effect that one tree takes.
-        max_trees: By default about the root of the number of subjects, from 32 to 96.
+        max_trees: By default about the root of the number of subjects, from 32 to 64.
     """
 
     def __init__(self, learning_rate: float = LEARNING_RATE, max_trees: int | None = None) -> None:
@@ -128,4 +128,6 @@ class BoostedTrees(Learner):
     def solver(self) -> TreeSolver:
         """See ``Learner``."""
         most = None if self.max_trees is None else whole_number(self.max_trees, "max_trees")
-        return TreeSolver(number_in(self.learning_rate, "learning_rate", 0, 1, "(]"), most, repr(self))
+        return TreeSolver(
+            number_in(self.learning_rate, "learning_rate", 0, 1, "(]"), most, repr(self)
+        )

@@ -23,7 +23,6 @@ from bayesstack.survival import global_stacking, local_stacking
 # value, and its whole share above the second.
 _UNFOLLOWED, _FOLLOWED = 0.1, 0.5
 _STEPS, _INTERVALS = 100, 10
-_SHARES = np.linspace(0, 1, 21)
 
 
 def both_hazards(deviations: tuple[Array, Array], readings: Any) -> tuple[Array, Array]:
@@ -72,7 +71,9 @@ class Judges(NamedTuple):
 def judging_grid(table: RiskTable) -> np.ndarray:
     """Quantiles of a training set's follow-up."""
     levels = np.arange(1, _STEPS + 1) / _STEPS
-    return pad(np.unique(weighted_quantiles(table.times, table.exits.sum(0), levels)), _STEPS, mode="edge")
+    return pad(
+        np.unique(weighted_quantiles(table.times, table.exits.sum(0), levels)), _STEPS, mode="edge"
+    )
 
 
 def supported_share(item: Any) -> Array:
@@ -81,7 +82,7 @@ def supported_share(item: Any) -> Array:
     parts = jnp.stack(both_hazards(deviations, readings)) @ judges.intervals
     own = (parts * (judges.exits > 0)).sum(-1)  # the hazard of the interval in which each left
     expected = (parts[1] * judges.exposure).sum((1, 2))
-    shares = jnp.asarray(_SHARES)[:, None]
+    shares = jnp.linspace(0, 1, 21)[:, None]
     at_exit = jnp.log(jnp.maximum(own[0] + shares[..., None] * own[1], 1e-8))
     log_likelihood = (judges.exits.sum(-1) * at_exit).sum(-1) - shares * expected
     return (shares * jax.nn.softmax(log_likelihood, axis=0)).sum(0)

@@ -93,7 +93,9 @@ class Stacker:
             grid = judging_grid(table)
             readings.append((stacked.readings(fold, grid), hazards.readings(fold, grid)))
             judges.append(Judges.of(outcome[rows], judging[fold].ravel(), table, grid))
-        by_fold = tuple(a.reshape(len(tables), -1, *a.shape[1:]) for a in (held_out, hazard_held_out))
+        by_fold = tuple(
+            a.reshape(len(tables), -1, *a.shape[1:]) for a in (held_out, hazard_held_out)
+        )
         items = by_fold, stack(readings), stack(judges)
         share = map_over(supported_share, items, brief=len(tables) * len(rows) <= BRIEF_ROWS)
         return replace(stacked, hazards=hazards, share=share)
