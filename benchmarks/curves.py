@@ -5,18 +5,17 @@ The error is 1000 x the mean squared distance at t = 1 ... 99, over 500 new, unt
 
 import argparse
 import subprocess
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sksurv.ensemble import GradientBoostingSurvivalAnalysis, RandomSurvivalForest
+from workers import add_options, run_missing
 
 import bayesstack as bs
 from bayesstack.metrics.predictions import survival_at
 
 TIMES = np.arange(1.0, 100)
-PEERS = ["survML", "forest", "boosting"]
 
 
 def survml(cohort, new, stem):
@@ -31,7 +30,7 @@ def survml(cohort, new, stem):
     return pd.read_csv(curves).to_numpy()
 
 
-def errors(n, skew, truncation, seed, peers, folder):
+def errors(n, skew, truncation, seed, folder):
     cohort = bs.datasets.make_beta(n, skew=skew, truncation=truncation, random_state=seed)
     new = bs.datasets.make_beta(500, skew=skew, random_state=1000 + seed).X
     direction = "retrospective" if truncation == "right" else "prospective"
@@ -40,6 +39,7 @@ def errors(n, skew, truncation, seed, peers, folder):
         "local": bs.LocalStacking(direction=direction),
     }
     y = cohort.y
+    peers = n < 1000
     if peers and truncation is None:
         y = bs.surv(*y.to_numpy(float).T)
         models["forest"] = RandomSurvivalForest(200, min_samples_leaf=5, random_state=0)
@@ -50,33 +50,23 @@ def errors(n, skew, truncation, seed, peers, folder):
     if peers and folder and truncation != "right":
         curves["survML"] = survml(cohort, new, folder / f"{skew}-{truncation}-{seed}")
     truth = cohort.true_survival(new, TIMES).to_numpy()
-    return {name: 1000 * np.mean((values - truth) ** 2) for name, values in curves.items()}
-
-
-def table(n, cohorts, peers, folder):
-    rows = {
-        f"{skew} skew, {truncation or 'no'} truncation": pd.DataFrame(
-            errors(n, skew, truncation, seed, peers, folder) for seed in range(cohorts)
-        ).mean()
-        for truncation in (None, "left", "right")
-        for skew in ("right", "left")
-    }
-    return pd.DataFrame(rows).T
+    error = {name: 1000 * np.mean((values - truth) ** 2) for name, values in curves.items()}
+    return pd.DataFrame([{"n": n, "skew": skew, "truncation": truncation or "no", **error}])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cohorts", type=int, default=10)
-    parser.add_argument(
-        "--survml", type=Path, metavar="FOLDER", help="run survML, keeping its curves here"
-    )
+    parser.add_argument("--cohorts", type=int, default=10, help="of 500; half as many of 5,000")
+    parser.add_argument("--survml", action="store_true", help="run survML too")
+    add_options(parser)
     args = parser.parse_args()
-    warnings.simplefilter("ignore", bs.AnalysisWarning)
-    if args.survml:
-        args.survml.mkdir(parents=True, exist_ok=True)
-    small = table(500, args.cohorts, True, args.survml)
-    small["ratio"] = small["global"] / small.filter(PEERS).min(axis=1)
-    print(
-        f"n = 500\n{small.round(2).to_string()}\nmean ratio {small['ratio'].mean():.2f}", flush=True
-    )
-    print(f"n = 5,000\n{table(5000, max(args.cohorts // 2, 1), False, None).round(2).to_string()}")
+    names = {
+        f"{n}-{skew}-{truncation}-{seed}": (n, skew, truncation, seed, args.survml and args.out)
+        for n, cohorts in ((500, args.cohorts), (5000, args.cohorts // 2))
+        for truncation in (None, "left", "right")
+        for skew in ("right", "left")
+        for seed in range(cohorts)
+    }
+    run_missing(errors, lambda *key: key, names, args)
+    rows = pd.concat(pd.read_csv(args.out / f"{name}.csv") for name in names)
+    print(rows.groupby(["n", "skew", "truncation"], sort=False).mean().round(2).to_string())

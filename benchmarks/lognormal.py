@@ -1,18 +1,17 @@
-"""Coverage, false positives and power of vim's intervals, with the default learners."""
+"""Coverage, false positives and power on the papers' log-normal design, and on two hard nulls."""
 
 import argparse
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from workers import add_options, analyse, run_missing
 
 import bayesstack as bs
 
 TRUTH = pd.read_csv(Path(__file__).parents[1] / "tests/data/lognormal_truth.csv")
 GROUPS = {"x1": ["x1"], "x2": ["x2"], "x6": ["x6"], "x1+x6": ["x1", "x6"]}
-LANDMARK_MEASURES = ["auc", "brier", "r_squared", "accuracy"]
-SLOW_MEASURES = ["survival_time_mse", "c_index"]
+MEASURES = ["auc", "brier", "r_squared", "accuracy"]
 KEYS = ["group", "measure", "time"]
 
 
@@ -46,31 +45,22 @@ SETTINGS = {
 }
 
 
-def replicates(setting, inference, seeds, slow):
+def job(setting, inference, seed):
     groups = ["x6"] if setting.startswith("null") else GROUPS
-    tables = []
-    for number, seed in enumerate(seeds):
-        measures = LANDMARK_MEASURES + SLOW_MEASURES * (number < slow and groups is GROUPS)
-        X, y = SETTINGS[setting](seed)
-        result = bs.vim(
-            X, y, measure=measures, times=[0.5, 0.9], groups=groups, inference=inference,
-            random_state=seed, progress=False,
-        )  # fmt: skip
-        tables.append(result.table)
-    truth = TRUTH[TRUTH["design"] == "correlated"][[*KEYS, "importance"]]
-    rows = pd.concat(tables).merge(truth, on=KEYS, how="left")
-    rows.loc[rows["group"] == "x6", "importance"] = 0
-    return rows.dropna(subset="importance")
+    options = {"measure": MEASURES, "times": [0.5, 0.9], "groups": groups, "inference": inference}
+    return *SETTINGS[setting](seed), options | {"random_state": seed}
 
 
 def summarise(rows):
+    truth = TRUTH[TRUTH["design"] == "correlated"][[*KEYS, "importance"]]
+    rows = rows.merge(truth, on=KEYS)
     rows = rows.assign(
         covered=rows["importance"].between(rows["ci_low"], rows["ci_high"]),
         rejected=rows["p_value"] < 0.05,
         bias=rows["estimate"] - rows["importance"],
     )
     return rows.groupby(KEYS).agg(
-        replicates=("bias", "size"),
+        cohorts=("bias", "size"),
         coverage=("covered", "mean"),
         rejected=("rejected", "mean"),
         bias=("bias", "mean"),
@@ -81,15 +71,19 @@ def summarise(rows):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=300)
-    parser.add_argument("--slow", type=int, default=50, help=f"replicates with {SLOW_MEASURES}")
+    parser.add_argument("--cohorts", type=int, default=300)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--settings", nargs="+", default=list(SETTINGS), choices=list(SETTINGS))
     parser.add_argument("--inference", nargs="+", default=["guarded", "split"])
+    add_options(parser)
     args = parser.parse_args()
-    warnings.simplefilter("ignore", bs.AnalysisWarning)
-    seeds = range(args.first_seed, args.first_seed + args.replicates)
-    for setting in args.settings:
-        for inference in args.inference:
-            table = summarise(replicates(setting, inference, seeds, args.slow))
-            print(f"\n{setting}, {inference}\n{table.round(4).to_string()}", flush=True)
+    names = {
+        f"{setting}-{inference}-{seed}": (setting, inference, seed)
+        for setting in args.settings
+        for inference in args.inference
+        for seed in range(args.first_seed, args.first_seed + args.cohorts)
+    }
+    run_missing(analyse, job, names, args)
+    rows = pd.concat({key: pd.read_csv(args.out / f"{name}.csv") for name, key in names.items()})
+    for (setting, inference), own in rows.groupby(level=[0, 1], sort=False):
+        print(f"\n{setting}, {inference}\n{summarise(own).round(4).to_string()}")

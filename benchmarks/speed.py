@@ -1,6 +1,6 @@
 """Time and memory of importance jobs, each in a fresh process with no compilation cache.
 
-Jobs: `gbsg`, beside survML; `scale`, up to a million subjects; `measures`, all six at 100,000;
+Jobs: `gbsg`, beside survML; `scale`, 100,000 subjects; `million`; `measures`, all six at 100,000;
 `groups`, one group against a hundred.
 """
 
@@ -113,16 +113,16 @@ def gbsg(peer):
     print(f"  {peer / cold:.0f} times survML; second call {warm:.2f} s, {peer / warm:.0f} times")
 
 
-def scale(peer):
-    seconds = []
-    for n in (100_000, 1_000_000):
-        report = launch(size=[n, 20], arguments={"times": [0.5, 0.9]})
-        show(f"{n:,} subjects, 20 features", report)
-        seconds.append(report["process"])
-        for row, truth in zip(report["first"], (0.11434, 0.11282), strict=True):
-            print(f"  x1 at {row['time']}: {row['estimate']:.5f}, truth {truth}")
-    print(f"  a million take {seconds[1] / seconds[0]:.1f} times as long as 100,000, ", end="")
-    print(f"and {seconds[1] / peer:.2f} of survML's time for gbsg")
+def scale(peer, n=100_000):
+    report = launch(size=[n, 20], arguments={"times": [0.5, 0.9]})
+    show(f"{n:,} subjects, 20 features", report)
+    for row, truth in zip(report["first"], (0.11434, 0.11282), strict=True):
+        print(f"  x1 at {row['time']}: {row['estimate']:.5f}, truth {truth}")
+    print(f"  {report['process'] / peer:.2f} of survML's time for gbsg")
+
+
+def million(peer):
+    scale(peer, 1_000_000)
 
 
 def measures(_):
@@ -141,7 +141,7 @@ def groups(_):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (gbsg, scale, measures, groups)}
+    jobs = {job.__name__: job for job in (gbsg, scale, million, measures, groups)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(jobs))
     parser.add_argument("--survml-seconds", type=float, help="its time on this machine, if known")

@@ -30,10 +30,12 @@ bs.plots.curves(fitted[:4], truth[:4])
 bs.plots.fitted_against_true(fitted, truth)
 
 # %% [markdown]
-# Global stacking is three regressions, each with its own mixture of learners.
+# Global stacking is three regressions, blended with local stacking's two. Each has its own
+# mixture of learners.
 
 # %%
-model.summary_.pivot(index="learner", columns="regression", values="weight").round(2)
+summary = model.summary_.query("regression != 'blend'")
+summary.pivot(index="learner", columns="regression", values="weight").round(2)
 
 # %% [markdown]
 # ## Local stacking, and the censoring curve

@@ -31,7 +31,7 @@ bs.vim(*quartic, measure="r_squared").plot()
 
 # %% [markdown]
 # A linear learner sees nothing, and its narrow interval gives no hint of that. Intervals allow
-# for sampling, not for a learner that cannot reach the truth.
+# for sampling and for a learner's noise, not for a shape that it cannot represent.
 
 # %%
 bs.vim(*quartic, measure="r_squared", oracle=bs.learners.Linear())

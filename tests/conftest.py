@@ -26,6 +26,16 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def compiled_code(tmp_path_factory):
+    """One run's workers, and the processes that they start, compile each program once."""
+    own = tmp_path_factory.getbasetemp()
+    folder = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled")
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def gbsg():
     return bs.datasets.load_gbsg()
@@ -80,10 +90,10 @@ def compilations():
 
 
 @pytest.fixture(scope="session")
-def fresh_process(tmp_path_factory):
-    """Starts Python anew. The processes share compiled code with each other, and no more."""
+def fresh_process(compiled_code):
+    """Starts Python anew. The processes share compiled code, and no more."""
     cache = {
-        "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("compiled")),
+        "JAX_COMPILATION_CACHE_DIR": compiled_code,
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
 

@@ -1,6 +1,7 @@
 """Awkward input gives the right result, or an error that names the cause."""
 
 import contextlib
+import re
 import warnings
 
 import numpy as np
@@ -202,11 +203,13 @@ def test_columns_of_every_type():
             encoder.transform(other)
 
 
-def test_missingness_moves_with_its_feature():
+def test_missingness_stays_in_both_sets_and_is_reported():
     X, y = bs.datasets.make_lognormal(500)
     features = pd.DataFrame({"marker": X["x6"].mask(X["x1"] < 0), "other": X["x5"]})
     result = bs.vim(features, y, times=[0.9])
-    assert result.table["ci_low"][0] > 0
+    assert abs(result.table["estimate"][0]) < 0.02  # though being missing reveals x1
+    assert result.table["small"][0] > 0.6
+    assert re.search(r"Missingness itself .* for 'marker'.* two_phase", repr(result))
     assert result.diagnostics["features"]["filled_in"].tolist() == [(X["x1"] < 0).sum(), 0]
     assert "filled in" in repr(result)
 

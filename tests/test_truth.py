@@ -26,7 +26,8 @@ GROUPS = {"x1": ["x1"], "x2": ["x2"], "x6": ["x6"], "x1+x6": ["x1", "x6"]}
 def test_every_measure_is_near_the_truth_if_either_curve_is_right(design, wrong):
     cohort = bs.datasets.make_lognormal(20_000, correlated=design == "correlated")
     X, y = cohort
-    nuisance = None
+    # The default curves are slow at this size, so only one design has them.
+    nuisance = None if design == "correlated" else bs.GlobalStacking(Linear())
     if wrong:
         grid = np.linspace(0.01, 0.9, 90)
         curves = {

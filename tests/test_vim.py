@@ -27,6 +27,7 @@ def test_nodes_comes_first_in_gbsg(gbsg_result):
         "p_adjusted",
         "large",
         "small",
+        "achieved",
     ]
     first = table.loc[table.groupby("time")["estimate"].idxmax()]
     assert first["group"].tolist() == ["nodes", "nodes"]
@@ -75,7 +76,8 @@ def test_a_near_copy_outside_both_sets_is_not_seen():
     y = bs.surv(np.minimum(event, censored), event <= censored)
 
     def importance(**options):
-        return bs.vim(X, y, times=[1], groups=["x1"], **options).table["estimate"].item()
+        asked = {"times": [1], "groups": ["x1"], "nuisance": bs.KaplanMeier()}
+        return bs.vim(X, y, **asked, **options).table["estimate"].item()
 
     assert importance(baseline=["noise"]) > 0.3
     assert importance(adjust=["x2"]) > 0.3
@@ -125,13 +127,15 @@ def test_outside_arrays_agree_with_the_inside_route(gbsg, gbsg_result):
     X, y = gbsg
     grid = np.arange(20, 2001, 20)
     inside = bs.vim(X, y, times=TIMES, grid=grid, nuisance=gbsg_result.nuisance)
+    agreed = ["achieved", "se"]  # given predictions tell nothing of their learners' error
     curves = inside.nuisance.out_of_fold(X, grid)
     outside = bs.vim_from_predictions(
         y, *inside.predictions("nodes"), measure="auc", times=TIMES, **vars(curves)
     )
     np.testing.assert_allclose(
-        outside.table[NUMBERS], inside.table.query("group == 'nodes'")[NUMBERS], atol=1e-9
+        outside.table[agreed], inside.table.query("group == 'nodes'")[agreed], atol=1e-9
     )
+    assert outside.table["estimate"].equals(outside.table["achieved"])
     np.testing.assert_allclose(
         bs.vim(X, y, times=TIMES, nuisance=curves).table["estimate"],
         inside.table["estimate"],

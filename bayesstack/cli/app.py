@@ -26,7 +26,10 @@ def _flag(name: str, text: str) -> Any:
     return typer.Option(name, help=text)
 
 
-_LEARNERS = "super, mean, linear, glm, additive, interactions, mlp, bayesian, forest or boosting"
+_LEARNERS = (
+    "super, mean, linear, glm, additive, interactions, ridge, trees, mlp, bayesian, forest or "
+    "boosting"
+)
 Text = str | None
 Names = list[str] | None
 File = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, a row a subject.")]

@@ -173,6 +173,8 @@ def learner_from(
         "glm": lambda: learners.Linear(penalty=0),
         "additive": learners.Additive,
         "interactions": learners.Interactions,
+        "ridge": learners.Ridge,
+        "trees": learners.BoostedTrees,
         "mlp": learners.MLP,
         "bayesian": lambda: learners.Bayesian(model, options.method),
         "forest": lambda: _trees("RandomForest", classifier, min_samples_leaf=20),

@@ -22,7 +22,7 @@ _MOST_ITERATIONS, _TOLERANCE = 30, 1e-5
 
 
 class _Descent(NamedTuple):
-    count: Array
+    number: Array
     step: Array
     residual: Array
     direction: Array
@@ -56,10 +56,12 @@ def penalised_step(
         length = (size > small) * ratio(size, (state.direction * image).sum(-1, keepdims=True))
         residual = state.residual - length * image
         direction = residual + ratio(squared(residual), size) * state.direction
-        return _Descent(state.count + 1, state.step + length * state.direction, residual, direction)
+        return _Descent(
+            state.number + 1, state.step + length * state.direction, residual, direction
+        )
 
     def unsolved(state: _Descent) -> Array:
-        return (state.count < _MOST_ITERATIONS) & (squared(state.residual) > small).any()
+        return (state.number < _MOST_ITERATIONS) & (squared(state.residual) > small).any()
 
     start = _Descent(jnp.array(0), jnp.zeros_like(gradient), gradient, gradient)
     return lax.while_loop(unsolved, improve, start).step
@@ -68,17 +70,17 @@ def penalised_step(
 class DenseSolution(NamedTuple):
     """A ridge regression under each row of weights, averaged over each output's penalties.
 
-    The index is the coefficients times the design, plus a constant.
+    ``fitted`` is the index: the coefficients times the design, plus a constant.
     """
 
     coefficients: Float[Array, "*batch fit output column"]
     baseline: Float[Array, "*batch fit basis"]
-    index: Float[Array, "*batch fit output subject"]
+    fitted: Float[Array, "*batch fit output subject"]
     penalty: Float[Array, "*batch output"]
 
 
 class _Path(NamedTuple):
-    count: Array
+    number: Array
     now: DenseSolution
     average: DenseSolution
     evidence: Array
@@ -96,8 +98,9 @@ def fit_dense(
 ) -> DenseSolution:
     """Follow the ridge path under each row of weights, with one Newton step for each penalty.
 
-    The fits along the path are averaged, each weighed by its held-out likelihood and by a prior that
-    is flat in the effects' standard deviation. In a small cohort that is steadier than the best.
+    The fits along the path are averaged, each weighed by its held-out likelihood and by a prior
+    that is flat in the effects' standard deviation. In a small cohort that is steadier than taking
+    the best.
 
     Args:
         loss: The outcomes.
@@ -112,19 +115,21 @@ def fit_dense(
         return lax.map(lambda fit: loss.near(*fit), (index, baseline, weights))
 
     def lower(path: _Path) -> _Path:
-        now, at = path.now, near(path.now.index, path.now.baseline)
+        now, at = path.now, near(path.now.fitted, path.now.baseline)
         noise = noise_of(loss, jax.tree.map(lambda a: a[0], at), weights[0])
         # At first the baseline is still settling, so the losses do not compare.
-        held_out = jnp.where(path.count > 1, loss.held_out(now.index, at.baseline, judges), jnp.inf)
+        held_out = jnp.where(
+            path.number > 1, loss.held_out(now.fitted, at.baseline, judges), jnp.inf
+        )
         least = jnp.minimum(held_out, path.least)
         earlier = path.evidence * jnp.exp((least - path.least) / noise) * _SHRINK**0.5
-        earlier = jnp.where(path.count > 2, earlier, 0)
-        own = jnp.where(path.count > 1, jnp.exp((least - held_out) / noise), 1)
+        earlier = jnp.where(path.number > 2, earlier, 0)
+        own = jnp.where(path.number > 1, jnp.exp((least - held_out) / noise), 1)
         share, average = own / (own + earlier), path.average
         average = DenseSolution(
             average.coefficients + share[:, None] * (now.coefficients - average.coefficients),
             average.baseline + share * (at.baseline - average.baseline),
-            average.index + share[:, None] * (now.index - average.index),
+            average.fitted + share[:, None] * (now.fitted - average.fitted),
             average.penalty ** (1 - share) * now.penalty**share,
         )
         penalty, information = _SHRINK * now.penalty, at.information[:, None]
@@ -133,14 +138,14 @@ def fit_dense(
         step = penalised_step(design, information, gradient, penalty, free)
         change = step @ design
         change -= ratio((information * change).sum(2), information.sum(2))[..., None]
-        now = DenseSolution(now.coefficients + step, at.baseline, now.index + change, penalty)
+        now = DenseSolution(now.coefficients + step, at.baseline, now.fitted + change, penalty)
         falling = (held_out < path.least - _LEAST_GAIN * noise).any()
         stalled = jnp.where(falling, 0, path.stalled + 1)
-        return _Path(path.count + 1, now, average, own + earlier, least, stalled)
+        return _Path(path.number + 1, now, average, own + earlier, least, stalled)
 
     def unfinished(path: _Path) -> Array:
-        falling = (path.count <= _MOST_PENALTIES) & (path.stalled < _PATIENCE)
-        return falling | (path.count <= _LEAST_PENALTIES)
+        falling = (path.number <= _MOST_PENALTIES) & (path.stalled < _PATIENCE)
+        return falling | (path.number <= _LEAST_PENALTIES)
 
     index, baseline = (jnp.stack([a] * len(weights)) for a in loss.start())
     first = jnp.full(index.shape[1], jnp.maximum(free.sum(), 1) / _FIRST_VARIANCE, design.dtype)

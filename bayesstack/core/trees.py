@@ -37,14 +37,14 @@ class Trees(NamedTuple):
         cut: Subjects with a bin above this go right.
         share: The share of the split's information that went left.
         effect: The left side's value less the right side's.
-        count: How many trees are in use.
+        size: How many trees are in use.
     """
 
     column: Int[Array, "*batch tree node"]
     cut: Int[Array, "*batch tree node"]
     share: Float[Array, "*batch tree node"]
     effect: Float[Array, "*batch tree node output"]
-    count: Int[Array, "*batch"]
+    size: Int[Array, "*batch"]
 
 
 def _leaf_values(share: Array, effect: Array) -> Float[Array, "output leaf"]:
@@ -68,7 +68,7 @@ def predict_trees(trees: Trees, bins: Int[Array, "column subject"]) -> Index:
         return total + values.at[:, leaf_below(0)].get(mode="promise_in_bounds")
 
     zero = jnp.zeros((trees.effect.shape[-1], bins.shape[1]), trees.effect.dtype)
-    return lax.fori_loop(0, trees.count, add, zero)
+    return lax.fori_loop(0, trees.size, add, zero)
 
 
 class Search(NamedTuple):
@@ -157,7 +157,7 @@ def _probabilities(evidence: Float[Array, " node"]) -> Float[Array, " node"]:
 
 class _Boosting(NamedTuple):
     trees: Trees
-    index: Array
+    fitted: Array
     baseline: Array
     doubtful: Array
     familiar: Array
@@ -184,7 +184,7 @@ def fit_trees(
     """
 
     def add(state: _Boosting) -> _Boosting:
-        k, near = state.trees.count, loss.near(state.index, state.baseline, weight)
+        k, near = state.trees.size, loss.near(state.fitted, state.baseline, weight)
         noise = noise_of(loss, near, weight)
         precision = noise.mean() / loss.effect_variance
         familiar = state.familiar + state.familiar.max(1, keepdims=True)
@@ -197,14 +197,14 @@ def fit_trees(
         grown = (whole.at[k].set(part) for whole, part in zip(state.trees, tree, strict=False))
         return _Boosting(
             Trees(*grown, k + 1),  # type: ignore[call-arg]
-            state.index + _leaf_values(splits.share, effect)[:, leaf],
+            state.fitted + _leaf_values(splits.share, effect)[:, leaf],
             near.baseline,
             jnp.where(chance[0] < 0.5, state.doubtful + 1, 0),
             state.familiar.at[splits.column, splits.cut].max(chance**2),
         )
 
     def unfinished(state: _Boosting) -> Array:
-        return (state.trees.count < most) & (state.doubtful < _PATIENCE)
+        return (state.trees.size < most) & (state.doubtful < _PATIENCE)
 
     index, baseline = loss.start()
     shape = len(search.roots), NODES
@@ -216,7 +216,7 @@ def fit_trees(
         add,
         _Boosting(none, index, baseline, zero, jnp.zeros((len(search.cost), n_bins), index.dtype)),
     )
-    return last.trees, loss.near(last.index, last.baseline, weight).baseline, last.index
+    return last.trees, loss.near(last.fitted, last.baseline, weight).baseline, last.fitted
 
 
 def without_columns[A: (Array, np.ndarray)](column: A, effect: A, visible: A) -> A:

@@ -1,9 +1,9 @@
 """A real cohort, and simulated ones with known answers."""
 
 from bayesstack.datasets.design import Design
+from bayesstack.datasets.designs import DESIGNS
 from bayesstack.datasets.real import load_gbsg
 from bayesstack.datasets.simulated import Simulation, make_beta, make_lognormal, make_regression
-from bayesstack.datasets.designs import DESIGNS
 
 __all__ = [
     "DESIGNS",

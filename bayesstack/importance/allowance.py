@@ -28,7 +28,7 @@ def headroom(shortfall: np.ndarray, se: np.ndarray) -> np.ndarray:
     """How far the learners' error may hide importance, given half of the group's optimism.
 
     A dense learner's optimism shows about all of its error. One that selects also misses what is
-    too faint to select, which in simulations came to several times as much, but seldom to more than
+    too faint to select, which in simulations came to up to seven times as much, but to less than
     two standard errors.
     """
     return np.maximum(1.25 * shortfall, np.minimum(7 * shortfall, 1.7 * se)).clip(0)

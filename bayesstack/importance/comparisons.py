@@ -74,7 +74,7 @@ def read_comparisons(encoder: Encoder, groups: Any, baseline: Any, adjust: Any) 
     if adjusted.any():
         description += f", adjusted for {named(adjusted)}"
     incomplete = pairs[0] & (encoder.missing > 0)
-    both = np.concatenate([np.hstack([values, incomplete]) for values in pairs])
+    both = np.concatenate([np.hstack([values, values | incomplete]) for values in pairs])
     distinct, position = np.unique(both, axis=0, return_inverse=True)
     sets, flags = np.hsplit(distinct, 2)
     large, small = position.reshape(2, -1)

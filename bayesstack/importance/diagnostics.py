@@ -60,15 +60,14 @@ def landmark_table(
     """Counts and curves at each landmark, from summary x landmark x subject."""
     used, share = weight > 0, weight / weight.sum()
     ended = (outcome.time <= times[:, None]) & used
+    at_risk = outcome.time >= times[:, None]
     table = RiskTable.of(outcome, weight)
-    unfollowed = np.array([
-        _unfollowed(censoring, survival, outcome.time >= time, weight, floor)
-        for time, censoring, survival in zip(times, held_out[CENSORING], held_out[SURVIVAL], strict=True)
-    ])  # fmt: skip
+    by_time = zip(held_out[CENSORING], held_out[SURVIVAL], at_risk, strict=True)
+    unfollowed = np.array([_unfollowed(*one, weight, floor) for one in by_time])
     return pd.DataFrame(
         {
             "time": times,
-            "at_risk": ((outcome.time >= times[:, None]) & used).sum(1),
+            "at_risk": (at_risk & used).sum(1),
             "events": (ended & outcome.event).sum(1),
             "censored": (ended & ~outcome.event).sum(1),
             "survival_kaplan_meier": step_values(table.times, table.curves[0], times),
@@ -87,9 +86,9 @@ def warn_of_floor(landmarks: pd.DataFrame) -> None:
     for row in landmarks[landmarks["floored_share"] > _LARGE_SHARE].itertuples():
         warn(
             f"At time {row.time:g} the censoring curve is below its floor of "
-            f"{row.censoring_floor:.2g} for {row.floored_share:.0%} of subjects. Hardly anyone like "
-            "them was followed so long, so the result extrapolates for them from the event model. "
-            "Choose an earlier time."
+            f"{row.censoring_floor:.2g} for {row.floored_share:.0%} of subjects. Hardly anyone "
+            "like them was followed so long, so the result extrapolates for them from the event "
+            "model. Choose an earlier time."
         )
 
 

@@ -13,7 +13,7 @@ def missingness_p_values(
 ) -> np.ndarray:
     """For each feature, a test that the outcome has one mean whether or not it is missing.
 
-    ``outcomes`` is time x subject, debiased if censored. The score test's p-values have Bonferroni's
+    ``outcomes`` is time x subject, debiased if censored. The score tests have Bonferroni's
     correction for the times and the incomplete features. A complete feature gets NaN.
     """
     flags = features.values[:, encoder.is_flag].T

@@ -60,14 +60,12 @@ def _dense_part(first: DenseFit, factor: np.ndarray, problem: RealProblem) -> De
 def _kept_trees(first: TreesFit, factor: np.ndarray, masks: np.ndarray) -> Trees:
     """Each set's share of the first fit's trees, as fit x set, with room for more."""
     trees = jax.tree.map(lambda a: np.repeat(a, len(masks), axis=1), first.trees)
-    for fit, chosen in np.ndindex(trees.count.shape):
+    for fit, chosen in np.ndindex(trees.size.shape):
         effect = trees.effect[fit, chosen] * factor[fit]
         visible = np.append(masks[chosen], False)  # with no features, splits name one column
         trees.effect[fit, chosen] = without_columns(trees.column[fit, chosen], effect, visible)
-    room = trees.column.shape[2] + FEWEST_TREES
-    return Trees(
-        *(pad(a, room, axis=2) for a in trees[:-1]), trees.count * trees.effect.any((2, 3, 4))
-    )  # type: ignore[call-arg]
+    room, used = trees.column.shape[2] + FEWEST_TREES, trees.effect.any((2, 3, 4))
+    return Trees._make([*(pad(a, room, axis=2) for a in trees[:-1]), trees.size * used])
 
 
 def _add_trees(trees: Trees, binned: Binned, left: np.ndarray, problem: RealProblem) -> np.ndarray:
@@ -77,7 +75,7 @@ def _add_trees(trees: Trees, binned: Binned, left: np.ndarray, problem: RealProb
     left -= constant[..., None]
     left /= np.where(scale > 0, scale, np.inf)[:, None, :, None]
     squares = np.einsum("fstn,fstn,fn->fst", left, left, weights).mean(2)
-    keys = [tuple(which) for which in np.argwhere(squares > _LEAST_GAIN * LEAST_NOISE)]
+    keys = [k for k in np.ndindex(squares.shape) if squares[k] > _LEAST_GAIN * LEAST_NOISE]
     if not keys:
         return constant
 
@@ -88,11 +86,11 @@ def _add_trees(trees: Trees, binned: Binned, left: np.ndarray, problem: RealProb
 
     found = boost(binned, task_of, keys, FEWEST_TREES)[0]
     for k, which in enumerate(keys):
-        more, start = take(found, k), trees.count[which]
+        more, start = take(found, k), trees.size[which]
         more = more._replace(effect=more.effect * scale[which[0]])
         for whole, part in zip(trees[:-1], more[:-1], strict=True):
             whole[which][start : start + FEWEST_TREES] = part[:FEWEST_TREES]
-        trees.count[which] += more.count
+        trees.size[which] += more.size
     return constant
 
 
@@ -114,9 +112,8 @@ def project(
     binned, outputs = sample.once(Binned.of, None), len(problem.masks) * n_targets
     original = sample.features.only(np.arange(len(trees.cuts)))
     is_rough = (np.arange(len(first.names)) >= len(SMOOTH))[:, None]
-    rough = replace(first, weights=first.weights * is_rough, scale=slope).predict(
-        original, n_targets
-    )
+    rough_part = replace(first, weights=first.weights * is_rough, scale=slope, centre=0 * slope)
+    rough = rough_part.predict(original, n_targets)
     smooth = Mixture(SMOOTH, folds).solve(replace(problem, targets=problem.targets - rough))
 
     one, zero = np.ones((fits, outputs)), np.zeros((fits, outputs))

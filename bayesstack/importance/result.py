@@ -34,8 +34,9 @@ class ImportanceResult(Report):
     Attributes:
         table: A row for each group, measure and time. ``estimate`` is ``large - small``, the two
             predictiveness values, where higher is better. Under ``guarded`` each allows for the
-            learners' error, and ``achieved`` is the held-out gain with no allowance. ``lower_bound`` is the one-sided limit,
-            and ``p_adjusted`` is Holm's correction over the groups.
+            learners' error, and ``achieved`` is the held-out gain with no allowance.
+            ``lower_bound`` is the one-sided limit, and ``p_adjusted`` is Holm's correction over
+            the groups.
         diagnostics: Tables by name, on follow-up, features, folds and learners.
         settings: The comparison, the mode of inference, alpha and the like.
         nuisance: The fitted curves, for reuse.

@@ -50,6 +50,7 @@ from bayesstack.learners.outside import as_solver
 from bayesstack.learners.problems import Sample
 from bayesstack.progress import display
 from bayesstack.runtime import double_precision
+from bayesstack.version import __version__
 
 
 def vim(
@@ -167,7 +168,7 @@ def vim(
         import joblib
 
         fits = joblib.hash((nuisance, oracle, steps, training_rows, seed, sorted(scorer.targets)))
-        key = digest(digests, assigned, masks, fits, double_precision())[:16]
+        key = digest(digests, assigned, masks, fits, double_precision(), __version__)[:16]
     sample = Sample.of(features, weight, index, seed)
     analysis = CrossFitting(sample, masks, scorer, nuisance, oracle, training_rows, checkpoint, key)
     with display(progress):

@@ -78,7 +78,9 @@ def boost[Key](
         outcomes, weight, visible, scores = task_of(key)
         return outcomes, padded(weight), *binned.search(visible, scores)
 
-    return map_each(_fit, item_of, keys, np.float64(learning_rate), np.int32(most), n_bins=binned.n_bins)
+    return map_each(
+        _fit, item_of, keys, np.float64(learning_rate), np.int32(most), n_bins=binned.n_bins
+    )
 
 
 class TreeSolver(Solver):
@@ -110,7 +112,9 @@ class TreeSolver(Solver):
             return outcomes_of(problem, fit), weights[fit] * training[inner], masks[chosen], scores
 
         shape = len(weights), len(masks), len(training)
-        found = boost(binned, task_of, list(np.ndindex(shape)), len(binned.roots), self.learning_rate)
+        found = boost(
+            binned, task_of, list(np.ndindex(shape)), len(binned.roots), self.learning_rate
+        )
         trees, baseline, index = jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), found)
         shift = shifts(problem, baseline)
         whole = TreesFit(

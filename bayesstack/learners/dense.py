@@ -25,7 +25,6 @@ from bayesstack.learners.solver import Solver
 from bayesstack.limits import check_memory
 from bayesstack.runtime import bucket, map_each, pad
 
-
 _FARTHEST = 4.0  # in standard deviations
 
 
@@ -85,8 +84,8 @@ def _fit(item: Any, design: Array, training: Array, predictor: Array, rows: Arra
     outcomes, weight, free = item
     found = fit_dense(loss_of(outcomes), weight * training, weight * (1 - training), design, free)
     coefficients = found.coefficients[0]
-    constant = found.index[0, :, 0] - coefficients @ design[:, 0]
-    held_out = jnp.moveaxis(found.index[predictor[:, None], :, rows], 2, 0)
+    constant = found.fitted[0, :, 0] - coefficients @ design[:, 0]
+    held_out = jnp.moveaxis(found.fitted[predictor[:, None], :, rows], 2, 0)
     return coefficients, constant, found.baseline, found.penalty, held_out
 
 

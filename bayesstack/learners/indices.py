@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from bayesstack.core.losses import Loss, PooledLogLoss, SquaredError
@@ -21,7 +22,7 @@ def outcomes_of(problem: Problem, fit: int) -> Any:
     """One fit's padded outcomes, from which ``loss_of`` makes the loss."""
     if isinstance(problem, PooledProblem):
         spans, knots = problem.one(fit)
-        return spans._make(padded(values) for values in spans), knots
+        return jax.tree.map(padded, spans), knots
     return SquaredError(padded(problem.targets[fit]), LEAST_NOISE)  # type: ignore[arg-type]
 
 

@@ -85,10 +85,8 @@ class Mixture(Solver):
             if isinstance(problem, PooledProblem):
                 spans, knots = problem.one(k)
                 spans = take(spans, rows)._replace(weight=weight[k].ravel())
-                counts = stacked_counts(spans, knots.exposure)
-                results.append(
-                    log_loss_weights(values, knots.offset, counts, weight[k].ravel(), anchor)
-                )  # type: ignore[arg-type]
+                counts, offset = stacked_counts(spans, knots.exposure), np.asarray(knots.offset)
+                results.append(log_loss_weights(values, offset, counts, weight[k].ravel(), anchor))
             else:
                 targets = problem.targets[k][:, rows]
                 results.append(squared_error_weights(values, targets, weight[k].ravel(), anchor))

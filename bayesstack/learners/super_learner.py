@@ -15,7 +15,8 @@ class SuperLearner(Learner):
 
     Real outcomes are mixed under squared error, and binary ones on the log-odds scale under log
     loss. All of a subject's stacked rows share a fold. A learner that raises is left out, with a
-    warning, and its message is kept in the summary.
+    warning, and its message is kept in the summary. If ``Ridge()`` is a member, a weak prior
+    favours it until another is clearly better, which steadies the weights in small cohorts.
 
     Args:
         learners: Ours or scikit-learn's. By default ``Mean()``, ``Linear(normal_scores=True)``,

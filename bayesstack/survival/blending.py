@@ -1,9 +1,9 @@
 """Global stacking's hazards, blended with directly regressed ones.
 
-Global stacking divides the chance of leaving at t by that of being at risk at t. Where subjects like
-x are not followed both vanish, and the quotient is noise. A hazard regression carries the effects
-that it has seen into such places. So it takes over there, and elsewhere it gets the share that
-held-out subjects support.
+Global stacking divides the chance of leaving at t by that of being at risk at t. Where subjects
+like x are not followed both vanish, and the quotient is noise. A hazard regression carries the
+effects that it has seen into such places. So it takes over there, and elsewhere it gets the share
+that held-out subjects support.
 """
 
 from typing import Any, NamedTuple

@@ -102,8 +102,8 @@ class StackedCurves:
             return table
         share = self.share[:, 0].mean()
         blend = {"learner": ["global", "local"], "weight": [share, 1 - share], "failure": ""}
-        tables = [table, self.hazards.summary(), pd.DataFrame(blend | {"regression": "blend"})]
-        return pd.concat(tables, ignore_index=True)
+        parts = [table, self.hazards.summary(), pd.DataFrame(blend | {"regression": "blend"})]
+        return pd.concat(parts, ignore_index=True)
 
 
 def _deviations(predict: Partial, each: int, fold: Array) -> Array:

@@ -81,10 +81,12 @@ class Stacker:
     ) -> StackedCurves:
         """Both kinds of stacking on the same inner folds, which then weigh them."""
         layout, local = inner_folds(problem, solver.folds), replace(self, method="local")
-        hazard_problem, hazard_times = local._problem(problem.sample, outcome, weights, tables)
         ensemble, held_out = solver.mix(problem, layout)
-        hazard_ensemble, hazard_held_out = solver.mix(hazard_problem, layout)
         stacked = StackedCurves("global", self.form, tables, times, ensemble)
+        if stacked.posterior is not None:  # the only member is Bayesian, and its draws stand alone
+            return stacked
+        hazard_problem, hazard_times = local._problem(problem.sample, outcome, weights, tables)
+        hazard_ensemble, hazard_held_out = solver.mix(hazard_problem, layout)
         hazards = StackedCurves("local", self.form, tables, hazard_times, hazard_ensemble)
 
         rows, judging = layout.rows[0].ravel(), layout.first().weights(weights)

@@ -110,6 +110,10 @@ class Stacking(PosteriorCurves):
 class GlobalStacking(Stacking):
     """Survival curves from pooled regressions of ``1{time <= t}`` among events and censorings.
 
+    Its hazards are blended with local stacking's, which take over where subjects like x are not
+    followed. Elsewhere a ``SuperLearner`` weighs the two by cross-validation, and a single learner
+    keeps its own. A Bayesian learner's draws are not blended.
+
     Args:
         learner: One of ``learners``, or a scikit-learn estimator. By default ``SuperLearner()``.
         bin_size: The distance between the quantiles at which regressions are pooled. ``None``

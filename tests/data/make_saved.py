@@ -10,7 +10,7 @@ import numpy as np
 
 import bayesstack as bs
 from bayesstack.data.archive import FORMAT_VERSION
-from bayesstack.learners import MLP, Bayesian, Linear, SuperLearner
+from bayesstack.learners import MLP, Bayesian, BoostedTrees, Linear, Ridge, SuperLearner
 
 X, Y = (frame[:686:12] for frame in bs.datasets.load_gbsg())
 X = X[["nodes", "grade"]]
@@ -50,6 +50,8 @@ if __name__ == "__main__":
         "deep_surv": bs.DeepSurv(**small).fit(X, Y),
         "deep_hit": bs.DeepHit(**small).fit(X, Y),
         "learner": SuperLearner([Linear(), MLP(**small)]).fit(X, Y["time"]),
+        "ridge": Ridge().fit(X, Y["event"]),
+        "boosted_trees": BoostedTrees().fit(X, X["nodes"] > 3),
     }
     for name, value in objects.items():
         bs.save(value, folder / f"{name}.nc")
