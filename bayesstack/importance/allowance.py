@@ -24,14 +24,15 @@ type Judge = Callable[[np.ndarray, Cells], np.ndarray]
 """Some cells' predictiveness, from set x time x subject predictions."""
 
 
-def headroom(shortfall: np.ndarray, se: np.ndarray) -> np.ndarray:
-    """How far the learners' error may hide importance, given half of the group's optimism.
+def headroom(shortfall: np.ndarray, gain: np.ndarray, se: np.ndarray) -> np.ndarray:
+    """How much importance the learners' error may hide, given half of the group's optimism.
 
-    A dense learner's optimism shows about all of its error. One that selects also misses what is
-    too faint to select, which in simulations came to up to seven times as much, but to less than
-    two standard errors.
+    A dense learner's optimism shows about all of its error. One that selects also misses the finer
+    parts of what it finds. In simulations they came to several times its optimism, or a fifth of
+    the gain, but to less than two standard errors.
     """
-    return np.maximum(1.25 * shortfall, np.minimum(7 * shortfall, 1.7 * se)).clip(0)
+    missed = 7 * shortfall.clip(0) + 0.2 * gain.clip(0)
+    return np.maximum(1.25 * shortfall, np.minimum(missed, 1.7 * se))
 
 
 def hidden_share(columns: np.ndarray, subjects: float, alpha: float) -> np.ndarray:
@@ -120,6 +121,8 @@ class LearnersError:
             large=contrast.large + trust * large,
             small=contrast.small + trust * small,
             allowance=trust * (large - small),
-            headroom=headroom(large - small, np.sqrt(contrast.variance)),
+            headroom=headroom(
+                large - small, contrast.large - contrast.small, np.sqrt(contrast.variance)
+            ),
             undetectable=self.undetectable(plan, values, judge, alpha),
         )
