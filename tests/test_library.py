@@ -160,3 +160,8 @@ def test_trees_ignore_a_features_scale_and_a_weight_of_two_is_a_repeated_row():
 def test_bad_settings_are_refused_by_name(learner):
     with pytest.raises(bs.InputError, match=r"learning_rate|max_trees|folds"):
         learner.fit(np.eye(10), np.arange(10))
+
+
+def test_an_interaction_that_turns_back_on_itself_is_found():
+    (error,) = errors(lambda x: np.sin(1.5 * x[:, 7] * x[:, 30]), 60, SuperLearner())
+    assert error < 0.13  # of a variance of 0.34, of which a plain product explains about a fifth

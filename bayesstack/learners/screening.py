@@ -6,12 +6,13 @@ import numpy as np
 
 from bayesstack.core.gram import Prior
 from bayesstack.core.pooled import LINK_COLUMNS, TRENDS, Terms
-from bayesstack.learners.basis import RAW, SCORE, SQUARE, Basis
+from bayesstack.learners.basis import RAW, SCORE, SQUARE, WAVE, Basis
 from bayesstack.runtime import bucket, pad
 
 SCREENING_ROWS = 20_000
 _ALL_KEPT = 24  # up to this many features, a lenient candidate keeps every linear term
 _FACTORS = 256  # the most columns whose pairwise products are examined
+_WAVY_TERMS, _WAVY_FEATURES = 16, 6  # products of cosines, and the features examined for them
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,15 @@ class Budget:
     mains: int
     pairs: int
     varying: int
+    wavy: int = 0
 
     @classmethod
-    def of(cls, basis: Basis, shapes: list[Shape], rows: float, pooled: bool) -> "Budget":
-        """More rows can support more terms. A pooled fit builds its matrix many times."""
+    def of(cls, basis: Basis, shapes: list[Shape], rows: float, knots: int) -> "Budget":
+        """More rows can support more terms. A pooled fit builds its matrix many times.
+
+        ``knots`` is 0 for real targets, 1 for a binary outcome and more for one pooled over time.
+        """
+        pooled = knots > 0
         mains, features = len(basis.source) - 1, len(basis.carriers)
         room = 48 if pooled else int(np.clip(np.sqrt(rows), 48, 96))
         if shapes[0].penalty is None:
@@ -55,7 +61,13 @@ class Budget:
         pairs *= any(shape.products for shape in shapes)
         varying = min(features, 10) * (pooled and any(shape.curves for shape in shapes))
         total = 8 * max(-(-(mains + pairs) // 8), 1)
-        return cls(mains, total - mains, varying)
+        selects = any(shape.products and shape.penalty is None for shape in shapes)
+        return cls(mains, total - mains, varying, _WAVY_TERMS * (selects and knots <= 1))
+
+    @property
+    def total(self) -> int:
+        """The number of terms in the index."""
+        return self.mains + self.pairs + self.wavy
 
 
 def curves_per_feature(rows: float, features: int) -> int:
@@ -85,7 +97,8 @@ def screen(
     """One fit's terms, from its training rows alone. Column 0 times itself pads the list.
 
     A main effect is scored by itself and after the strongest others, so that both proxies and
-    masked effects stay. A product is scored after them, with a bonus for strong parents.
+    masked effects stay. A product is scored after them, with a bonus for strong parents. Products
+    of cosines, for interactions that turn back on themselves, are tried for the strongest features.
     """
     used = weight > 0
     root = np.sqrt(weight[used])
@@ -109,20 +122,32 @@ def screen(
     simple = np.isin(basis.shape, (RAW, SCORE))
     left = 1 + _best((score + parent + 6 * simple)[1:], budget.mains)
     right = np.zeros_like(left)
+
+    def product_strength(pool: np.ndarray) -> np.ndarray:
+        moments = np.stack([(rows[pool] * r) @ columns[pool].T for r in residual])
+        return strength(moments, rows[pool] ** 2 @ columns[pool].T ** 2 + 1e-12, residual)
+
     if products and len(basis.carriers) > 1:
         pool = np.union1d(basis.carriers, np.flatnonzero(basis.shape == SQUARE))
         plain = basis.shape[pool] != SQUARE
         kept = _best(parent[pool] + 2 * plain, _FACTORS)
         pool, plain = pool[kept], plain[kept]
-        moments = np.stack([(rows[pool] * r) @ columns[pool].T for r in residual])
-        paired = strength(moments, rows[pool] ** 2 @ columns[pool].T ** 2 + 1e-12, residual)
-        bonus = parent[pool] + 6 * plain
+        paired, bonus = product_strength(pool), parent[pool] + 6 * plain
         a, b = np.nonzero(basis.source[pool][:, None] < basis.source[pool])
         chosen = _best(paired[a, b] + bonus[a] + bonus[b], budget.pairs)
         left, right = np.append(left, pool[a[chosen]]), np.append(right, pool[b[chosen]])
+        if budget.wavy:
+            np.maximum.at(of_feature, basis.source[pool[a]], paired[a, b])
+            np.maximum.at(of_feature, basis.source[pool[b]], paired[a, b])
+            strongest = np.isin(basis.source, _best(of_feature, _WAVY_FEATURES))
+            pool = np.union1d(basis.carriers, np.flatnonzero(basis.shape >= SQUARE))
+            pool = pool[strongest[pool]]
+            source, wave = basis.source[pool], basis.shape[pool] >= WAVE
+            a, b = np.nonzero((source[:, None] < source) & (wave[:, None] | wave))
+            chosen = _best(product_strength(pool)[a, b], budget.wavy)
+            left, right = np.append(left, pool[a[chosen]]), np.append(right, pool[b[chosen]])
     varying = basis.carriers[_best(parent[basis.carriers], budget.varying)]
-    total = budget.mains + budget.pairs
-    return Terms(pad(left, total), pad(right, total), varying)  # type: ignore[arg-type]
+    return Terms(pad(left, budget.total), pad(right, budget.total), varying)  # type: ignore[arg-type]
 
 
 def term_masks(basis: Basis, terms: Terms, masks: np.ndarray) -> np.ndarray:
@@ -155,7 +180,7 @@ def term_prior(basis: Basis, terms: Terms, shape: Shape, pooled: bool) -> Prior:
         [
             linear_cost,
             rivals + 0.2 * (first - SQUARE),
-            2 * rivals - 2.5 + 1.5 * (first == SQUARE) + 1.5 * (second == SQUARE),
+            2 * rivals - 2.5 + _factor_cost(first) + _factor_cost(second),
         ],
         np.inf,
     )
@@ -169,6 +194,10 @@ def term_prior(basis: Basis, terms: Terms, shape: Shape, pooled: bool) -> Prior:
     if shape.penalty is not None:
         precision = np.full(precision.shape, shape.penalty)
     return Prior(precision, cost)  # type: ignore[arg-type]
+
+
+def _factor_cost(shape: np.ndarray) -> np.ndarray:
+    return np.select([shape == SQUARE, shape >= WAVE], [1.5, 2.5])
 
 
 def _side_prior(varying: int, rivals: float, shape: Shape) -> tuple[np.ndarray, np.ndarray]:

@@ -115,8 +115,9 @@ def _prepare(
     curves = curves_per_feature(rows, values.shape[1]) * any(shape.curves for shape in shapes)
     scores = any(shape.curves or shape.scores for shape in shapes)
     basis = problem.sample.once(_basis_of, curves, scores)
-    budget = Budget.of(basis, shapes, rows, pooled)
-    n_terms = budget.mains + budget.pairs
+    knots = problem.knots.offset.shape[1] if isinstance(problem, PooledProblem) else 0
+    budget = Budget.of(basis, shapes, rows, knots)
+    n_terms = budget.total
     check_memory(
         3 * len(basis.source) * layout.rows.size + 8 * (layout.rows.shape[1] + 1) * n_terms**2,
         f"A regression on {len(values):,} rows and {values.shape[1]:,} columns",
