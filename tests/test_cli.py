@@ -77,7 +77,7 @@ def test_a_finished_run_is_never_overwritten_unasked(run):
 
 
 def test_a_killed_run_resumes_to_the_same_table(run, fresh_process, tmp_path, monkeypatch):
-    arguments = [*VIM, "--repeats", 2]
+    arguments = [*VIM, "--repeats", 2, "--stacking", "local", "--learner", "glm", "--oracle", "glm"]
     run(*arguments, "--out", "whole")
     # During the second stage's save, during the second repeat, and while publishing.
     for moves in (3, 5, 10):

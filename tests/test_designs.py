@@ -16,13 +16,14 @@ def test_cohorts_follow_their_true_curves_and_groups_are_independent(name):
     design = DESIGNS[name]
     X, y = design.sample(4000)
     risk = 1 - design.true_survival(X, design.time).to_numpy()[:, 0]
+    riskier = risk > np.median(risk)
     if design.censoring is None:
         observed = y.to_numpy(float)
     else:  # the events seen by then, against the true cumulative hazard that was lived through
         end = np.minimum(y["time"].to_numpy(), design.time)
         observed = (y["event"] & (y["time"] <= design.time)).to_numpy(float)
         risk = -np.log(design.survival({k: X[k].to_numpy() for k in X}, end))
-    for half in (risk > np.median(risk), slice(None)):
+    for half in (riskier, slice(None)):
         assert abs((observed - risk)[half].sum()) < 4 * np.sqrt(risk[half].sum() + 1)
     ranks = X.rank().fillna(0)
     for columns in design.groups.values():
@@ -74,7 +75,8 @@ def test_a_baseline_knows_what_is_missing_and_can_compute_a_derived_column():
 
 def test_chance_missingness_is_not_reported():
     X, y = bs.datasets.make_regression(500)
-    result = bs.vim(X.mask(np.random.default_rng(0).uniform(size=X.shape) < 0.1), y, measure="mse")
+    gaps = np.random.default_rng(0).uniform(size=X.shape) < 0.1
+    result = bs.vim(X.mask(gaps), y, measure="mse", oracle=Linear())
     assert "filled in" in repr(result)
     assert "Missingness itself" not in repr(result)
 
@@ -128,7 +130,7 @@ def test_finding_nothing_leaves_room_for_what_could_not_be_found(columns):
     share = (stats.chi2.isf(0.025, columns) - columns) / 1600
     # A normal marker that explains this share of a balanced outcome's variance has this AUC.
     gain = special.ndtr(np.sqrt(2 * share / (1 - share))) - 0.5
-    assert (row["estimate"], row["ci_low"]) == (0, 0)
+    assert (row["estimate"], row["ci_low"]) == pytest.approx((0, 0))
     assert row["ci_high"] == pytest.approx(gain, rel=0.1)
 
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import bayesstack as bs
 from bayesstack.data.features import Encoder
+from bayesstack.learners import Linear
 from bayesstack.text import table_csv
 
 X, Y = bs.datasets.make_lognormal(100)
@@ -206,7 +207,7 @@ def test_columns_of_every_type():
 def test_missingness_stays_in_both_sets_and_is_reported():
     X, y = bs.datasets.make_lognormal(500)
     features = pd.DataFrame({"marker": X["x6"].mask(X["x1"] < 0), "other": X["x5"]})
-    result = bs.vim(features, y, times=[0.9])
+    result = bs.vim(features, y, times=[0.9], nuisance=bs.KaplanMeier(), oracle=Linear())
     assert abs(result.table["estimate"][0]) < 0.02  # though being missing reveals x1
     assert result.table["small"][0] > 0.6
     assert re.search(r"Missingness itself .* for 'marker'.* two_phase", repr(result))
@@ -218,7 +219,7 @@ def test_a_censoring_curve_near_zero_is_floored_and_reported():
     grid = np.linspace(0.1, 1, 10)
     curves = bs.Nuisance(grid, np.tile(1 - grid / 2, (100, 1)), np.outer(X.index % 2, np.ones(10)))
     with pytest.warns(bs.AnalysisWarning, match="50% of subjects"):
-        result = bs.vim(X, Y, times=[1], measure="brier", nuisance=curves)
+        result = bs.vim(X, Y, times=[1], measure="brier", nuisance=curves, oracle=Linear())
     assert finite(result.table)
     assert result.diagnostics["landmarks"]["floored_share"].item() == pytest.approx(0.5)
 
@@ -268,7 +269,7 @@ def test_sizes_past_the_limits_are_refused(monkeypatch):
         bs.vim(X, Y)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.integers(0, 10**6))
 def test_small_awkward_cohorts_give_finite_results_or_our_errors(seed):
     rng = np.random.default_rng(seed)

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 
 import bayesstack as bs
-from bayesstack.learners import Linear
+from bayesstack.learners import Interactions, Linear
 
 TRUTH = pd.read_csv(Path(__file__).parent / "data/lognormal_truth.csv")
 GROUPS = {"x1": ["x1"], "x2": ["x2"], "x6": ["x6"], "x1+x6": ["x1", "x6"]}
@@ -26,8 +26,7 @@ GROUPS = {"x1": ["x1"], "x2": ["x2"], "x6": ["x6"], "x1+x6": ["x1", "x6"]}
 def test_every_measure_is_near_the_truth_if_either_curve_is_right(design, wrong):
     cohort = bs.datasets.make_lognormal(20_000, correlated=design == "correlated")
     X, y = cohort
-    # The default curves are slow at this size, so only one design has them.
-    nuisance = None if design == "correlated" else bs.GlobalStacking(Linear())
+    nuisance = bs.GlobalStacking(Interactions())  # the whole library is slow at this size
     if wrong:
         grid = np.linspace(0.01, 0.9, 90)
         curves = {
@@ -81,7 +80,7 @@ def test_two_phase_sampling_is_corrected_where_complete_cases_are_not(known):
     X, y = bs.datasets.make_regression(5000)
     chance = np.where(y.abs() > 3, 0.8, 0.15)
     sampled = np.random.default_rng(1).uniform(size=5000) < chance
-    options = {"measure": "r_squared", "groups": ["x2"]}
+    options = {"measure": "r_squared", "groups": ["x2"], "oracle": Linear()}
     design = bs.TwoPhase(sampled, chance if known else None)
     row = bs.vim(X.assign(x2=X["x2"].where(sampled)), y, two_phase=design, **options).table.iloc[0]
     assert abs(row["estimate"] - 1 / 11) < 3 * row["se"]
@@ -101,5 +100,6 @@ def test_an_outcome_missing_at_random():
         measure="r_squared",
         two_phase=bs.TwoPhase(sampled, chance),
         inference="split",
+        oracle=Linear(),
     ).table
     assert (np.abs(table["estimate"] - [9 / 11, 1 / 11]) < 3 * table["se"]).all()
