@@ -14,7 +14,6 @@ import statistics
 import subprocess
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -36,15 +35,20 @@ class Stages(logging.Handler):
 
     def note(self, event, start, end, **_):
         if phase := PHASES.get(event.rsplit("/", 1)[-1]):
-            # An inner function is traced within an outer one, and is reported before it.
-            self.spans = [span for span in self.spans if span[1] < start]
-            self.spans.append((phase, start, end))
+            self.spans.append((start, end, phase))
+
+    def covered(self, *phases):
+        """The time during which any thread was in one of these phases. Spans nest and overlap."""
+        total = reached = 0.0
+        for start, end, phase in sorted(self.spans):
+            if phase in phases and end > reached:
+                total, reached = total + end - max(start, reached), end
+        return total
 
     def emit(self, record):
-        row = Counter(tracing=0.0, compiling=0.0)
-        for phase, start, end in self.spans:
-            row[phase] += end - start
-        self.rows[record.stage] = {**row, "running": record.seconds - row.total()}
+        compiling, either = self.covered("compiling"), self.covered("compiling", "tracing")
+        row = {"tracing": either - compiling, "compiling": compiling}
+        self.rows[record.stage] = row | {"running": record.seconds - either}
         self.spans = []
 
 

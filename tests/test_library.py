@@ -165,3 +165,14 @@ def test_bad_settings_are_refused_by_name(learner):
 def test_an_interaction_that_turns_back_on_itself_is_found():
     (error,) = errors(lambda x: np.sin(1.5 * x[:, 7] * x[:, 30]), 60, SuperLearner())
     assert error < 0.13  # of a variance of 0.34, of which a plain product explains about a fifth
+
+
+def test_early_exits_in_a_tiny_cell_do_not_give_it_a_vast_hazard():
+    rng = np.random.default_rng(0)
+    X = 1.0 * (rng.uniform(size=(1000, 2)) < 0.06)
+    cell, time = np.flatnonzero(X.all(1)), rng.exponential(size=1000)
+    time[cell[:2]] = 1e-5, 2e-5
+    weight = np.ones(1000)
+    weight[cell[2:]] = 0
+    model = bs.LocalStacking(Interactions()).fit(X, bs.surv(time, np.ones(1000)), weight)
+    assert model.predict_survival_function(X[cell[:1]], 0.1).to_numpy().item() > 0.5

@@ -12,6 +12,7 @@ from bayesstack.runtime import bucket, pad
 SCREENING_ROWS = 20_000
 _ALL_KEPT = 24  # up to this many features, a lenient candidate keeps every linear term
 _FACTORS = 256  # the most columns whose pairwise products are examined
+_LEAST_CELL = 19.5  # subjects
 _WAVY_TERMS, _WAVY_FEATURES = 16, 6  # products of cosines, and the features examined for them
 
 
@@ -86,6 +87,17 @@ def _best(scores: np.ndarray, count: int) -> np.ndarray:
     return np.sort(best[np.isfinite(scores[best])])
 
 
+def _supported_products(columns: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Column x column: all products but those of two indicators that few subjects have together.
+
+    One early exit in such a cell would give it a vast hazard, and its other subjects vast weights.
+    """
+    low, high = (f(columns, 1, keepdims=True, initial=0) for f in (np.min, np.max))
+    indicator = ((columns == low) | (columns == high)).all(1)
+    rarer = columns == np.where(high >= -low, high, low)
+    return ~np.outer(indicator, indicator) | ((rarer * weight) @ rarer.T > _LEAST_CELL)
+
+
 def screen(
     basis: Basis,
     columns: np.ndarray,
@@ -133,7 +145,8 @@ def screen(
         kept = _best(parent[pool] + 2 * plain, _FACTORS)
         pool, plain = pool[kept], plain[kept]
         paired, bonus = product_strength(pool), parent[pool] + 6 * plain
-        a, b = np.nonzero(basis.source[pool][:, None] < basis.source[pool])
+        supported = _supported_products(columns[pool], weight[used])
+        a, b = np.nonzero((basis.source[pool][:, None] < basis.source[pool]) & supported)
         chosen = _best(paired[a, b] + bonus[a] + bonus[b], budget.pairs)
         left, right = np.append(left, pool[a[chosen]]), np.append(right, pool[b[chosen]])
         if budget.wavy:
