@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import sys
 import warnings
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
@@ -11,6 +12,25 @@ import bayesstack as bs
 
 # Compiled programs add up over cohorts of many shapes, so a process is replaced now and then.
 TASKS_A_POOL = 1500
+
+
+class Fits:
+    """A checkpoint of pickles, which are quicker to write and read than netCDF files."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __contains__(self, key):
+        return (self.folder / key).exists()
+
+    def __getitem__(self, key):
+        return pickle.loads((self.folder / key).read_bytes())
+
+    def __setitem__(self, key, value):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        scratch = self.folder / f"{key}.{os.getpid()}"
+        scratch.write_bytes(pickle.dumps(value))
+        scratch.replace(self.folder / key)
 
 
 def add_options(parser):

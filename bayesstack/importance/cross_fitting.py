@@ -1,6 +1,6 @@
 """One repeat of an analysis: curves, debiased outcomes, oracles and scores on one set of folds."""
 
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from bayesstack.data.outcome import Survival
 from bayesstack.data.values import generator
 from bayesstack.importance.allowance import LearnersError
 from bayesstack.importance.cohort import Training, outcome_kind
-from bayesstack.importance.debiasing import RISK, TIME, Debiased, Debiaser
+from bayesstack.importance.debiasing import CENSORING, RISK, TIME, Debiased, Debiaser
 from bayesstack.importance.diagnostics import landmark_table
 from bayesstack.importance.evaluation import Plan
 from bayesstack.importance.measures import Measure
@@ -26,16 +26,25 @@ from bayesstack.importance.oracles import (
 from bayesstack.importance.posterior import importance_draws, is_bayesian
 from bayesstack.importance.ranking import refined_rankings
 from bayesstack.importance.scoring import Scored, Scorer
+from bayesstack.importance.testing.covariance import Fitted, covariance_tests
+from bayesstack.importance.testing.evidence import Evidence
 from bayesstack.learners.problems import Sample
 from bayesstack.learners.solver import Solver
 from bayesstack.limits import check_memory
 from bayesstack.progress import stage
+from bayesstack.runtime import one_blas_thread
 from bayesstack.survival.stacked_curves import StackedCurves
+
+_TESTED_ROWS = 200_000  # or as many as the models were trained on, if that is more
 
 
 @dataclass(frozen=True)
 class Repeat:
-    """Everything that one repeat found. ``outcomes`` are the debiased ones, as time x subject."""
+    """Everything that one repeat found.
+
+    ``outcomes`` holds what each oracle predicts, debiased, and ``followed`` the fitted chance of
+    being uncensored; each is time x subject.
+    """
 
     curves: CurvePair | GivenCurves | None
     oracles: OracleFit
@@ -43,7 +52,8 @@ class Repeat:
     draws: np.ndarray | None
     landmarks: pd.DataFrame | None
     trained_on: int
-    outcomes: np.ndarray
+    outcomes: dict[str, np.ndarray]
+    followed: np.ndarray
 
     def learners(self) -> pd.DataFrame:
         """The learners' weights in the curves and in the oracles."""
@@ -201,5 +211,34 @@ class CrossFitting:
                 judged = [scorer.judged(m, oracles.predictions[m.target]) for m in scorer.measures]
                 draws = importance_draws(curves, debiaser, plan, scorer.measures, judged, rng)
                 draws += [s.contrast.allowance + np.zeros(plan.large.shape) for s in scored]
-        outcomes = scorer.target_of("mean", debiased)
-        return Repeat(curves, oracles, scored, draws, landmarks, len(training.rows), outcomes)
+        outcomes = {t: scorer.target_of(t, debiased) for t in scorer.targets | {"mean"}}
+        followed = np.ones((1, len(folds))) if debiased is None else debiased.held_out[CENSORING]
+        trained_on = len(training.rows)
+        return Repeat(curves, oracles, scored, draws, landmarks, trained_on, outcomes, followed)
+
+    def evidence(self, repeats: list[Repeat]) -> dict[str, Evidence] | None:
+        """The covariance tests of ``guarded`` inference, on the repeats' mean predictions."""
+        scorer, sample = self.scorer, self.sample
+        if scorer.inference.mode != "guarded":
+            return None
+        tested = [measure for measure in scorer.measures if measure.worth is not None]
+        if not tested:
+            return {}
+        rows, most = np.flatnonzero(sample.weight), max(repeats[0].trained_on, _TESTED_ROWS)
+        if len(rows) > most:
+            rows = np.sort(generator(sample.seed, 9).choice(rows, most, replace=False))
+
+        def mean(arrays: Iterable[np.ndarray]) -> np.ndarray:
+            return np.add.reduce([values[..., rows] for values in arrays]) / len(repeats)
+
+        fits = [
+            Fitted(
+                mean(repeat.outcomes[target] for repeat in repeats),
+                mean(repeat.oracles.predictions[target] for repeat in repeats),
+                [measure for measure in tested if measure.target == target],
+            )
+            for target in sorted({measure.target for measure in tested})
+        ]
+        followed = mean(repeat.followed for repeat in repeats)
+        with stage("Testing"), one_blas_thread():
+            return covariance_tests(sample[rows], self.masks, scorer.comparisons, followed, fits)

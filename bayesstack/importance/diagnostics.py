@@ -18,12 +18,13 @@ _TITLES = {
     "folds": "Folds",
     "learners": "Learner weights and cross-validated losses, averaged over folds",
     "influence": "The largest share of a variance that comes from one subject",
+    "tests": "The test behind each p-value, and the share of a group's variance that is its own",
 }
 _LARGE_SHARE, _LEAST_EXPECTED = 0.05, 5
 
 
 class Diagnostics(Report, dict[str, pd.DataFrame]):
-    """Tables by name: sample, landmarks, features, folds, learners and influence."""
+    """Tables by name: sample, landmarks, features, folds, learners, influence and tests."""
 
     def _sections(self) -> list[str | pd.DataFrame]:
         return [

@@ -48,6 +48,9 @@ def vim_from_predictions(
 ) -> ImportanceResult:
     """Compare two sets of held-out predictions. Arguments not listed here are those of ``vim``.
 
+    There are no features here, so ``guarded`` has the plain guard's test and limits, and not the
+    covariance test. The predictions are judged as they are, so the difference may be negative.
+
     Args:
         y: The outcome.
         large: Subject x time predictions from the large feature set: risks P(T <= t | x) for the
@@ -112,8 +115,8 @@ def vim_from_predictions(
     comparisons = Comparisons(("large vs small",), sets, first, second, "given predictions", sets)
     scorer = Scorer(measures, comparisons, landmarks, how, outcome, weight, steps)
     plan, rng = scorer.plan(numbers), generator(random_state)
-    table, influence = scorer.tables(
+    table, checks = scorer.tables(
         [[scorer.score(m, plan, predictions, debiased, rng) for m in measures]]
     )
-    diagnostics.update(folds=fold_table(outcome, numbers), influence=influence)
+    diagnostics.update(folds=fold_table(outcome, numbers), **checks)
     return ImportanceResult(table, diagnostics, scorer.settings())

@@ -9,6 +9,8 @@ from scipy.optimize import brentq
 
 from bayesstack.data.values import number_in, whole_number
 from bayesstack.errors import choose
+from bayesstack.importance.testing.evidence import Evidence
+from bayesstack.importance.testing.multiplicity import CORRECTIONS, at_any_time
 
 GUARD = 0.3
 """The share of the standard error of sample splitting that ``guarded`` adds, in quadrature."""
@@ -47,15 +49,19 @@ class Inference:
     alpha: float
     clip: bool
     bootstrap: int
+    correction: str = "fwer"
 
     @classmethod
-    def read(cls, mode: Any, alpha: Any, clip: Any, bootstrap: Any) -> "Inference":
+    def read(
+        cls, mode: Any, alpha: Any, clip: Any, bootstrap: Any, correction: Any = "fwer"
+    ) -> "Inference":
         """Validate the settings."""
         return cls(
             choose("inference", mode, {name: name for name in ("guarded", "split", "paired")}),
             number_in(alpha, "alpha", 0, 1, "()"),
             choose("clip", clip, {False: False, True: True}),
             0 if bootstrap is None else whole_number(bootstrap, "bootstrap", 20),
+            choose("correction", correction, {name: name for name in CORRECTIONS}),
         )
 
     @property
@@ -87,14 +93,23 @@ class Inference:
         share = largest / np.maximum(variance, 1e-300)
         return Contrast(values[large], values[small], variance, share, deviations)
 
-    def columns(self, repeats: list[Contrast]) -> dict[str, np.ndarray]:
-        """The numeric columns of the table, each as time x group."""
+    def columns(
+        self, repeats: list[Contrast], evidence: Evidence | None = None, added: bool = False
+    ) -> dict[str, np.ndarray]:
+        """The numeric columns of the table, each as time x group.
+
+        Args:
+            repeats: Each repeat's comparisons.
+            evidence: The covariance tests. If given, even for no group, limits follow the p-value
+                and nothing is negative.
+            added: Whether the groups are added to one baseline, rather than left out of one set.
+        """
         count, alpha = len(repeats), self.alpha
         large, small, variances = (
             np.array([getattr(r, name) for r in repeats]) for name in ("large", "small", "variance")
         )
         estimates = large - small
-        estimate = estimates.mean(0)
+        estimate, large, small = estimates.mean(0), large.mean(0), small.mean(0)
         spread = estimates.std(0, ddof=1) if count > 1 else np.zeros_like(estimate)
         se = np.sqrt(variances.mean(0) + spread**2 / count)
         allowance, headroom, undetectable = (
@@ -120,23 +135,73 @@ class Inference:
             shifts = (estimates - estimate) / np.sqrt(count)
             draws = np.concatenate([r.resampled + s for r, s in zip(repeats, shifts, strict=True)])
             limits = centres + np.quantile(draws, levels, axis=0)
+            if evidence is not None:
+                p_value = np.maximum(p_value, _percentile_of_zero(shown + draws))
         limits[1] = np.maximum(limits[1], undetectable)
+        if evidence is not None:
+            p_value = np.where(evidence.used, evidence.p_value(), p_value)
+            raised, limits = _agreeing(estimate, limits, undetectable, p_value, evidence, alpha)
+            # The set that the groups share keeps its value.
+            large, small = (small + raised, small) if added else (large, large - raised)
+            estimate = raised
         if self.mode == "paired":
             p_value = np.full_like(p_value, np.nan)
+        p_adjusted, p_overall, p_overall_adjusted = self._corrected(p_value, evidence)
         least = 0 if self.clip else -np.inf
-        columns = {
+        ci_low, ci_high, lower_bound = np.maximum(limits, least)
+        return {
             "estimate": np.maximum(estimate, least),
             "se": se,
-            **dict(
-                zip(("ci_low", "ci_high", "lower_bound"), np.maximum(limits, least), strict=True)
-            ),
+            "ci_low": ci_low,
+            "ci_high": ci_high,
+            "lower_bound": lower_bound,
             "p_value": p_value,
-            "p_adjusted": holm(p_value),
-            "large": large.mean(0),
-            "small": small.mean(0),
+            "p_adjusted": p_adjusted,
+            "large": large,
+            "small": small,
             "achieved": np.maximum(achieved, least),
-        }
-        return columns | ({"spread": spread} if count > 1 else {})
+            "p_overall": p_overall,
+            "p_overall_adjusted": p_overall_adjusted,
+        } | ({"spread": spread} if count > 1 else {})
+
+    def _corrected(self, p_value: np.ndarray, evidence: Evidence | None) -> list[np.ndarray]:
+        """P-values that allow for the groups, for the times, and for both."""
+        if self.mode == "paired":
+            return [p_value] * 3
+        evidence = evidence or Evidence.none(*p_value.shape)
+        correct, drawn = CORRECTIONS[self.correction], evidence.used
+        adjusted = [correct(*one, drawn) for one in zip(p_value, evidence.null, strict=True)]
+        overall, null = at_any_time(p_value, evidence.null, drawn)
+        return list(np.broadcast_arrays(adjusted, overall, correct(overall, null, drawn)))
+
+
+def _agreeing(
+    estimate: np.ndarray,
+    limits: np.ndarray,
+    undetectable: np.ndarray,
+    p_value: np.ndarray,
+    evidence: Evidence,
+    alpha: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """An estimate and limits that agree with the p-value, from the guard's.
+
+    A positive importance is rejected if zero is, and either test rejects it. The covariance test
+    sees effects that are too faint for the learners, so it may raise the upper limit too.
+    """
+    low, bound = (
+        np.where(p_value < level, np.maximum(limit, evidence.lower_limit(level)), 0)
+        for limit, level in ((limits[0], alpha / 2), (limits[2], alpha))
+    )
+    likely = evidence.lower_limit(0.5)
+    estimate = np.max([estimate, likely, bound], 0)
+    reach = (np.sqrt(likely) + np.sqrt(np.maximum(undetectable, 0))) ** 2
+    return estimate, np.array([low, np.max([limits[1], reach, estimate], 0), bound])
+
+
+def _percentile_of_zero(draws: np.ndarray) -> np.ndarray:
+    """The level at which ``np.quantile`` gives zero, along the first axis."""
+    levels = np.linspace(0, 1, len(draws))
+    return np.apply_along_axis(lambda values: np.interp(0, np.sort(values), levels), 0, draws)
 
 
 def _one_sided(estimate: np.ndarray, se: np.ndarray) -> np.ndarray:
@@ -164,11 +229,3 @@ def _lower_limits(estimates: np.ndarray, ses: np.ndarray, level: float) -> np.nd
             bracket = estimate.min() - reach, estimate.max() + reach
             limits[where] = brentq(excess, *bracket, (estimate, se), xtol=1e-14 * reach)
     return limits
-
-
-def holm(p_values: np.ndarray) -> np.ndarray:
-    """Holm's adjustment along the last axis."""
-    order = np.argsort(p_values, axis=-1)
-    scaled = np.take_along_axis(p_values, order, -1) * np.arange(order.shape[-1], 0, -1)
-    adjusted = np.minimum(np.maximum.accumulate(scaled, axis=-1), 1)
-    return np.take_along_axis(adjusted, np.argsort(order, axis=-1), -1)

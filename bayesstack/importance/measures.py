@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesstack.core import measures
 from bayesstack.errors import InputError, choose, listing
+from bayesstack.importance import worth
 
 # What each kind of prediction is made from.
 TARGETS = {
@@ -34,11 +35,16 @@ class Measure:
             is 1{T <= t}, or that outcome. ``"score"``: the same, not held within [0, 1].
             ``"restricted_mean"``: E[min(T, t) | x]; ``observed`` has min(T, t) and its square as
             columns. ``"ranking"``: the most concordant score; ``observed`` is the whole curve.
+        worth: Give it if importance is zero only when the group leaves the best prediction as it
+            is; the measure then gets the covariance test, and not the guard's. ``worth(prediction,
+            observed, weights)``, in NumPy, is the least that the measure gains for each unit of
+            mean squared change in the prediction: a number, or one for each subject.
     """
 
     name: str
     function: Callable[..., Any]
     prediction: str = "risk"
+    worth: Callable[[np.ndarray, np.ndarray, np.ndarray], Any] | None = None
 
     @property
     def target(self) -> str:
@@ -51,24 +57,28 @@ def _by_name(*known: Measure) -> dict[str, Measure]:
 
 
 _LANDMARK = (
-    Measure("auc", measures.auc, "score"),
-    Measure("brier", measures.brier),
-    Measure("r_squared", measures.scaled_brier),
+    Measure("auc", measures.auc, "score", worth.auc),
+    Measure("brier", measures.brier, worth=worth.squared_error),
+    Measure("r_squared", measures.scaled_brier, worth=worth.scaled_brier),
     Measure("accuracy", measures.accuracy),
 )
 # With its correction, the ANOVA numerator (L - S)^2 + 2 (Y - L)(L - S) is (Y - S)^2 - (Y - L)^2.
 _SQUARED = (
-    Measure("r_squared", measures.r_squared),
-    Measure("mse", measures.mse),
-    Measure("anova", measures.r_squared),
+    Measure("r_squared", measures.r_squared, worth=worth.r_squared),
+    Measure("mse", measures.mse, worth=worth.squared_error),
+    Measure("anova", measures.r_squared, worth=worth.r_squared),
 )
 _KNOWN = {
     "censored": _by_name(
         *_LANDMARK,
-        Measure("survival_time_mse", measures.survival_time_mse, "restricted_mean"),
+        Measure(
+            "survival_time_mse", measures.survival_time_mse, "restricted_mean", worth.squared_error
+        ),
         Measure("c_index", measures.c_index, "ranking"),
     ),
-    "binary": _by_name(*_LANDMARK, *_SQUARED, Measure("deviance", measures.deviance)),
+    "binary": _by_name(
+        *_LANDMARK, *_SQUARED, Measure("deviance", measures.deviance, worth=worth.deviance)
+    ),
     "continuous": _by_name(*_SQUARED),
 }
 

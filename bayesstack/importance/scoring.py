@@ -13,7 +13,10 @@ from bayesstack.importance.evaluation import Cells, Plan, bootstrap, evaluate, e
 from bayesstack.importance.inference import Contrast, Inference
 from bayesstack.importance.measures import Measure
 from bayesstack.importance.result import long_table
+from bayesstack.importance.testing.evidence import Evidence
 from bayesstack.importance.two_phase import FirstPhase
+
+_PLAIN_TESTS = {"guarded": "guard", "split": "split", "paired": "none"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Scorer:
     weight: np.ndarray
     grid: Grid | None
     first_phase: FirstPhase | None = None
+    has_baseline: bool = False
 
     @property
     def targets(self) -> set[str]:
@@ -105,18 +109,29 @@ class Scorer:
             uncorrected = (gap**2 @ share).T / ((observed[0] - observed[0] @ share) ** 2 @ share)
         return Scored(contrast, uncorrected)
 
-    def tables(self, repeats: list[list[Scored]]) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The table, and that of the most influential subjects, from repeat x measure scores."""
-        columns, shares = {}, {}
+    def tables(
+        self, repeats: list[list[Scored]], evidence: dict[str, Evidence] | None = None
+    ) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
+        """The table and its diagnostics, from repeat x measure scores and any covariance tests."""
+        columns, shares, tests = {}, {}, []
+        labels, mode = self.comparisons.labels, self.inference.mode
         for measure, scored in zip(self.measures, zip(*repeats, strict=True), strict=True):
-            columns[measure.name] = self.inference.columns([s.contrast for s in scored])
+            found = (evidence or {}).get(measure.name, Evidence.none(len(self.times), len(labels)))
+            columns[measure.name] = self.inference.columns(
+                [s.contrast for s in scored], None if evidence is None else found, self.has_baseline
+            )
             if scored[0].uncorrected is not None:
                 columns[measure.name]["uncorrected"] = np.mean([s.uncorrected for s in scored], 0)
             shares[measure.name] = {
                 "largest_share": np.max([s.contrast.largest_share for s in scored], 0)
             }
-        labels = self.comparisons.labels
-        return long_table(labels, self.times, columns), long_table(labels, self.times, shares)
+            test = np.where(found.used, "covariance", _PLAIN_TESTS[mode])
+            row = {"group": list(labels), "measure": measure.name, "test": test}
+            tests.append(pd.DataFrame(row | {"own_share": found.own_share}))
+        return long_table(labels, self.times, columns), {
+            "influence": long_table(labels, self.times, shares),
+            "tests": pd.concat(tests, ignore_index=True),
+        }
 
     def settings(self) -> dict[str, object]:
         """What a result records of how it was made."""
@@ -127,4 +142,5 @@ class Scorer:
             "alpha": self.inference.alpha,
             "clip": self.inference.clip,
             "bootstrap": self.inference.bootstrap,
+            "correction": self.inference.correction,
         }

@@ -45,6 +45,7 @@ from bayesstack.importance.nuisance import FittedNuisance, GivenCurves, Nuisance
 from bayesstack.importance.oracles import FittedOracles
 from bayesstack.importance.result import ImportanceResult
 from bayesstack.importance.scoring import Scorer
+from bayesstack.importance.testing.evidence import Evidence
 from bayesstack.importance.two_phase import FirstPhase, TwoPhase
 from bayesstack.learners.outside import as_solver
 from bayesstack.learners.problems import Sample
@@ -78,6 +79,7 @@ def vim(
     censoring_floor: float | None = None,
     training_rows: int | None = None,
     checkpoint: MutableMapping[str, Any] | None = None,
+    correction: str = "fwer",
 ) -> ImportanceResult:
     """How much each group of features adds to the best possible prediction, and how sure that is.
 
@@ -103,7 +105,7 @@ def vim(
         inference: ``"guarded"``, ``"split"`` or ``"paired"``.
         repeats: The number of random fold assignments to average over.
         alpha: One minus the confidence level.
-        clip: Show negative estimates and limits as zero.
+        clip: Show negative values as zero. Under ``guarded``, only ``achieved`` can be negative.
         sample_weight: Sampling weights. Their scale does not matter.
         random_state: Seed.
         progress: Whether to show progress; ``"auto"`` does on a terminal and in a notebook.
@@ -115,8 +117,10 @@ def vim(
         training_rows: The most rows that models are fitted to; all rows are always scored. By
             default all of up to 40,000, and 200 root n beyond.
         checkpoint: A ``Checkpoint``, in which finished stages are kept and found again.
+        correction: How ``p_adjusted`` allows for the groups. ``"fwer"`` bounds the chance of any
+            false finding, and ``"fdr"`` the expected share of false ones.
     """
-    how = Inference.read(inference, alpha, clip, bootstrap)
+    how = Inference.read(inference, alpha, clip, bootstrap, correction)
     seed, index = seed_of(random_state), index_of(X)
     frame = as_frame(X)
     y = align(y, len(frame), index, "y")
@@ -162,7 +166,17 @@ def vim(
     if training_rows is not None:
         training_rows = whole_number(training_rows, "training_rows", 100)
 
-    scorer = Scorer(measures, comparisons, landmarks, how, outcome, weight, steps, first_phase)
+    scorer = Scorer(
+        measures,
+        comparisons,
+        landmarks,
+        how,
+        outcome,
+        weight,
+        steps,
+        first_phase,
+        baseline is not None,
+    )
     key, masks = "", comparisons.masks(encoder)
     if checkpoint is not None:
         import joblib
@@ -173,7 +187,8 @@ def vim(
     analysis = CrossFitting(sample, masks, scorer, nuisance, oracle, training_rows, checkpoint, key)
     with display(progress):
         done = [analysis.run(number, assigned) for number in range(len(assigned))]
-    return _result(done, scorer, assigned, encoder, features, digests, random_state)
+        evidence = analysis.evidence(done)
+    return _result(done, evidence, scorer, assigned, encoder, features, digests, random_state)
 
 
 def _assign_folds(
@@ -224,6 +239,7 @@ def _assign_folds(
 
 def _result(
     done: list[Repeat],
+    evidence: dict[str, Evidence] | None,
     scorer: Scorer,
     folds: np.ndarray,
     encoder: Encoder,
@@ -231,7 +247,7 @@ def _result(
     digests: tuple[str, str],
     random_state: int | None,
 ) -> ImportanceResult:
-    table, influence = scorer.tables([repeat.scored for repeat in done])
+    table, checks = scorer.tables([repeat.scored for repeat in done], evidence)
     sizes = {
         "subjects": len(scorer.weight),
         "effective_size": scorer.weight.sum(),
@@ -247,13 +263,13 @@ def _result(
     learners = [repeat.learners() for repeat in done]
     described = encoder.describe().reset_index()
     if encoder.missing.any():
-        inputs = encoder, features, done[0].outcomes, scorer.weight
+        inputs = encoder, features, done[0].outcomes["mean"], scorer.weight
         described["missingness_p"] = missingness_p_values(*inputs)
     diagnostics.update(
         features=described,
         folds=fold_table(scorer.outcome, folds[0]),
         learners=mean_over_repeats(learners, ["stage", "regression", "learner"]),
-        influence=influence,
+        **checks,
     )
     curves = tuple(repeat.curves for repeat in done if repeat.curves is not None)
     draws = [repeat.draws for repeat in done if repeat.draws is not None]
