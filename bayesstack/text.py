@@ -11,6 +11,11 @@ def printable(value: Any) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
+def p_text(p: float) -> str:
+    """A p-value to three decimals."""
+    return f"{p:.3f}" if p >= 0.001 else "<0.001"
+
+
 def _text_mapped(table: pd.DataFrame, convert: Any) -> pd.DataFrame:
     def cell(value: Any) -> Any:
         return convert(value) if isinstance(value, str) else value

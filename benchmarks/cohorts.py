@@ -74,3 +74,17 @@ def shapes(n, seed):
     faint = X.iloc[:, 5:] @ np.resize([0.055, -0.055], 20)
     bent = 0.16 * (X["x3"] ** 2 - 1) + 0.25 * X["x4"] * X["x5"]
     return followed(X, 0.5 * X["x1"] - 0.3 * X["x2"] + bent + faint, rng)
+
+
+def plain(n, seed):
+    """x1 and x2 matter. x3 to x6 do not, though x3 goes with x1, and x4 with its square."""
+    rng = np.random.default_rng(seed)
+    X = normals(rng, n, 6)
+    X = X.assign(x3=X["x3"] + X["x1"], x4=X["x4"] + 0.5 * X["x1"] ** 2)
+    return followed(X, 0.6 * np.abs(X["x1"] + 0.5) - 0.3 * X["x2"] - 0.5, rng)
+
+
+def chance_of_sampling(X, y):
+    """Early deaths are favoured, above all those with a high x5, which is useless."""
+    early = y["event"] & (y["time"] < 0.9)
+    return np.where(early, np.where(X["x5"] > 0, 0.9, 0.4), 0.25)

@@ -41,10 +41,13 @@ def summarise(rows, folder):
     rows = rows.assign(
         truth=true,
         covered=(rows["ci_low"] <= true) & (rows["ci_high"] >= true),
+        bounded=rows["lower_bound"] <= true,
         width=rows["ci_high"] - rows["ci_low"],
         rejected=rows["p_value"] < 0.05,
     )
-    columns = rows.filter(["truth", "estimate", "achieved", "covered", "width", "rejected"])
+    columns = rows.filter(
+        ["truth", "estimate", "achieved", "covered", "bounded", "width", "rejected"]
+    )
     by_cell = columns.groupby([rows[key] for key in KEYS], sort=False)
     return by_cell.mean().assign(cohorts=by_cell.size())
 
@@ -56,6 +59,7 @@ def by_design(cells):
         "cohorts": ("cohorts", "min"),
         "lowest": ("covered", "min"),
         "mean": ("covered", "mean"),
+        "one_sided": ("bounded", "min"),
         "false_positives": ("false", "max"),
     }
     if "widening" in cells:
@@ -103,7 +107,7 @@ if __name__ == "__main__":
         for name in args.designs
         for n in SMALL.get(name, args.sizes)
     }
-    run_missing(analyse, job, names, args)
+    run_missing(functools.partial(analyse, fits=args.fits), job, names, args)
     cells = summarise(read(args.out, names), args.against or args.out)
     if args.against:
         earlier = summarise(read(args.against, names), args.against)

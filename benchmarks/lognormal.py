@@ -1,10 +1,11 @@
 """Coverage, false positives and power on the papers' log-normal design, and on two hard nulls."""
 
 import argparse
+import functools
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+from cohorts import null_fold, null_wave
 from workers import add_options, analyse, run_missing
 
 import bayesstack as bs
@@ -21,27 +22,13 @@ def lognormal(p, n, censoring=0.3):
     )
 
 
-def hard_null(effect, proxy, n=1000):
-    """x1 has a strong curved effect, and the useless x6 is a noisy curved function of it."""
-
-    def make(seed):
-        rng = np.random.default_rng(seed)
-        X = pd.DataFrame(rng.standard_normal((n, 6)), columns=[f"x{j}" for j in range(1, 7)])
-        X["x6"] = proxy(X["x1"]) + 0.3 * X["x6"]
-        event = np.exp(effect(X["x1"]) - 0.3 * X["x2"] + rng.standard_normal(n))
-        censored = np.exp(0.85 - 0.2 * X["x1"] + 0.2 * X["x2"] + rng.standard_normal(n))
-        return X, bs.surv(np.minimum(event, censored), event <= censored)
-
-    return make
-
-
 SETTINGS = {
     "p6-n500": lognormal(6, 500),
     "p6-n1000": lognormal(6, 1000),
     "p25-n1000": lognormal(25, 1000),
     "p6-n1000-censored70": lognormal(6, 1000, 0.7),
-    "null-fold": hard_null(lambda x: 1.5 * np.abs(x) - 1.2, np.square),
-    "null-wave": hard_null(lambda x: np.sin(2 * x), lambda x: np.sin(2 * x)),
+    "null-fold": functools.partial(null_fold, 1000),
+    "null-wave": functools.partial(null_wave, 1000),
 }
 
 
@@ -83,7 +70,7 @@ if __name__ == "__main__":
         for inference in args.inference
         for seed in range(args.first_seed, args.first_seed + args.cohorts)
     }
-    run_missing(analyse, job, names, args)
+    run_missing(functools.partial(analyse, fits=args.fits), job, names, args)
     rows = pd.concat({key: pd.read_csv(args.out / f"{name}.csv") for name, key in names.items()})
     for (setting, inference), own in rows.groupby(level=[0, 1], sort=False):
         print(f"\n{setting}, {inference}\n{summarise(own).round(4).to_string()}")

@@ -1,7 +1,7 @@
 """Time and memory of importance jobs, each in a fresh process with no compilation cache.
 
 Jobs: `gbsg`, beside survML; `scale`, 100,000 subjects; `million`; `measures`, all six at 100,000;
-`groups`, one group against a hundred.
+`groups`, one group against a hundred; `test`, what the covariance test adds to a call.
 """
 
 import argparse
@@ -71,6 +71,7 @@ def work(job):
         table = vim(X, y, progress=False, **job["arguments"]).table
         report["calls"].append(time.perf_counter() - start)
         report.setdefault("stages", dict(stages.rows))
+        report["testing"] = sum(stages.rows.get("Testing", {}).values())
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     report["peak_gb"] = peak / (2**30 if sys.platform == "darwin" else 2**20)
     report["first"] = table[table["group"] == table["group"][0]].to_dict("records")
@@ -144,8 +145,22 @@ def groups(_):
         print(f"  {call} call: {b:.2f} s against {a:.2f} s for one group, {b / a:.2f} times")
 
 
+def test(_):
+    jobs = {
+        "gbsg, the default times": {"arguments": {}},
+        "gbsg, 20 times": {"arguments": {"times": list(range(300, 2300, 100))}},
+        "2,000 subjects, 100 groups": {"size": [2000, 100], "arguments": {"times": [0.5, 0.9]}},
+        "20,000 subjects, 20 groups": {"size": [20_000, 20], "arguments": {"times": [0.5, 0.9]}},
+    }
+    print("\nThe covariance test in a second call")
+    for title, job in jobs.items():
+        report = launch(calls=2, **job)
+        own, rest = report["testing"], report["calls"][1] - report["testing"]
+        print(f"  {title}: {own:.2f} s beside {rest:.2f} s, adding {own / rest:.0%}", flush=True)
+
+
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (gbsg, scale, million, measures, groups)}
+    jobs = {job.__name__: job for job in (gbsg, scale, million, measures, groups, test)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(jobs))
     parser.add_argument("--survml-seconds", type=float, help="its time on this machine, if known")

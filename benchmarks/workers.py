@@ -36,10 +36,14 @@ class Fits:
 def add_options(parser):
     parser.add_argument("--out", type=Path, required=True, help="a folder for the results")
     parser.add_argument("--package", type=Path, help="a checkout to run in place of this one")
+    parser.add_argument("--fits", type=Path, help="keeps vim's fits, to study inference alone")
 
 
-def analyse(X, y, options):
-    return bs.vim(X, y, progress=False, **options).table
+def analyse(X, y, options, fits=None):
+    """The table, with the name of each row's test if this version gives it."""
+    result = bs.vim(X, y, progress=False, checkpoint=fits and Fits(fits), **options)
+    tests = result.diagnostics.get("tests")
+    return result.table if tests is None else result.table.merge(tests)
 
 
 def _take_a_core(cores):

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import norm
 
 import bayesstack as bs
-from bayesstack.importance.inference import Contrast, Inference, holm
+from bayesstack.importance.inference import Contrast, Inference
 
 R = json.loads((Path(__file__).parent / "data/survml_estimators.json").read_text())
 Y = bs.surv(R["time"], R["event"])
@@ -101,8 +101,14 @@ def test_a_users_measure_gets_the_same_inference():
     np.testing.assert_allclose(own.iloc[:, 2:], known.iloc[:, 2:])
 
 
-def test_holm():
-    np.testing.assert_allclose(holm(np.array([[0.04, 0.01, 0.03, 0.6]])), [[0.09, 0.04, 0.09, 0.6]])
+def test_given_predictions_say_that_they_have_the_plain_guard():
+    result = bs.vim_from_predictions(
+        Y, R["risk_small"], R["risk_large"], measure="auc", folds=R["fold"], times=R["landmarks"],
+        **CURVES,
+    )  # fmt: skip
+    assert "this is the plain guard" in repr(result)
+    assert result.diagnostics["tests"]["test"].tolist() == ["guard"]
+    assert (result.table["estimate"] < 0).all()
 
 
 def repeats_of(estimates, se):

@@ -16,6 +16,9 @@ def test_the_forest_plot_draws_the_table(gbsg_result):
         np.testing.assert_allclose(
             np.array(ax.collections[0].get_segments())[..., 0], rows[["ci_low", "ci_high"]]
         )
+        filled = ax.collections[1].get_facecolors()[:, 0] < 1
+        assert filled.tolist() == (rows["p_adjusted"] < 0.05).tolist()
+        assert [text.get_text() for text in ax.texts[:2]] == ["Adj. p", "<0.001"]
         assert ax.get_xlim()[0] < rows["ci_low"].min() < rows["ci_high"].max() < ax.get_xlim()[1]
 
 

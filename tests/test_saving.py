@@ -25,12 +25,14 @@ def test_files_of_every_version_keep_opening_and_can_be_saved_again(path, tmp_pa
     np.testing.assert_allclose(MAKER["answer"](bs.load(tmp_path / "again.nc")), expected, rtol=1e-9)
 
 
-def test_version_1_fits_are_reused_and_give_their_own_table():
+def test_version_1_fits_are_reused_and_give_their_own_gain():
     old = bs.load(DATA / "saved-1/result.nc")
     again = bs.vim(X, Y, times=MAKER["TIMES"], nuisance=old.nuisance, oracle=old.oracle)
-    columns = ["estimate", "se", "ci_low", "p_value", "large", "small"]
-    np.testing.assert_allclose(again.table[columns], old.table[columns], atol=1e-12)
+    np.testing.assert_allclose(
+        again.table[["achieved", "se", "large"]], old.table[["estimate", "se", "large"]], atol=1e-12
+    )
     assert "achieved" not in repr(old)
+    assert "Guarded test" in repr(old)
 
 
 def test_a_result_comes_back_whole_and_its_nuisance_is_reusable(gbsg, gbsg_result, tmp_path):

@@ -28,6 +28,8 @@ def test_nodes_comes_first_in_gbsg(gbsg_result):
         "large",
         "small",
         "achieved",
+        "p_overall",
+        "p_overall_adjusted",
     ]
     first = table.loc[table.groupby("time")["estimate"].idxmax()]
     assert first["group"].tolist() == ["nodes", "nodes"]
@@ -47,7 +49,7 @@ def test_diagnostics_and_balanced_folds(gbsg, gbsg_result):
     np.testing.assert_allclose(
         found["learners"].groupby(["stage", "regression"])["weight"].sum(), 1
     )
-    assert "noise around zero" in repr(gbsg_result)
+    assert "How large is it?" in repr(gbsg_result)
     assert "<table" in gbsg_result._repr_html_()
 
 
@@ -215,8 +217,11 @@ def test_the_concordance_oracle_improves_on_a_poor_start():
 def test_repeats_use_different_folds(gbsg, gbsg_result):
     result = bs.vim(*gbsg, times=TIMES, repeats=2)
     assert not np.array_equal(*result.oracle.folds)
-    gap = (result.table["estimate"] - gbsg_result.table["estimate"]).abs()
-    np.testing.assert_allclose(result.table["spread"], np.sqrt(2) * gap, atol=1e-12)
+    nodes, once = (r.table.query("group == 'nodes'") for r in (result, gbsg_result))
+    gap = (nodes["estimate"] - once["estimate"]).abs()
+    np.testing.assert_allclose(nodes["spread"], np.sqrt(2) * gap, atol=1e-12)
+    found = result.table.query("time == 1000 and p_value < 0.05")
+    assert found["group"].tolist() == ["nodes", "pgr", "hormon"]
 
 
 def test_progress_goes_to_standard_error_when_asked(gbsg, capsys):

@@ -113,6 +113,9 @@ def vim(
     folds: Annotated[int, _option("Cross-fitting folds.")] = 5,
     repeats: Annotated[int, _option("Fold assignments to average over.")] = 1,
     alpha: Alpha = 0.05,
+    correction: Annotated[
+        Text, _option("For p_adjusted: fwer (the default) or fdr.", "KIND")
+    ] = None,
     clip: Annotated[bool, _flag("--clip", "Show negative estimates as zero.")] = False,
     bootstrap: Annotated[int | None, _option("Resamples, for percentile intervals.")] = None,
     sampled: Annotated[Text, _option("Who is in a two-phase subsample.", "COLUMN")] = None,

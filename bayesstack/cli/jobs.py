@@ -119,6 +119,7 @@ def _importance(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs
         random_state=options.seed,
         two_phase=None if sampled is None else TwoPhase(sampled, probability),
         checkpoint=Checkpoint(work, model=model),
+        correction="fwer" if options.correction is None else options.correction,
         **{
             name: getattr(options, name)
             for name in (

@@ -140,7 +140,7 @@ class Inference:
         limits[1] = np.maximum(limits[1], undetectable)
         if evidence is not None:
             p_value = np.where(evidence.used, evidence.p_value(), p_value)
-            raised, limits = _agreeing(estimate, limits, undetectable, p_value, evidence, alpha)
+            raised, limits = evidence.agreeing(estimate, limits, undetectable, p_value, alpha)
             # The set that the groups share keeps its value.
             large, small = (small + raised, small) if added else (large, large - raised)
             estimate = raised
@@ -173,29 +173,6 @@ class Inference:
         adjusted = [correct(*one, drawn) for one in zip(p_value, evidence.null, strict=True)]
         overall, null = at_any_time(p_value, evidence.null, drawn)
         return list(np.broadcast_arrays(adjusted, overall, correct(overall, null, drawn)))
-
-
-def _agreeing(
-    estimate: np.ndarray,
-    limits: np.ndarray,
-    undetectable: np.ndarray,
-    p_value: np.ndarray,
-    evidence: Evidence,
-    alpha: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """An estimate and limits that agree with the p-value, from the guard's.
-
-    A positive importance is rejected if zero is, and either test rejects it. The covariance test
-    sees effects that are too faint for the learners, so it may raise the upper limit too.
-    """
-    low, bound = (
-        np.where(p_value < level, np.maximum(limit, evidence.lower_limit(level)), 0)
-        for limit, level in ((limits[0], alpha / 2), (limits[2], alpha))
-    )
-    likely = evidence.lower_limit(0.5)
-    estimate = np.max([estimate, likely, bound], 0)
-    reach = (np.sqrt(likely) + np.sqrt(np.maximum(undetectable, 0))) ** 2
-    return estimate, np.array([low, np.max([limits[1], reach, estimate], 0), bound])
 
 
 def _percentile_of_zero(draws: np.ndarray) -> np.ndarray:

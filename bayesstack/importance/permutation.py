@@ -101,8 +101,8 @@ def permutation_importance(
             variance[:, k] = (influence**2).sum(1) + estimates.var(0, ddof=1) / count
     large = np.broadcast_to(intact.estimate[:, None], small.shape)
     columns = how.columns([Contrast(large, small, variance, 0 * variance, None)])
-    for name_of_column in ("achieved", "p_overall", "p_overall_adjusted"):
-        del columns[name_of_column]  # nothing is fitted here, and nothing tested
+    for column in ("achieved", "p_overall", "p_overall_adjusted"):
+        del columns[column]  # nothing is fitted here, and nothing tested
     settings = {
         "comparison": "each group shuffled",
         "subjects": len(frame),

@@ -7,24 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesstack.errors import InputError, choose, listing
+from bayesstack.errors import InputError, choose
 from bayesstack.importance.diagnostics import Diagnostics
-from bayesstack.importance.missingness import is_informative
 from bayesstack.importance.nuisance import FittedNuisance
 from bayesstack.importance.oracles import FittedOracles
+from bayesstack.importance.printout import sections
 from bayesstack.text import Report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from xarray import DataArray
-
-_MOST_SHOWN = 40
-_NOTES = {
-    "guarded": "Intervals and one-sided p-values are valid, and conservative, at zero importance.",
-    "split": "The two feature sets are scored on different halves. P-values are one-sided.",
-    "paired": "Paired intervals are too narrow near zero importance, so there are no p-values.",
-    "permutation": "This is what the fitted model relies on, not what the features add.",
-}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -35,9 +27,9 @@ class ImportanceResult(Report):
         table: A row for each group, measure and time. ``estimate`` is ``large - small``, the two
             predictiveness values, where higher is better. Under ``guarded`` each allows for the
             learners' error, and ``achieved`` is the held-out gain with no allowance.
-            ``lower_bound`` is the one-sided limit, and ``p_adjusted`` is Holm's correction over
-            the groups.
-        diagnostics: Tables by name, on follow-up, features, folds and learners.
+            ``lower_bound`` is the one-sided limit. ``p_value`` tests zero importance at one time,
+            and ``p_overall`` at all of them; the adjusted ones allow for the number of groups.
+        diagnostics: Tables by name, on follow-up, features, folds, learners and tests.
         settings: The comparison, the mode of inference, alpha and the like.
         nuisance: The fitted curves, for reuse.
         oracle: The held-out predictions, for reuse.
@@ -90,70 +82,7 @@ class ImportanceResult(Report):
         return forest(self, measure, top=top)
 
     def _sections(self) -> list[str | pd.DataFrame]:
-        settings = self.settings
-        sections: list[str | pd.DataFrame] = [
-            f"Importance: {settings['comparison']}. {settings['subjects']:,} subjects, "
-            f"{100 * (1 - settings['alpha']):g}% {settings['inference']} intervals."
-        ]
-        shown = [
-            "group",
-            "estimate",
-            *["achieved"] * _has_allowance(self.table),
-            "uncorrected",
-            "se",
-            "ci_low",
-            "ci_high",
-            "p_value",
-            "p_adjusted",
-        ]
-        for (measure, time), rows in self.table.groupby(
-            ["measure", "time"], sort=False, dropna=False
-        ):
-            title = str(measure) + ("" if pd.isna(time) else f" at time {time:g}")
-            if rows["large"].nunique() == 1:
-                title += f" (large set: {rows['large'].iloc[0]:.4g})"
-            if len(rows) > _MOST_SHOWN:
-                title += f"; the first {_MOST_SHOWN} of {len(rows)} groups"
-            best = rows.sort_values("estimate", ascending=False, kind="stable").head(_MOST_SHOWN)
-            sections += [title, _rounded(best.filter(shown).dropna(axis=1, how="all"))]
-        notes = [_NOTES[settings["inference"]]]
-        if (self.table["estimate"] < 0).any():
-            notes.append("A negative estimate is noise around zero.")
-        if _has_allowance(self.table):
-            notes.append("The estimate allows for the learners' error, and achieved does not.")
-        if (features := self.diagnostics.get("features")) is not None:
-            notes += _missing_value_notes(features)
-        return [*sections, " ".join(notes)]
-
-
-def _has_allowance(table: pd.DataFrame) -> bool:
-    return "achieved" in table and not table["achieved"].equals(table["estimate"])
-
-
-def _missing_value_notes(features: pd.DataFrame) -> list[str]:
-    notes = []
-    if filled := int(features["filled_in"].sum()):
-        notes.append(f"{filled:,} missing feature values were filled in: see the diagnostics.")
-    if "missingness_p" in features:
-        informative = features["feature"][is_informative(features["missingness_p"].to_numpy())]
-        if len(informative):
-            notes.append(
-                f"Missingness itself predicts the outcome, for {listing(informative)}. That is not "
-                "counted as importance. If the outcome affected what was measured, use two_phase."
-            )
-    return notes
-
-
-def _rounded(rows: pd.DataFrame) -> pd.DataFrame:
-    """Numbers as text, to the precision that the standard errors support."""
-    typical = rows["se"].median() if "se" in rows else 0
-    digits = int(np.clip(1 - np.floor(np.log10(typical)), 0, 12)) if typical > 0 else 3
-    for name in rows.columns.drop("group"):
-        if name.startswith("p_"):
-            rows[name] = [f"{p:.3f}" if p >= 0.001 else "<0.001" for p in rows[name]]
-        else:
-            rows[name] = [f"{value:z.{digits}f}" for value in rows[name]]
-    return rows
+        return sections(self.table, self.diagnostics, self.settings)
 
 
 def long_table(

@@ -1,14 +1,16 @@
 """The forest plot of an importance result."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesstack.data.values import whole_number
 from bayesstack.errors import choose
 from bayesstack.plots.style import interval_rows, panels, plain
+from bayesstack.text import p_text
 
 if TYPE_CHECKING:
     from bayesstack.importance.result import ImportanceResult
@@ -25,10 +27,21 @@ _NAMES = {
 _MOST_COLUMNS = 4
 
 
+def _p_column(ax: Axes, p_values: pd.Series) -> None:
+    """Adjusted p-values in a column to the right of a panel."""
+    style: dict[str, Any] = {"textcoords": "offset points", "ha": "right", "fontsize": "small"}
+    ax.annotate("Adj. p", (1, 1), (38, 4), "axes fraction", color="0.25", **style)
+    for row, p in enumerate(p_values):
+        ax.annotate(p_text(p), (1, row), (38, 0), ("axes fraction", "data"), va="center", **style)
+
+
 def forest(
     result: "ImportanceResult", measure: str | None = None, *, top: int | None = 30
 ) -> Figure:
     """Estimates and intervals, with a panel for each measure and time.
+
+    A marker is filled where the adjusted p-value is below ``alpha`` or, with no p-values, where the
+    interval is above zero.
 
     Args:
         result: From ``vim`` or ``permutation_importance``.
@@ -45,7 +58,11 @@ def forest(
     times = len(first) // len(labels)
     columns = min(times, _MOST_COLUMNS)
     lines = -(-times // columns)
-    size = (2.2 + 3.1 * columns, 0.4 + (1.0 + 0.28 * len(order)) * lines * len(by_measure))
+    alpha, has_test = result.settings["alpha"], result.table["p_adjusted"].notna().any()
+    size = (
+        2.2 + (3.1 + 0.7 * has_test) * columns,
+        0.6 + (1.0 + 0.28 * len(order)) * lines * len(by_measure),
+    )
     figure, axes = panels(lines * len(by_measure), columns, size, sharey=True)
     for block, (name, table) in zip(
         axes.reshape(len(by_measure), -1), by_measure.items(), strict=True
@@ -53,17 +70,16 @@ def forest(
         for k, ax in enumerate(block[:times]):
             rows = table.iloc[k * len(labels) + order]
             ax.axvline(0, color="0.45", linewidth=0.9, linestyle="--")
+            filled = rows["p_adjusted"] < alpha if has_test else rows["ci_low"] > 0
             interval_rows(
-                ax,
-                rows["group"],
-                rows["estimate"],
-                rows["ci_low"],
-                rows["ci_high"],
-                rows["ci_low"] > 0,
+                ax, rows["group"], rows["estimate"], rows["ci_low"], rows["ci_high"], filled
             )
+            if has_test:
+                _p_column(ax, rows["p_adjusted"])
             ax.set_xlabel(f"Importance ({plain(_NAMES.get(name, name))})")
             if not pd.isna(time := rows["time"].iloc[0]):
                 ax.set_title(f"Time {time:g}")
+            ax.tick_params(left=k % columns == 0)
             if k:
                 ax.sharex(block[0])
         block[0].autoscale(axis="x")
@@ -71,8 +87,11 @@ def forest(
             ax.set_visible(False)
     for ax in axes[:, 0]:
         ax.set_ylabel("Feature group")
-    level, kind = 100 * (1 - result.settings["alpha"]), result.settings["inference"]
-    note = f"{level:g}% {kind} intervals; filled if above zero"
-    shown = f"; top {len(order)} of {len(labels)}" * (len(order) < len(labels))
-    figure.supxlabel(note + shown, fontsize="small", color="0.25")
+    note = f"Size: {100 * (1 - alpha):g}% {result.settings['inference']} intervals"
+    note += f"; top {len(order)} of {len(labels)}" * (len(order) < len(labels))
+    rule = f"\nEffect: filled if the adjusted p is below {alpha:g}"
+    if result.settings.get("correction") == "fdr":
+        rule += " (false discovery rate)"
+    note += rule if has_test else "; filled if above zero"
+    figure.supxlabel(note, fontsize="small", color="0.25")
     return figure

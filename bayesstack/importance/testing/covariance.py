@@ -11,7 +11,7 @@ from bayesstack.importance.measures import Measure
 from bayesstack.importance.testing.dictionary import Dictionary, standardise, strongest
 from bayesstack.importance.testing.directions import Directions
 from bayesstack.importance.testing.evidence import NO_PART, Evidence, Part
-from bayesstack.importance.testing.remainder import Remainder, Span
+from bayesstack.importance.testing.remainder import Explainer, Span
 from bayesstack.importance.testing.scores import DRAWS, Found, Multipliers, Residual
 from bayesstack.learners.problems import Sample
 from bayesstack.progress import steps
@@ -47,7 +47,7 @@ def _trust(words: Dictionary, followed: np.ndarray, large: np.ndarray) -> np.nda
     if not large.all():  # weights that depend on other features would bring in their effects
         for row in trust:
             if row.min() < 1:
-                row -= Remainder(words, large, row[None], 1).left[0]
+                row -= Explainer(words, large).explain(row[None]).own[0]
     return trust.clip(1e-6, 1)
 
 
@@ -113,10 +113,10 @@ def covariance_tests(
     used, own_share, trusted = np.zeros(shape[1], bool), np.zeros(shape[1]), None
     for group in steps(range(shape[1])):
         large, small = comparisons.large[group], comparisons.small[group]
-        directions = Directions.of(words, masks[large], masks[small])
-        used[group], own_share[group] = len(directions.trends.own) > 0, directions.own_share
-        if not used[group]:
+        directions, own_share[group] = Directions.of(words, masks[large], masks[small])
+        if directions is None:
             continue
+        used[group] = True
         if trusted != large:
             trusted, trust = large, _trust(words, followed, masks[large])
         kept = words.rows[words.trends(masks[small])]
@@ -131,5 +131,5 @@ def covariance_tests(
     for fit, table, draws in zip(fits, found, null, strict=True):
         shared, units = np.split(np.moveaxis(table, -1, 0), [len(NO_PART)])
         for measure, unit in zip(fit.measures, units, strict=True):
-            evidence[measure.name] = Evidence(Part(*shared, unit), used, own_share, draws)
+            evidence[measure.name] = Evidence(Part._make([*shared, unit]), used, own_share, draws)
     return evidence

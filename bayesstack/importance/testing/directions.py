@@ -1,30 +1,17 @@
 """The ways in which a group might change the risk, each made unrelated to the kept features."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from bayesstack.importance.testing.dictionary import Dictionary, standardise
-from bayesstack.importance.testing.remainder import Remainder, Span
+from bayesstack.importance.testing.remainder import Explainer, Remainder, Span
 from bayesstack.runtime import take
 
-LEAST_OWN = 0.2
-"""A direction is tested if the kept features leave this share of its variance unexplained."""
-
+# The share of a direction's variance that must be its own: less if the rest is linear in the kept
+# columns, because that part is taken out exactly.
+_LEAST_OWN, _LEAST_OWN_IF_LINEAR, _NEARLY_LINEAR = 0.25, 0.1, 0.25
 _MOST_PRODUCTS, _MOST_NUMBERS = 300, 10_000_000
-
-
-class Family(NamedTuple):
-    """Directions of one kind, as direction x subject.
-
-    Attributes:
-        own: What the kept features leave unexplained.
-        formula: The part that they explain in other ways than by their trends.
-    """
-
-    own: np.ndarray
-    formula: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -37,47 +24,60 @@ class Directions:
         curves: Their wavier functions.
         pairs: Products within the group.
         span: The functions of the kept features that have been taken out of them.
-        own_share: The largest share of a column's variance that is its own.
     """
 
-    trends: Family
-    bends: Family
-    curves: Family
-    pairs: Family
+    trends: Remainder
+    bends: Remainder
+    curves: Remainder
+    pairs: Remainder
     span: Span
-    own_share: float
 
     @classmethod
-    def of(cls, words: Dictionary, large: np.ndarray, small: np.ndarray) -> "Directions":
-        """From the two sets' masks on the encoded columns. No outcome is seen."""
-        added = large & ~small
-        trends, weight = words.trends(added), words.weight
+    def of(
+        cls, words: Dictionary, large: np.ndarray, small: np.ndarray
+    ) -> tuple["Directions | None", float]:
+        """From the two sets' masks on the encoded columns; no outcome is seen.
+
+        Gives none if every column is nearly a function of the kept ones, and the largest share of a
+        column's variance that is its own.
+        """
+        added, weight = large & ~small, words.weight
+        trends = words.trends(added)
         if not len(trends):
-            none = Family(words.rows[:0], words.rows[:0])
-            return cls(none, none, none, none, Span(weight), 0.0)
-        others = np.flatnonzero(added[words.source] & ~words.is_trend)
+            return None, 0.0
+        explainer = Explainer(words, small)
+        found = explainer.explain(words.rows[trends])
+        own_share = min(float(explainer.unexplained(found.own).max()), 1.0)
+        free = _has_own_variation(found, explainer)
+        if not free.any():
+            return None, own_share
+        trends = trends[free]
+        others = np.flatnonzero(np.isin(words.source, words.source[trends]) & ~words.is_trend)
         few = len(trends) * (len(trends) - 1) / 2 <= _room(len(weight))
         first, second = (trends[k] for k in np.triu_indices(len(trends) * few, 1))
         apart = words.owner[first] != words.owner[second]  # a factor's levels do not interact
         pairs = standardise(words.rows[first[apart]] * words.rows[second[apart]], weight)
-        targets = np.vstack([words.rows[trends], words.rows[others], pairs])
-        fit = Remainder(words, small, targets, len(trends))
-        share = fit.unexplained()
-        kind = np.concatenate([0 * trends, 2 - words.is_bend[others], np.full(len(pairs), 3)])
-        free = share >= LEAST_OWN
-        owners = words.source[trends[free[: len(trends)]]]
-        free[len(trends) :][: len(others)] &= np.isin(words.source[others], owners)
-        families = (take(Family(fit.left, fit.selected), free & (kind == k)) for k in range(4))
-        return cls(*families, fit.span, min(float(share[: len(trends)].max()), 1.0))  # type: ignore[call-arg]
+        rest = explainer.explain(np.vstack([words.rows[others], pairs]), cuts=False)
+        kind = np.append(np.where(words.is_bend[others], "bend", "curve"), ["pair"] * len(pairs))
+        usable = _has_own_variation(rest, explainer)
+        bends, curves, paired = (
+            take(rest, usable & (kind == k)) for k in ("bend", "curve", "pair")
+        )
+        return cls(take(found, free), bends, curves, paired, explainer.span), own_share
 
-    def products(self, partners: np.ndarray) -> Family:
+    def products(self, partners: np.ndarray) -> Remainder:
         """The pairs, and each trend times as many of the first partners as there is room for."""
         count, subjects = self.trends.own.shape
         partners = partners[: _room(subjects) // count]
-        return Family._make(
+        return Remainder._make(
             np.vstack([pairs, (trends[:, None] * partners).reshape(-1, subjects)])
             for pairs, trends in zip(self.pairs, self.trends, strict=True)
         )
+
+
+def _has_own_variation(found: Remainder, explainer: Explainer) -> np.ndarray:
+    own, formula = explainer.unexplained(found.own), found.formula**2 @ explainer.words.weight
+    return own >= np.where(formula < _NEARLY_LINEAR * own, _LEAST_OWN_IF_LINEAR, _LEAST_OWN)
 
 
 def _room(subjects: int) -> int:

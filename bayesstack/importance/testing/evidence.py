@@ -70,3 +70,25 @@ class Evidence:
     def lower_limit(self, level: float) -> np.ndarray:
         """Time x group: positive exactly where the p-value is below the level."""
         return self.parts.lower_limit(level).max(-1)
+
+    def agreeing(
+        self,
+        estimate: np.ndarray,
+        limits: np.ndarray,
+        undetectable: np.ndarray,
+        p_value: np.ndarray,
+        alpha: float,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """An estimate, and its low, high and one-sided limits, from the guard's and a p-value.
+
+        A positive importance is rejected if zero is, and either test rejects it. The covariance
+        test sees effects that are too faint for the learners, so it may raise the rest too.
+        """
+        low, bound = (
+            np.where(p_value < level, np.maximum(limit, self.lower_limit(level)), 0)
+            for limit, level in ((limits[0], alpha / 2), (limits[2], alpha))
+        )
+        likely = self.lower_limit(0.5)
+        estimate = np.max([estimate, likely, bound], 0)
+        reach = (np.sqrt(likely) + np.sqrt(np.maximum(undetectable, 0))) ** 2
+        return estimate, np.array([low, np.max([limits[1], reach, estimate], 0), bound])

@@ -4,6 +4,8 @@ Where tests come with joint null draws, the chance that any passes a threshold i
 draws. Tests without them each add their whole chance, as in Bonferroni's and Holm's corrections.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 
@@ -13,7 +15,7 @@ def _ranks(null: np.ndarray) -> np.ndarray:
 
 
 def _chance_of_any(p_value: np.ndarray, least_rank: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """That any of so many tests is as small as a p-value, from each draw's least rank among them."""
+    """That any of so many tests has so small a p-value, from each draw's least rank among them."""
     draws = least_rank.shape[-1]
     each = np.maximum(np.floor(p_value * draws), 1)
     independent = (least_rank < each[..., None]).sum(-1) / each  # the effective number of tests
@@ -52,4 +54,4 @@ def at_any_time(
     return np.minimum(np.where(drawn, _chance_of_any(best, least, count), count * best), 1), least
 
 
-CORRECTIONS = {"fwer": step_down, "fdr": false_discovery}
+CORRECTIONS: dict[str, Callable[..., np.ndarray]] = {"fwer": step_down, "fdr": false_discovery}

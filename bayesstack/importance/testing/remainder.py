@@ -6,6 +6,7 @@ term costs one degree of freedom, while a missing one lets the oracles' error pa
 
 from collections.abc import Iterator
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -13,7 +14,7 @@ from scipy import linalg, special
 from bayesstack.importance.testing.dictionary import Dictionary, standardise, strongest
 
 _ROUNDS, _SHORTLIST, _MOST_A_STEP = 3, 40, 16
-_FALSE_TERMS = 0.25  # expected, in each batch of candidates
+_FALSE_TERMS = 0.1  # expected, in each batch of candidates
 _MOST_SPENT = 0.6  # of the degrees of freedom
 _PAIRED, _CROSSED = 16, 3  # columns whose trends are multiplied, and whose every curve is
 _DEPTH, _LEAST_BOX, _LEAST_CUT, _MOST_TREES = 3, 10, 14, 32
@@ -37,75 +38,92 @@ class Span:
         self.rows = np.vstack([self.rows, linalg.solve_triangular(root, new, lower=True)])
 
 
-class Remainder:
-    """Regresses targets on the kept columns: their trends, and then selected terms of many kinds.
+class Remainder(NamedTuple):
+    """Some variables, each as a row, taken apart.
 
     Attributes:
-        span: The terms.
-        left: The targets' residuals, as target x subject.
-        selected: The part of their fit that is due to the selected terms.
+        own: What the kept features leave unexplained.
+        formula: What they explain in other ways than by their trends.
     """
 
-    def __init__(
-        self, dictionary: Dictionary, kept: np.ndarray, targets: np.ndarray, leading: int
-    ) -> None:
-        """The first ``leading`` targets are the ones that cut-offs are searched for."""
-        self.dictionary, self.weight, self.targets = dictionary, dictionary.weight, targets
-        self.span = Span(self.weight)
-        self.span.extend(dictionary.linear_part(kept))
-        self.left = beyond_trends = self.span.residuals(targets)
-        self._leading, self._kept = leading, kept
-        self._relevance = np.zeros(len(kept))
-        for number in range(_ROUNDS if len(dictionary.trends(kept)) else 0):
-            taken = [self._take_best(batch) for batch in self._candidates(number)]
-            if not any(taken):
+    own: np.ndarray
+    formula: np.ndarray
+
+
+class Explainer:
+    """Regresses variables on the kept columns: their trends, and then selected terms of many kinds.
+
+    Terms that were selected for some variables stay in ``span`` for later ones.
+    """
+
+    def __init__(self, words: Dictionary, kept: np.ndarray) -> None:
+        self.words, self.kept, self.span = words, kept, Span(words.weight)
+        self.span.extend(words.linear_part(kept))
+        self._linear, self._relevance = len(self.span.rows), np.zeros(len(kept))
+        self._earlier = np.empty((0, len(words.weight)))  # the fits of the last variables
+
+    def explain(self, targets: np.ndarray, cuts: bool = True) -> Remainder:
+        """Select terms for the targets, with or without searching for cut-offs."""
+        left, can_select = self.span.residuals(targets), len(self.words.trends(self.kept))
+        for number in range(_ROUNDS if can_select and len(targets) else 0):
+            before = len(self.span.rows)
+            for candidates in self._candidates(targets, left, cuts, first=number == 0):
+                if self._take_best(candidates, left):
+                    left = self.span.residuals(left)
+            if len(self.span.rows) == before:
                 break
-        self.selected = beyond_trends - self.left
+        self._earlier = (targets - left)[strongest(-self.unexplained(left), _MOST_TREES)]
+        selected = self.span.rows[self._linear :]
+        return Remainder(left, (targets @ (selected * self.words.weight).T) @ selected)
+
+    def unexplained(self, left: np.ndarray) -> np.ndarray:
+        """The variances of the latest residuals, adjusted for the number of terms."""
+        return left**2 @ self.words.weight * self.words.size / self._freedom()
 
     def _freedom(self) -> float:
-        return max(self.dictionary.size - len(self.span.rows), 1)
+        return max(self.words.size - len(self.span.rows), 1)
 
-    def unexplained(self) -> np.ndarray:
-        """Each target's residual variance, adjusted for the number of terms."""
-        return self.left**2 @ self.weight * self.dictionary.size / self._freedom()
+    def _strength(self, values: np.ndarray) -> np.ndarray:
+        """Each function's squared correlations with some variables, summed."""
+        weight = self.words.weight
+        return ((self.words.rows @ (standardise(values, weight) * weight).T) ** 2).sum(1)
 
-    def _candidates(self, number: int) -> Iterator[np.ndarray]:
-        """Batches of terms, each made in the light of what the earlier ones left."""
-        words, kept = self.dictionary, self._kept[self.dictionary.source]
-        scores = words.rows @ (standardise(self.left, self.weight) * self.weight).T
-        strength = (scores**2).sum(1) * kept
-        shapes = words.rows[np.intersect1d(strongest(strength, _SHORTLIST), np.flatnonzero(kept))]
-        if number == 0:  # a linear effect has left no trace in the residuals
-            strength += ((words.rows @ (self.targets * self.weight).T) ** 2).sum(1)
+    def _candidates(
+        self, targets: np.ndarray, left: np.ndarray, cuts: bool, first: bool
+    ) -> Iterator[np.ndarray]:
+        """Batches of terms. The costlier kinds are tried only once something has been found."""
+        words, weight = self.words, self.words.weight
+        kept, strength = np.flatnonzero(self.kept[words.source]), self._strength(left)
+        shapes = words.rows[kept[strongest(strength[kept], _SHORTLIST)]]
+        if first and cuts:  # a trend has left no trace in the residuals; a product, in their size
+            strength += self._strength(np.vstack([targets, np.abs(left)]))
         np.add.at(self._relevance, words.source, strength)
-        trends = words.trends(self._kept)
+        trends = words.trends(self.kept)
         trends = trends[strongest(self._relevance[words.source[trends]], _PAIRED)]
-        chosen = strongest(-self.unexplained()[: self._leading], _MOST_TREES)
-        boxes = _boxes(words.rows[trends], standardise(self.left[chosen], self.weight), words)
-        yield np.vstack([shapes, *boxes])
-        first, second = np.triu_indices(len(trends), 1)
-        yield words.rows[trends[first]] * words.rows[trends[second]]
-        if number:
-            fitted = standardise(self.targets[chosen] - self.left[chosen], self.weight)
-            yield np.vstack([fitted**2, fitted**3, np.tanh(fitted), np.tanh(2 * fitted)])
+        best = strongest(-self.unexplained(left), _MOST_TREES)
+        boxes = _boxes(words.rows[trends], standardise(left[best], weight), words) if cuts else []
+        fitted = standardise(self._earlier if first else targets[best] - left[best], weight)
+        yield np.vstack([shapes, *boxes, fitted**2, fitted**3, np.tanh(fitted), np.cos(2 * fitted)])
+        one, other = np.triu_indices(len(trends), 1)
+        yield words.rows[trends[one]] * words.rows[trends[other]]
+        if not first:
             for pair in combinations(words.source[trends[:_CROSSED]], 2):
                 a, b = (words.rows[words.source == column] for column in pair)
-                yield (a[:, None] * b).reshape(-1, len(self.weight))
+                yield (a[:, None] * b).reshape(-1, len(weight))
 
-    def _take_best(self, candidates: np.ndarray) -> bool:
+    def _take_best(self, candidates: np.ndarray, left: np.ndarray) -> bool:
         """Add the candidates that forward selection finds significant, if there are any."""
-        if not len(candidates) or len(self.span.rows) > _MOST_SPENT * self.dictionary.size:
+        weight = self.words.weight
+        if not len(candidates) or len(self.span.rows) > _MOST_SPENT * self.words.size:
             return False
-        least = special.chdtri(len(self.left), _FALSE_TERMS / len(candidates)) / self._freedom()
-        targets = (standardise(self.left, self.weight) * self.weight).T
-        candidates = standardise(candidates, self.weight)
-        best = strongest(((candidates @ targets) ** 2).sum(1), _SHORTLIST)
+        least = special.chdtri(len(left), _FALSE_TERMS / len(candidates)) / self._freedom()
+        candidates, targets = standardise(candidates, weight), standardise(left, weight) * weight
+        best = strongest(((candidates @ targets.T) ** 2).sum(1), _SHORTLIST)
         candidates = self.span.residuals(candidates[best])
-        gram, moments = (candidates * self.weight) @ candidates.T, candidates @ targets
-        chosen = _forward_selection(gram, moments, least)
+        gram = (candidates * weight) @ candidates.T
+        chosen = _forward_selection(gram, candidates @ targets.T, least)
         if chosen:
             self.span.extend(candidates[chosen])
-            self.left = self.span.residuals(self.left)
         return bool(chosen)
 
 
