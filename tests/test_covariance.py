@@ -52,8 +52,9 @@ def test_two_indicators_give_the_score_test_and_the_floodgate_bound():
         design = np.column_stack([np.ones(N), *columns])
         return design @ np.linalg.solve((design.T * weight) @ design, (design.T * weight) @ values)
 
-    r, u = y - small, x - fit(x, z, small, small**2)
-    variances = [(weight * u) ** 2 @ v for v in (r**2, fit(r**2, small, small**2))]
+    r, u = y - small - fit(y - small, z), x - fit(x, z)
+    squares = r**2 / (1 - weight / np.bincount(z, weight)[z])
+    variances = [(weight * u) ** 2 @ v for v in (squares, fit(squares, small, small**2))]
     covariance, se, share = (weight * u) @ r, np.sqrt(max(variances)), 0.8 / (0.8 + 0.07 + 0.02)
     least = covariance - stats.norm.isf(0.05 * share / 2) * se
     row = result.table.iloc[0]
@@ -115,6 +116,12 @@ def test_p_values_of_noise_are_about_uniform():
     X, rng = normals(p=150, n=2000)
     table = evidence(X, rng.normal(size=2000), None, baseline=[])
     assert stats.kstest(table.p_value()[0], "uniform").statistic < 0.15
+
+
+def test_least_squares_on_many_columns_does_not_inflate_the_test():
+    X, rng = normals(p=200)
+    table = quick(X, rng.normal(size=N), groups=list(X)[:150]).table
+    assert 0.03 < (table["p_value"] < 0.1).mean() < 0.15
 
 
 def test_weights_for_follow_up_bring_in_no_feature_from_outside_the_sets():

@@ -1,5 +1,7 @@
 """The test of every group: does its own variation go with what the small set leaves unexplained?"""
 
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -19,10 +21,9 @@ from bayesstack.progress import steps
 SHARES = {"trends": 0.8, "bends": 0.08, "curves": 0.03, "products": 0.07, "learned": 0.02}
 """How the level is divided. A family with no directions leaves its share to the others."""
 
-_PARTS = 2 * len(SHARES) - 1
+_PARTS = 8  # two for each of the first three families, and one for the others
 _WELL_FOLLOWED = 0.6  # of the mean chance of follow-up: from here on, a subject has full weight
-_PARTNERS = 64  # kept columns that the group may interact with: those that go most with the risk
-_ADJUSTED = 16  # the first of them, which are taken out again under the weights for follow-up
+_PARTNERS = 200  # kept columns that the group may interact with: those that go most with the risk
 _LEAST_VARIANCE = 0.1  # of the mean
 
 
@@ -66,26 +67,27 @@ def _parts(
     risk = standardise(small[None], words.weight)[0]
     span = Span(weight)
     span.extend(np.stack([risk, risk**2]))
-    squares = (outcome - small) ** 2
+    # A held-out error is not independent of the others in directions that the oracle has fitted.
+    # Outside the span, where the tests look, its size shows their variance.
+    error = directions.span.residuals(outcome - small)
+    squares = error**2 / directions.freedom
     variance = np.maximum(
         squares - span.residuals(squares), _LEAST_VARIANCE * squares @ span.weight
     )
     cost = [weight * trust / m.worth(small, outcome, words.weight) for m in measures if m.worth]
-    residual = Residual(outcome - small, variance, weight, np.array(cost), multipliers)
+    residual = Residual(error, squares, variance, weight, np.array(cost), multipliers)
 
     partners = kept[strongest(np.abs(kept @ (risk * words.weight)), _PARTNERS)]
-    span.extend(partners[: min(_ADJUSTED, int(words.size / 20))])
-    families = {
-        "trends": directions.trends,
-        "bends": directions.bends,
-        "curves": directions.curves,
-        "products": directions.products(partners),
-    }
-    families = {name: rows for name, rows in families.items() if len(rows.own)}
-    total = SHARES["learned"] + sum(SHARES[name] for name in families)
-    for name, (own, formula) in families.items():
-        yield from residual.family(span.residuals(own), formula, SHARES[name] / total)
-    gap = span.residuals(directions.span.residuals(large - small))
+    products, count = directions.products(partners, weight * error)
+    families = directions.trends, directions.bends, directions.curves, products
+    present = {name: rows for name, rows in zip(SHARES, families, strict=False) if len(rows.own)}
+    total = SHARES["learned"] + sum(SHARES[name] for name in present)
+    for name, rows in present.items():
+        own = rows.own - (rows.own @ span.weight)[:, None]
+        misfit = rows.formula @ (weight * (outcome - small))
+        among = count if name == "products" else None
+        yield from residual.family(own, misfit, SHARES[name] / total, among)
+    gap = directions.span.residuals(large - small)
     yield residual.learned(gap, GUARD, SHARES["learned"] / total)
 
 
@@ -110,23 +112,21 @@ def covariance_tests(
     shape = len(followed), len(comparisons.labels)
     found = [np.tile([*NO_PART, *[0] * len(fit.measures)], (*shape, _PARTS, 1)) for fit in fits]
     null = np.ones((len(fits), *shape, DRAWS), np.float32)
-    used, own_share, trusted = np.zeros(shape[1], bool), np.zeros(shape[1]), None
+    used, own_share = np.zeros(shape[1], bool), np.zeros(shape[1])
+
+    trust_of = functools.lru_cache(1)(lambda large: _trust(words, followed, masks[large]))
     for group in steps(range(shape[1])):
         large, small = comparisons.large[group], comparisons.small[group]
         directions, own_share[group] = Directions.of(words, masks[large], masks[small])
         if directions is None:
             continue
-        used[group] = True
-        if trusted != large:
-            trusted, trust = large, _trust(words, followed, masks[large])
-        kept = words.rows[words.trends(masks[small])]
-        for k, time in np.ndindex(len(fits), shape[0]):
-            fit = fits[k]
+        used[group], kept, trust = True, words.rows[words.trends(masks[small])], trust_of(large)
+        for (k, fit), time in itertools.product(enumerate(fits), range(shape[0])):
             values = fit.outcome[time], fit.predictions[large, time], fit.predictions[small, time]
             parts = _parts(words, directions, kept, trust[time], values, fit.measures, multipliers)
             for number, (part, draws) in enumerate(parts):
                 found[k][time, group, number] = np.hstack(part)
-                null[k, time, group] = np.minimum(null[k, time, group], part.p_value(draws))
+                null[k, time, group] = np.minimum(null[k, time, group], part.rough_p_values(draws))
     evidence = {}
     for fit, table, draws in zip(fits, found, null, strict=True):
         shared, units = np.split(np.moveaxis(table, -1, 0), [len(NO_PART)])

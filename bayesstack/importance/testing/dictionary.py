@@ -22,7 +22,7 @@ def standardise(rows: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return rows
 
 
-def strongest(strength: np.ndarray, count: int) -> np.ndarray:
+def strongest(strength: np.ndarray, count: int | np.integer) -> np.ndarray:
     """The positions of the largest values, from the largest down."""
     return np.argsort(-strength, kind="stable")[:count]
 
@@ -67,6 +67,15 @@ class Dictionary:
     def trends(self, columns: np.ndarray) -> np.ndarray:
         """The positions of the trends of the encoded columns in a mask."""
         return np.flatnonzero(self.is_trend & columns[self.source])
+
+    @cached_property
+    def _single(self) -> np.ndarray:
+        return self.rows.astype(np.float32)  # enough for screening, which memory's speed limits
+
+    def strength(self, values: np.ndarray) -> np.ndarray:
+        """Variable x function: squared correlations."""
+        weighted = (standardise(values, self.weight) * self.weight).astype(np.float32)
+        return np.square(weighted @ self._single.T)
 
     @cached_property
     def _loadings(self) -> np.ndarray:

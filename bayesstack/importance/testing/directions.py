@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesstack.importance.testing.dictionary import Dictionary, standardise
+from bayesstack.importance.testing.dictionary import Dictionary, standardise, strongest
 from bayesstack.importance.testing.remainder import Explainer, Remainder, Span
 from bayesstack.runtime import take
 
 # The share of a direction's variance that must be its own: less if the rest is linear in the kept
 # columns, because that part is taken out exactly.
 _LEAST_OWN, _LEAST_OWN_IF_LINEAR, _NEARLY_LINEAR = 0.25, 0.1, 0.25
-_MOST_PRODUCTS, _MOST_NUMBERS = 300, 10_000_000
+_MOST_PAIRS, _MOST_NUMBERS, _CROSSED = 300, 10_000_000, 8
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Directions:
         curves: Their wavier functions.
         pairs: Products within the group.
         span: The functions of the kept features that have been taken out of them.
+        freedom: Its ``freedom``, which every time shares.
     """
 
     trends: Remainder
@@ -31,6 +32,7 @@ class Directions:
     curves: Remainder
     pairs: Remainder
     span: Span
+    freedom: np.ndarray
 
     @classmethod
     def of(
@@ -53,7 +55,7 @@ class Directions:
             return None, own_share
         trends = trends[free]
         others = np.flatnonzero(np.isin(words.source, words.source[trends]) & ~words.is_trend)
-        few = len(trends) * (len(trends) - 1) / 2 <= _room(len(weight))
+        few = len(trends) * (len(trends) - 1) / 2 <= min(_MOST_PAIRS, _MOST_NUMBERS / len(weight))
         first, second = (trends[k] for k in np.triu_indices(len(trends) * few, 1))
         apart = words.owner[first] != words.owner[second]  # a factor's levels do not interact
         pairs = standardise(words.rows[first[apart]] * words.rows[second[apart]], weight)
@@ -63,22 +65,25 @@ class Directions:
         bends, curves, paired = (
             take(rest, usable & (kind == k)) for k in ("bend", "curve", "pair")
         )
-        return cls(take(found, free), bends, curves, paired, explainer.span), own_share
+        span = explainer.span
+        return cls(take(found, free), bends, curves, paired, span, span.freedom()), own_share
 
-    def products(self, partners: np.ndarray) -> Remainder:
-        """The pairs, and each trend times as many of the first partners as there is room for."""
-        count, subjects = self.trends.own.shape
-        partners = partners[: _room(subjects) // count]
-        return Remainder._make(
-            np.vstack([pairs, (trends[:, None] * partners).reshape(-1, subjects)])
+    def products(self, partners: np.ndarray, residual: np.ndarray) -> tuple[Remainder, int]:
+        """The pairs, and the trends' products with partners; and how many there are in all.
+
+        Only the largest covariance with the weighted residual counts, so few need to be made.
+        """
+        covariances = np.abs((self.trends.own * residual) @ partners.T)
+        covariances /= np.linalg.norm(self.trends.own, axis=1, keepdims=True)
+        best = strongest(covariances.ravel(), _CROSSED)
+        trend, partner = np.unravel_index(best, covariances.shape)
+        made = Remainder._make(
+            np.vstack([pairs, trends[trend] * partners[partner]])
             for pairs, trends in zip(self.pairs, self.trends, strict=True)
         )
+        return made, len(self.pairs.own) + covariances.size
 
 
 def _has_own_variation(found: Remainder, explainer: Explainer) -> np.ndarray:
     own, formula = explainer.unexplained(found.own), found.formula**2 @ explainer.words.weight
     return own >= np.where(formula < _NEARLY_LINEAR * own, _LEAST_OWN_IF_LINEAR, _LEAST_OWN)
-
-
-def _room(subjects: int) -> int:
-    return min(_MOST_PRODUCTS, _MOST_NUMBERS // subjects)

@@ -26,9 +26,17 @@ class Part(NamedTuple):
     factor: Any
     unit: Any
 
-    def p_value(self, size: np.ndarray) -> np.ndarray:
-        """The least level at which a size would make the whole test reject."""
-        return self.factor * special.chdtrc(self.df, np.maximum(size - self.shift, 0) / self.scale)
+    def _chi_squared(self, size: np.ndarray) -> np.ndarray:
+        return np.maximum(size - self.shift, 0) / self.scale
+
+    def p_value(self) -> np.ndarray:
+        """The least level at which this part makes the whole test reject."""
+        return self.factor * special.chdtrc(self.df, self._chi_squared(self.size))
+
+    def rough_p_values(self, sizes: np.ndarray) -> np.ndarray:
+        """The same for other sizes, by Wilson and Hilferty's quick approximation."""
+        root, variance = np.cbrt(self._chi_squared(sizes) / self.df), 2 / (9 * self.df)
+        return self.factor * special.ndtr((1 - variance - root) / variance**0.5)
 
     def lower_limit(self, level: float) -> np.ndarray:
         """The importance up to which this part rejects. Noise adds at most its own norm."""
@@ -65,7 +73,7 @@ class Evidence:
 
     def p_value(self) -> np.ndarray:
         """Time x group."""
-        return np.minimum(self.parts.p_value(self.parts.size).min(-1), 1)
+        return np.minimum(self.parts.p_value().min(-1), 1)
 
     def lower_limit(self, level: float) -> np.ndarray:
         """Time x group: positive exactly where the p-value is below the level."""

@@ -9,12 +9,14 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from bayesstack.importance.testing.dictionary import Dictionary, standardise, strongest
 
-_ROUNDS, _SHORTLIST, _MOST_A_STEP = 3, 40, 16
-_FALSE_TERMS = 0.1  # expected, in each batch of candidates
+_ROUNDS, _MOST_A_STEP = 3, 16
+_FEWEST, _SHORTLIST = 10, 32  # candidates that are looked at closely
+_FALSE_TERMS = 0.05  # expected, in each batch of candidates
+_PROMISING = 0.6  # of the gain that is needed, before overlap with the span is allowed for
 _MOST_SPENT = 0.6  # of the degrees of freedom
 _PAIRED, _CROSSED = 16, 3  # columns whose trends are multiplied, and whose every curve is
 _DEPTH, _LEAST_BOX, _LEAST_CUT, _MOST_TREES = 3, 10, 14, 32
@@ -29,13 +31,17 @@ class Span:
 
     def residuals(self, values: np.ndarray) -> np.ndarray:
         """Each row of values less its fit."""
-        return values - (values @ (self.rows * self.weight).T) @ self.rows
+        return values - ((values * self.weight) @ self.rows.T) @ self.rows
+
+    def freedom(self) -> np.ndarray:
+        """One less each subject's leverage: the share of its variance that a residual keeps."""
+        return np.maximum(1 - np.einsum("kn,kn,n->n", self.rows, self.rows, self.weight), 0.05)
 
     def extend(self, values: np.ndarray) -> None:
         """Add variables of about unit scale. They may repeat each other."""
         new = self.residuals(values)
         root = np.linalg.cholesky((new * self.weight) @ new.T + 1e-9 * np.eye(len(new)))
-        self.rows = np.vstack([self.rows, linalg.solve_triangular(root, new, lower=True)])
+        self.rows = np.vstack([self.rows, np.linalg.inv(root) @ new])
 
 
 class Remainder(NamedTuple):
@@ -67,14 +73,14 @@ class Explainer:
         left, can_select = self.span.residuals(targets), len(self.words.trends(self.kept))
         for number in range(_ROUNDS if can_select and len(targets) else 0):
             before = len(self.span.rows)
-            for candidates in self._candidates(targets, left, cuts, first=number == 0):
-                if self._take_best(candidates, left):
+            for candidates, rivals in self._candidates(targets, left, cuts, first=number == 0):
+                if self._take_best(candidates, rivals, left):
                     left = self.span.residuals(left)
             if len(self.span.rows) == before:
                 break
         self._earlier = (targets - left)[strongest(-self.unexplained(left), _MOST_TREES)]
         selected = self.span.rows[self._linear :]
-        return Remainder(left, (targets @ (selected * self.words.weight).T) @ selected)
+        return Remainder(left, ((targets * self.words.weight) @ selected.T) @ selected)
 
     def unexplained(self, left: np.ndarray) -> np.ndarray:
         """The variances of the latest residuals, adjusted for the number of terms."""
@@ -83,48 +89,64 @@ class Explainer:
     def _freedom(self) -> float:
         return max(self.words.size - len(self.span.rows), 1)
 
-    def _strength(self, values: np.ndarray) -> np.ndarray:
-        """Each function's squared correlations with some variables, summed."""
-        weight = self.words.weight
-        return ((self.words.rows @ (standardise(values, weight) * weight).T) ** 2).sum(1)
-
     def _candidates(
         self, targets: np.ndarray, left: np.ndarray, cuts: bool, first: bool
-    ) -> Iterator[np.ndarray]:
-        """Batches of terms. The costlier kinds are tried only once something has been found."""
+    ) -> Iterator[tuple[np.ndarray, int]]:
+        """Batches of terms, and how many more were screened out. Costly ones wait for a find."""
         words, weight = self.words, self.words.weight
-        kept, strength = np.flatnonzero(self.kept[words.source]), self._strength(left)
-        shapes = words.rows[kept[strongest(strength[kept], _SHORTLIST)]]
-        if first and cuts:  # a trend has left no trace in the residuals; a product, in their size
-            strength += self._strength(np.vstack([targets, np.abs(left)]))
-        np.add.at(self._relevance, words.source, strength)
+        # A trend has left no trace in the residuals, and a product shows only in their size.
+        clues = [left, targets, np.abs(left)] if first and cuts else [left]
+        strength, kept = words.strength(np.vstack(clues)), np.flatnonzero(self.kept[words.source])
+        shapes = words.rows[kept[strongest(strength[: len(left), kept].sum(0), _SHORTLIST)]]
+        self._relevance += np.bincount(words.source, strength.sum(0), len(self.kept))
         trends = words.trends(self.kept)
         trends = trends[strongest(self._relevance[words.source[trends]], _PAIRED)]
         best = strongest(-self.unexplained(left), _MOST_TREES)
         boxes = _boxes(words.rows[trends], standardise(left[best], weight), words) if cuts else []
         fitted = standardise(self._earlier if first else targets[best] - left[best], weight)
-        yield np.vstack([shapes, *boxes, fitted**2, fitted**3, np.tanh(fitted), np.cos(2 * fitted)])
-        one, other = np.triu_indices(len(trends), 1)
-        yield words.rows[trends[one]] * words.rows[trends[other]]
+        links = fitted**2, fitted**2 * fitted, np.tanh(fitted), np.cos(2 * fitted)
+        yield np.vstack([shapes, *boxes, *links]), len(kept) - len(shapes)
+        yield _likely_products(words.rows[trends], standardise(left[best], weight) * weight)
         if not first:
             for pair in combinations(words.source[trends[:_CROSSED]], 2):
                 a, b = (words.rows[words.source == column] for column in pair)
-                yield (a[:, None] * b).reshape(-1, len(weight))
+                yield (a[:, None] * b).reshape(-1, len(weight)), 0
 
-    def _take_best(self, candidates: np.ndarray, left: np.ndarray) -> bool:
+    def _take_best(self, candidates: np.ndarray, rivals: int, left: np.ndarray) -> bool:
         """Add the candidates that forward selection finds significant, if there are any."""
         weight = self.words.weight
         if not len(candidates) or len(self.span.rows) > _MOST_SPENT * self.words.size:
             return False
-        least = special.chdtri(len(left), _FALSE_TERMS / len(candidates)) / self._freedom()
-        candidates, targets = standardise(candidates, weight), standardise(left, weight) * weight
-        best = strongest(((candidates @ targets.T) ** 2).sum(1), _SHORTLIST)
-        candidates = self.span.residuals(candidates[best])
-        gram = (candidates * weight) @ candidates.T
-        chosen = _forward_selection(gram, candidates @ targets.T, least)
+        targets = standardise(left, weight)
+        df = _independent_rows(targets * np.sqrt(weight))
+        noise = special.chdtri(df, _FALSE_TERMS / (len(candidates) + rivals)) / df
+        least, moments = noise * len(left) / self._freedom(), candidates @ (targets * weight).T
+        norms = np.einsum("kn,kn,n->k", candidates, candidates, weight) + 1e-300
+        gains = (moments**2).sum(1) / norms
+        best = strongest(gains, np.clip((gains > _PROMISING * least).sum(), _FEWEST, _SHORTLIST))
+        scale = np.sqrt(norms[best, None])
+        candidates = candidates[best] / scale
+        weighted = candidates * weight
+        known = weighted @ self.span.rows.T
+        gram = weighted @ candidates.T - known @ known.T
+        chosen = _forward_selection(gram, moments[best] / scale, least)
         if chosen:
             self.span.extend(candidates[chosen])
         return bool(chosen)
+
+
+def _independent_rows(rows: np.ndarray) -> float:
+    """Satterthwaite's number of independent rows that these, of unit norm, amount to."""
+    gram = rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows
+    return len(rows) ** 2 / max(float(np.vdot(gram, gram)), len(rows))
+
+
+def _likely_products(trends: np.ndarray, weighted: np.ndarray) -> tuple[np.ndarray, int]:
+    """The products of two trends that go most with some targets, and how many others there are."""
+    one, other = np.triu_indices(len(trends), 1)
+    strength = sum(((trends * target) @ trends.T)[one, other] ** 2 for target in weighted)
+    best = strongest(np.asarray(strength), _MOST_A_STEP)
+    return trends[one[best]] * trends[other[best]], len(one) - len(best)
 
 
 def _forward_selection(gram: np.ndarray, moments: np.ndarray, least: float) -> list[int]:
@@ -142,7 +164,7 @@ def _forward_selection(gram: np.ndarray, moments: np.ndarray, least: float) -> l
 
 
 def _boxes(values: np.ndarray, targets: np.ndarray, words: Dictionary) -> list[np.ndarray]:
-    """The nodes of a small regression tree for each standardised target, as indicators."""
+    """The nodes of a small regression tree for each standardised target, as centred indicators."""
     order = np.argsort(values, axis=1)
     ranked = np.take_along_axis(values, order, 1)
     can_cut, least = np.diff(ranked, append=-np.inf) > 0, _LEAST_BOX / words.size
@@ -158,7 +180,7 @@ def _boxes(values: np.ndarray, targets: np.ndarray, words: Dictionary) -> list[n
         if gains[column, place] * words.size > _LEAST_CUT:
             below = values[column] <= ranked[column, place]
             for side in (inside & below, inside & ~below):
-                yield side
+                yield side - words.weight @ side
                 if depth > 1:
                     yield from nodes(target, side, depth - 1)
 

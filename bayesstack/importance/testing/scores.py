@@ -68,14 +68,16 @@ class Residual:
     """What the small set leaves unexplained at one time.
 
     Attributes:
-        values: The outcome less the small set's prediction.
-        variance: A model of their variance.
+        values: The outcome less the small set's prediction, and less its fit on the kept terms.
+        squares: Their squares, corrected for that fit.
+        variance: A model of those.
         weight: Each subject's weight in a covariance.
         cost: Measure x subject: the squared weight, over the importance of a unit change in risk.
         multipliers: For the null draws.
     """
 
     values: np.ndarray
+    squares: np.ndarray
     variance: np.ndarray
     weight: np.ndarray
     cost: np.ndarray
@@ -83,30 +85,38 @@ class Residual:
 
     @cached_property
     def _spread(self) -> np.ndarray:
-        return self.weight * np.sqrt(self.values**2 + self.variance)
+        return self.weight * np.sqrt(self.squares + self.variance)
 
     def _unit(self, direction: np.ndarray) -> np.ndarray:
         """The least importance that gives a covariance of one (Cauchy-Schwarz), by measure."""
         norm = self.cost @ direction**2
         return 1 / np.where(norm > 0, norm, np.inf)
 
-    def family(self, directions: np.ndarray, formula: np.ndarray, share: float) -> Iterator[Found]:
-        """Test the largest covariance and, if there are several, their sum of squares."""
+    def family(
+        self, directions: np.ndarray, misfit: np.ndarray, share: float, among: int | None = None
+    ) -> Iterator[Found]:
+        """Test the largest covariance and, if there are several, their sum of squares.
+
+        Args:
+            directions: Direction x subject.
+            misfit: The covariance of the small oracle's error with each one's formula.
+            share: The family's share of the level.
+            among: If these are the likeliest of more, how many. Their sum is then not tested.
+        """
         # The robust variance is too small where a few subjects carry a direction and happen to
         # agree, and the modelled one where the direction changes the variance.
-        both = self.weight**2 * np.stack([self.values**2, self.variance])
+        both = self.weight**2 * np.stack([self.squares, self.variance])
         robust, modelled = both @ np.square(directions).T
         # An oracle that errs along the known part of a formula will err along the rest of it.
-        weighted = self.weight * self.values
-        doubt = _UNKNOWN * (formula @ weighted)
-        se = np.sqrt(np.maximum(robust, modelled) + doubt**2) + 1e-150
-        z, count = directions @ weighted / se, len(directions)
+        se = np.sqrt(np.maximum(robust, modelled) + (_UNKNOWN * misfit) ** 2) + 1e-150
+        z, count = directions @ (self.weight * self.values) / se, len(directions)
         terms = _unit_rows(directions * self._spread)
         null, best = self.multipliers.squares(terms), np.abs(z).argmax()
-        share /= min(count, 2)
+        summed = count > 1 and among is None
+        share /= 2 if summed else 1
         unit = self._unit(directions[best] / se[best])
-        yield Part(z[best] ** 2, 0, 1, 1, count / share, unit), null.max(0)
-        if count > 1:
+        yield Part(z[best] ** 2, 0, 1, 1, (among or count) / share, unit), null.max(0)
+        if summed:
             (scale, df), mean = chi_squared_like(terms), (robust / se**2).sum()
             unit = z @ z * self._unit((z / se) @ directions)
             yield (
@@ -121,8 +131,7 @@ class Residual:
         in both factors.
         """
         terms = self.weight * gap * (2 * self.values - gap)
-        squares = self.values**2
-        noise = self.weight * (squares - np.average(squares, weights=self.weight))
+        noise = self.weight * (self.squares - np.average(self.squares, weights=self.weight))
         se = np.sqrt(terms @ terms + 4 * guard**2 * (noise @ noise)) + 1e-150
         size = max(terms.sum() / se, 0) ** 2
         return Part(size, 0, 1, 1, 0.5 / share, self._unit(2 * gap / se)), np.zeros(DRAWS)
