@@ -34,8 +34,10 @@ each
 each.plot()
 
 # %% [markdown]
-# Only the number of positive nodes is clearly needed. That does not make the others useless: two
-# features that carry the same information each look unimportant beside the other.
+# Only the number of positive nodes clearly adds much. Progesterone receptor and hormone therapy
+# change the risk too, by too little to gain much AUC, and therapy's p-value does not survive the
+# adjustment for eight tests. Nor need the rest be useless: two features that carry the same
+# information each look unimportant beside the other.
 #
 # Before going on, check that the three estimates of survival agree and that no weight was floored.
 

@@ -30,8 +30,9 @@ quartic = bs.datasets.make_regression(5000, "quartic")
 bs.vim(*quartic, measure="r_squared").plot()
 
 # %% [markdown]
-# A linear learner sees nothing, and its narrow interval gives no hint of that. Intervals allow
-# for sampling and for a learner's noise, not for a shape that it cannot represent.
+# A linear learner achieves nothing. The test still finds the effect, and lifts the estimate to what
+# it can vouch for, but the interval is too low: it allows for sampling and for a learner's noise,
+# not for a shape that the learner cannot represent.
 
 # %%
 bs.vim(*quartic, measure="r_squared", oracle=bs.learners.Linear())

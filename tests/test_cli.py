@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bayesstack as bs
 from bayesstack.cli import main
@@ -47,6 +48,12 @@ def run(monkeypatch, capsys, tmp_path):
 
 def table_in(folder):
     return pd.read_csv(Path(folder) / "importance.csv")
+
+
+def test_the_false_discovery_rate_is_an_option(run, gbsg_result):
+    assert "false discovery rate" in run(*VIM, "--correction", "fdr")
+    expected = gbsg_result.table.groupby("time")["p_value"].transform(stats.false_discovery_control)
+    np.testing.assert_allclose(table_in("results")["p_adjusted"], expected)
 
 
 def test_a_run_gives_the_librarys_answer_and_records_itself(run, gbsg_result):

@@ -67,6 +67,8 @@ def _effects(table: pd.DataFrame, settings: dict[str, Any]) -> Sections:
             f"? {name}; {adjusted} controls "
             f"{_CORRECTIONS[settings.get('correction', 'fwer')]} among the groups."
         )
+        if len(times) > _MOST_TIMES:
+            title += " The result's table has each time's."
         order = np.argsort(first.get("p_overall", first["p_value"]).to_numpy(), kind="stable")
         found += _first_groups(title, shown.iloc[order])
     return found
