@@ -25,7 +25,7 @@ def shuffled(name):
         from real_cohorts import cohort  # needs SurvSet
 
         X, y = cohort(name)
-        return X, y[np.random.default_rng(seed).permutation(len(y))]
+        return X, y.sample(frac=1, random_state=seed).set_axis(y.index)
 
     return draw
 

@@ -41,7 +41,7 @@ def hidden_share(columns: np.ndarray, subjects: float, alpha: float) -> np.ndarr
     Noise explains about ``columns / subjects``. This is how much more it does in a lucky cohort.
     """
     excess = special.chdtri(np.maximum(columns, 1), alpha / 2) - columns
-    return np.minimum(excess / subjects, _MOST_HIDDEN) * (columns > 0)
+    return np.clip(excess / subjects, 0, _MOST_HIDDEN) * (columns > 0)
 
 
 def with_hidden_signal(
