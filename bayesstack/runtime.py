@@ -13,6 +13,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
+from bayesstack import programs
 from bayesstack.collector import collector_paused
 from bayesstack.errors import choose
 
@@ -109,23 +110,29 @@ def _compiler_options(brief: bool, arguments: Any) -> tuple[tuple[str, Any], ...
     return ((_LIBRARY_OPTION, library), ("xla_backend_optimization_level", 0))[: 1 + brief]
 
 
-@functools.cache
 def _program(
-    function: Callable[..., Any], static: tuple, mesh: jax.sharding.Mesh | None, options: tuple
-) -> Any:
+    function: Callable[..., Any],
+    static: dict[str, Any],
+    options: tuple,
+    arguments: tuple[Any, tuple],
+    mesh: jax.sharding.Mesh | None = None,
+) -> Callable[..., Any]:
+    """The function, mapped over items and compiled for these items and shared arguments."""
+
     def mapped(items: Any, shared: tuple) -> Any:
-        return jax.lax.map(lambda item: function(item, *shared, **dict(static)), items)
+        return jax.lax.map(lambda item: function(item, *shared, **static), items)
 
     mapped.__name__ = function.__name__
-    if mesh is None:
-        return jax.jit(mapped, compiler_options=dict(options))
-    divided, whole = PartitionSpec("item"), PartitionSpec()
-    sharded = jax.shard_map(
-        mapped, mesh=mesh, in_specs=(divided, whole), out_specs=divided, check_vma=False
-    )
-    return jax.jit(
-        sharded, out_shardings=NamedSharding(mesh, whole), compiler_options=dict(options)
-    )
+    identity = function, tuple(sorted(static.items())), options, mesh
+    settings: dict[str, Any] = {"compiler_options": dict(options)}
+    if mesh is not None:
+        divided, whole = PartitionSpec("item"), PartitionSpec()
+        settings["out_shardings"] = NamedSharding(mesh, whole)
+        mapped = jax.shard_map(
+            mapped, mesh=mesh, in_specs=(divided, whole), out_specs=divided, check_vma=False
+        )
+    with collector_paused():
+        return programs.compiled(mapped, identity, arguments, **settings)
 
 
 def _place(tree: Any, sharding: NamedSharding) -> Any:
@@ -157,22 +164,20 @@ def map_over(
     share = -(-count // (devices if devices > 1 else _threads(count)))
     parts = devices if devices > 1 else -(-count // share)
     items = jax.tree.map(lambda a: pad(np.asarray(a), parts * share, mode="edge"), items)
-    settings, options = tuple(sorted(static.items())), _compiler_options(brief, (items, shared))
+    options = _compiler_options(brief, (items, shared))
     with numerics():
         if devices > 1:
             mesh = jax.make_mesh((devices,), ("item",), axis_types=(AxisType.Auto,))
             items = _place(items, NamedSharding(mesh, PartitionSpec("item")))
             shared = _place(shared, NamedSharding(mesh, PartitionSpec()))
-            result = to_numpy(_program(function, settings, mesh, options)(items, shared))
+            program = _program(function, static, options, (items, shared), mesh)
+            result = to_numpy(program(items, shared))
             return jax.tree.map(lambda a: a[:count], result)
         batches = [
             jax.tree.map(lambda a, k=k: a[k * share : (k + 1) * share], items) for k in range(parts)
         ]
         shared = jax.device_put(shared)
-        with collector_paused():
-            compiled = (
-                _program(function, settings, None, options).lower(batches[0], shared).compile()
-            )
+        compiled = _program(function, static, options, (batches[0], shared))
 
     double = double_precision()
 
@@ -208,10 +213,9 @@ def map_each[Key](
 
     first, double = stack([item_of(keys[0])]), double_precision()
     options = _compiler_options(brief, (first, shared))
-    with numerics(), collector_paused():
+    with numerics():
         shared = jax.device_put(shared)
-        program = _program(function, tuple(sorted(static.items())), None, options)
-        compiled = program.lower(first, shared).compile()
+        compiled = _program(function, static, options, (first, shared))
 
     def run(number: int) -> Any:
         item = stack([item_of(keys[number])]) if number else first

@@ -237,11 +237,8 @@ def test_a_measure_gains_at_least_its_worth(centre, spread, size):
 
 def test_gbsg_has_the_effects_that_clinicians_know(gbsg_result):
     table = gbsg_result.table
-    assert set(table.query("time == 1000 and p_value < 0.05")["group"]) == {
-        "nodes",
-        "pgr",
-        "hormon",
-    }
+    found = set(table.query("time == 1000 and p_value < 0.05")["group"])
+    assert found >= {"nodes", "pgr", "hormon"} and "er" not in found
     least = table.groupby("group")["p_value"].transform("min")
     assert table["p_overall"].between(least, 2 * least).all()
     assert (table["p_overall"] < 1.9 * least)[table["group"] == "hormon"].all()

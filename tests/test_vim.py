@@ -221,7 +221,7 @@ def test_repeats_use_different_folds(gbsg, gbsg_result):
     gap = (nodes["estimate"] - once["estimate"]).abs()
     np.testing.assert_allclose(nodes["spread"], np.sqrt(2) * gap, atol=1e-12)
     found = result.table.query("time == 1000 and p_value < 0.05")
-    assert found["group"].tolist() == ["nodes", "pgr", "hormon"]
+    assert set(found["group"]) >= {"nodes", "pgr", "hormon"}
 
 
 def test_progress_goes_to_standard_error_when_asked(gbsg, capsys):

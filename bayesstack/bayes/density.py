@@ -24,6 +24,7 @@ from bayesstack.bayes.likelihood import (
 )
 from bayesstack.core.pooled import Knots
 from bayesstack.errors import InputError
+from bayesstack.programs import UsersCode
 from bayesstack.runtime import take
 
 
@@ -33,7 +34,8 @@ def deviation_of(program: Program, design: Design) -> Array:
         distributions.Normal(0.0, 1.5) if program.baseline_prior is None else program.baseline_prior
     )
     baseline = numpyro.sample("baseline", prior.expand([design.baseline.shape[1]]))
-    effect = jnp.asarray((SmoothModel() if program.model is None else program.model)(design))
+    model = SmoothModel() if program.model is None else program.model
+    effect = jnp.asarray((model if type(model) is SmoothModel else UsersCode(model))(design))
     subjects, knots = len(design.features), len(design.trend)
     if effect.shape not in ((subjects,), (subjects, 1), (subjects, knots)):
         raise InputError(
@@ -114,7 +116,7 @@ class Density:
         return self._evaluate(flat)[1]
 
 
-@functools.cache
+@functools.lru_cache(16)
 def predictor(program: Program) -> Callable[..., Array]:
     """A function from one draw of one regression to its deviations, as knot x subject."""
 

@@ -91,7 +91,6 @@ def deviance(weights: Vector, prediction: Vector, observed: Vector) -> Fraction:
     return null - entropy(prediction), null
 
 
-@jax.jit(static_argnums=0)
 def predictiveness(
     measure: MeasureFunction,
     weights: Float[Array, "fold subject"],
@@ -110,7 +109,6 @@ def predictiveness(
     return (used[:, 0] * numerator).sum() / (used[:, 0] * denominator).sum()
 
 
-@jax.jit(static_argnums=0)
 def influence(
     measure: MeasureFunction,
     weights: Float[Array, "fold subject"],

@@ -1,7 +1,7 @@
 """Measures by name: a function of weights, and the prediction that it is meant to judge."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from bayesstack.core import measures
 from bayesstack.errors import InputError, choose, listing
 from bayesstack.importance import worth
+from bayesstack.programs import UsersCode
 
 # What each kind of prediction is made from.
 TARGETS = {
@@ -88,9 +89,9 @@ def read_measures(measure: Any, outcome: str) -> list[Measure]:
     chosen = []
     for given in measure if isinstance(measure, list | tuple | np.ndarray) else [measure]:
         if isinstance(given, Measure):
-            chosen.append(given)
+            chosen.append(replace(given, function=UsersCode(given.function)))
         elif callable(given):
-            chosen.append(Measure(getattr(given, "__name__", "custom"), given))
+            chosen.append(Measure(getattr(given, "__name__", "custom"), UsersCode(given)))
         else:
             name = given.lower() if isinstance(given, str) else given
             chosen.append(choose(f"For a {outcome} outcome, measure", name, _KNOWN[outcome]))
