@@ -72,12 +72,12 @@ def bucket(size: int | np.integer, least: int = 8) -> int:
 
 
 def pad(array: np.ndarray, size: int, axis: int = 0, mode: str = "constant") -> np.ndarray:
-    """Lengthen one axis with zeros or, with ``mode="edge"``, with its last entry."""
+    """Lengthen one axis, in NumPy or JAX, with zeros or, if ``mode="edge"``, its last entry."""
     if array.shape[axis] == size:
         return array
     widths = [(0, 0)] * array.ndim
     widths[axis] = (0, size - array.shape[axis])
-    return np.pad(array, widths, mode=mode)  # type: ignore[call-overload]
+    return array.__array_namespace__().pad(array, widths, mode=mode)
 
 
 def to_numpy(tree: Any) -> Any:

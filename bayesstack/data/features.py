@@ -233,6 +233,10 @@ class Encoder:
         level, flag = self.role >= 0, self.is_flag
         values[:, level] = values[:, level] == self.role[level]
         values[:, flag] = absent[:, self.owner[flag]]
+        return self.labelled(values)
+
+    def labelled(self, values: Any) -> Features:
+        """Values that are encoded already."""
         labels = tuple(
             str(self.names[j])
             + ("" if r == _VALUE else " missing" if r == _MISSING else f"={self.levels[j][r]}")

@@ -1,7 +1,10 @@
 """Basis columns for each feature: standardised, robustly transformed, and curved."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -80,8 +83,26 @@ class Basis:
         source, shape = np.array(columns, int).T
         return cls(centre, scale, knots, carried, source, shape, np.array(carriers, int))
 
-    def columns(self, values: np.ndarray) -> np.ndarray:
-        """The basis at some rows, as column x subject."""
+    def _traced_columns(self, values: jax.Array) -> jax.Array:
+        standard = carrier = ((values - self.centre) / self.scale).T
+        if not len(self.carriers):
+            return jnp.ones((1, len(values)))
+        if self.knots.size:
+            carrier = jax.vmap(jnp.interp)(standard, self.knots, self.scores)
+        raw, carrier, shape = standard[self.source], carrier[self.source], self.shape[:, None]
+        wave = np.sqrt(2) * jnp.cos((shape - WAVE + 1) * np.pi * jax.scipy.special.ndtr(carrier))
+        plain = {
+            ONE: jnp.ones_like(raw),
+            RAW: raw,
+            SCORE: carrier,
+            SQUARE: (carrier**2 - 1) / 2**0.5,
+        }
+        return jnp.select([shape == kind for kind in plain], list(plain.values()), wave)
+
+    def columns(self, values: Any) -> Any:
+        """The basis at some rows, as column x subject, in NumPy or in JAX as they are."""
+        if isinstance(values, jax.Array):
+            return self._traced_columns(values)
         standard = np.ascontiguousarray(((values - self.centre) / self.scale).T)
         out = np.ones((len(self.source), len(values)))
         last = -1

@@ -1,7 +1,10 @@
 """Features cut into bins, and the choice of the columns that a tree may split."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bayesstack.core.trees import Search
@@ -34,8 +37,10 @@ def cut_points(values: np.ndarray, weight: np.ndarray, n_bins: int) -> np.ndarra
     return cuts
 
 
-def bins_of(cuts: np.ndarray, values: np.ndarray) -> np.ndarray:
+def bins_of(cuts: np.ndarray, values: Any) -> Any:
     """Each subject's bin, as column x subject. There is at least one column."""
+    if isinstance(values, jax.Array) and len(cuts):
+        return jax.vmap(jnp.searchsorted)(cuts, values.T)
     bins = np.zeros((max(len(cuts), 1), len(values)), np.int32)
     for j, row in enumerate(cuts):
         bins[j] = np.searchsorted(row, values[:, j])

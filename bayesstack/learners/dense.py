@@ -39,7 +39,7 @@ class Scaling:
     def design(self, values: np.ndarray) -> np.ndarray:
         """Padded column x subject. A constant column has zeros."""
         standard = ((values - self.centre) / self.scale).clip(-self.limit, self.limit)
-        return pad(np.ascontiguousarray(standard.T), bucket(len(self.centre), 16))
+        return pad(standard.T.copy(), bucket(len(self.centre), 16))
 
 
 def standardised(sample: Sample) -> tuple[Scaling, np.ndarray]:

@@ -92,6 +92,10 @@ class OutsidePooledFit:
 
     def at(self, features: Features) -> Partial:
         """See ``Fit``."""
+        if isinstance(features.values, Array):
+            raise InputError(
+                "A scikit-learn model is not a JAX function. Fit with bs.learners' own."
+            )
         n = len(features)
         table = np.zeros((len(self.models), 1, self.offset.shape[1], n))
         for fit, (model, size) in enumerate(zip(self.models, self.size, strict=True)):

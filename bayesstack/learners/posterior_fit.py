@@ -18,12 +18,13 @@ from bayesstack.runtime import map_over, mean_over
 def design_of(basis: Basis, features: Features) -> Design:
     """The subjects' part of a design. Time is added for each fit."""
     columns = basis.columns(features.values)
-    linear = np.zeros(features.values.shape)
-    linear[:, basis.source[basis.carriers]] = columns[basis.carriers].T
+    carrier = np.zeros(features.values.shape[1], int)  # a constant column has none
+    carrier[basis.source[basis.carriers]] = basis.carriers
+    linear = columns[carrier].T * (carrier > 0)
     curved = basis.shape >= SQUARE
     return Design(
-        linear,  # type: ignore[arg-type]
-        columns[curved].T,  # type: ignore[arg-type]
+        linear,
+        columns[curved].T,
         features.values,  # type: ignore[arg-type]
         np.ones((1, 1)),  # type: ignore[arg-type]
         np.ones((1, 1)),  # type: ignore[arg-type]

@@ -1,8 +1,11 @@
 """The interface that every curve estimator shares."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -10,7 +13,7 @@ from bayesstack.data.features import Encoder, Features, as_frame, refuse_outcome
 from bayesstack.data.outcome import Survival, read_survival, require_events
 from bayesstack.data.risk_table import RiskTable, step_values
 from bayesstack.data.values import align, index_of, number_in, read_times, read_weights, seed_of
-from bayesstack.errors import warn
+from bayesstack.errors import InputError, warn
 from bayesstack.estimator import Estimator
 from bayesstack.learners.problems import Sample
 from bayesstack.limits import check_memory
@@ -56,7 +59,10 @@ class CurveEstimator(Estimator):
         raise NotImplementedError
 
     def _curves(self, features: Features) -> np.ndarray:
-        """Curves at ``times_``, as kind x subject x time. The first kind is survival."""
+        """Curves at ``times_``, as kind x subject x time. The first kind is survival.
+
+        For ``as_function``, it must also take features whose values are a traced JAX array.
+        """
         raise NotImplementedError
 
     def _outcome(self, y: Any) -> Survival:
@@ -139,6 +145,38 @@ class CurveEstimator(Estimator):
     def predict(self, X: Any) -> np.ndarray:
         """A risk score, where higher is riskier: the mean time lost before the last follow-up."""
         return self._horizon(None) - self.predict_restricted_mean(X).to_numpy()
+
+    @property
+    def encoded_labels_(self) -> tuple[str, ...]:
+        """The name of each column that ``encode`` gives, such as ``grade=2``."""
+        self._require_fitted()
+        return self.encoder_.labelled(None).labels
+
+    def encode(self, X: Any) -> np.ndarray:
+        """X as an array: numbers in their own units, factors as indicators, and gaps filled."""
+        return self._features(X)[0].values
+
+    def as_function(self, times: Any = None) -> Callable[[Any], jax.Array]:
+        """``predict_survival_function`` as a pure JAX function, for ``grad``, ``vmap`` and ``jit``.
+
+        It takes the rows of ``encode`` and gives subjects x times; or one row, and gives its curve.
+        It computes in JAX's own precision. Trees are steps, and add nothing to a gradient.
+        """
+        at, fitted = self._times(times), copy.copy(self)  # a later fit must not change it
+        position, width = np.searchsorted(self.times_, at, "right"), len(self.encoded_labels_)
+
+        @jax.jit
+        def survival(x: jax.Array) -> jax.Array:
+            if x.ndim not in (1, 2) or x.shape[-1] != width:
+                raise InputError(f"x has shape {x.shape}. Give rows of encode(X), {width} wide.")
+            rows = jnp.atleast_2d(x).astype(float)
+            with jax.default_matmul_precision("highest"):
+                curves = fitted._curves(fitted.encoder_.labelled(rows))[0]
+            values = jnp.pad(curves, ((0, 0), (1, 0)), constant_values=1)[:, position]
+            return values if x.ndim == 2 else values[0]
+
+        jax.eval_shape(survival, np.zeros(width))  # a model that cannot be traced is refused now
+        return survival
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's concordance of ``predict``."""

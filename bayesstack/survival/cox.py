@@ -38,7 +38,8 @@ class ProportionalHazards(CurveEstimator):
 
     def _curves(self, features: Features) -> np.ndarray:
         log_hazard = self._log_risk(features)[:, None] + self.log_baseline_
-        return np.exp(-np.exp(log_hazard.clip(max=50)))[None]
+        xp = log_hazard.__array_namespace__()
+        return xp.exp(-xp.exp(log_hazard.clip(max=50)))[None]
 
     def predict(self, X: Any) -> np.ndarray:
         """The log of the relative hazard."""

@@ -39,7 +39,9 @@ def _canonical_order(sample: Sample, outcome: Survival, *more: np.ndarray) -> np
     )
 
 
-def _outputs(inputs: NetworkInputs, network: Network, features: Features) -> np.ndarray:
+def _outputs(inputs: NetworkInputs, network: Network, features: Features) -> Any:
+    if isinstance(features.values, Array):
+        return forward(take(network, 0), inputs(features.values))
     chunks = row_chunks(len(features), 256 + 4 * features.values.shape[1])
     return np.concatenate(
         [map_over(forward, network, inputs(features.values[rows]))[0, :n] for rows, n in chunks]
@@ -222,12 +224,13 @@ class DeepHit(CurveEstimator):
     def _curves(self, features: Features) -> np.ndarray:
         """Survival, and then one minus each cause's incidence."""
         logits = self.offset_ + _outputs(self.inputs_, self.network_, features)
-        mass = np.exp(logits - logits.max(1, keepdims=True))
+        xp = logits.__array_namespace__()
+        mass = xp.exp(logits - logits.max(1, keepdims=True))
         cells = (mass / mass.sum(1, keepdims=True))[:, :-1].reshape(
             len(mass), *self.shares_.shape[:2]
         )
-        incidence = np.maximum.accumulate(cells.swapaxes(0, 1) @ self.shares_, axis=2)
-        return (1 - np.concatenate([incidence.sum(0, keepdims=True), incidence])).clip(0, 1)
+        incidence = xp.maximum.accumulate(cells.swapaxes(0, 1) @ self.shares_, axis=2)
+        return (1 - xp.concatenate([incidence.sum(0, keepdims=True), incidence])).clip(0, 1)
 
     def predict_cumulative_incidence(
         self, X: Any, times: Any = None, cause: int | None = None

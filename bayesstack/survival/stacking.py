@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -82,14 +84,15 @@ class Stacking(PosteriorCurves):
         if not self.reflected_:
             return curves
         # P(T > t) is one minus the reflected curve just before -t.
-        result = np.ones_like(curves)
-        result[..., 0, :, :-1] = 1 - curves[..., 0, :, -2::-1]
-        result[..., 0, :, -1] = 0
-        return result
+        xp, reflected = curves.__array_namespace__(), curves[..., :1, :, :]
+        event = xp.concatenate([1 - reflected[..., -2::-1], 0 * reflected[..., :1]], axis=-1)
+        return xp.concatenate([event, xp.ones_like(event)], axis=-3)
 
     def _curves(self, features: Features) -> np.ndarray:
-        fold = np.zeros(1, int)
-        return self._on_times(map_over(call, fold, self.curves_.on(self._grid())(features))[0])
+        curves = self.curves_.on(self._grid())(features)
+        if isinstance(features.values, jax.Array):
+            return self._on_times(jax.tree.map(jnp.asarray, curves)(0))
+        return self._on_times(map_over(call, np.zeros(1, int), curves)[0])
 
     def _concordance(self, outcome: Survival, risk: np.ndarray, weight: np.ndarray) -> float:
         if self.reflected_:
