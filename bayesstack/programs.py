@@ -47,25 +47,42 @@ def _keep[T](key: Hashable, program: T) -> T:
     return program
 
 
-def _constants(jaxpr: Any) -> Iterator[Any]:
-    """Every array that a traced computation closes over, at any depth."""
-    yield from getattr(jaxpr, "consts", ())
+def _inner_constants(jaxpr: Any) -> Iterator[Any]:
+    """The arrays inside a traced computation, at any depth, other than its own ``consts``."""
     inner = getattr(jaxpr, "jaxpr", jaxpr)
     atoms = [*inner.outvars, *(atom for equation in inner.eqns for atom in equation.invars)]
     yield from (atom.val for atom in atoms if isinstance(atom, Literal))
     for equation in inner.eqns:
         for parameter in jax.tree.leaves(list(equation.params.values())):
             if hasattr(parameter, "eqns"):
-                yield from _constants(parameter)
+                yield from getattr(parameter, "consts", ())
+                yield from _inner_constants(parameter)
 
 
 def _fingerprint(text: str, jaxpr: Any) -> bytes:
     """Of a computation. Its text leaves large constants out."""
     checksum = hashlib.sha256(text.encode())
-    for value in _constants(jaxpr):
+    for value in _inner_constants(jaxpr):
         is_key = jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
         checksum.update(np.asarray(jax.random.key_data(value) if is_key else value).tobytes())
     return checksum.digest()
+
+
+def _compiled_by_content(traced: Any, leaves: list[Any], options: dict[str, Any]) -> Any:
+    """The arrays that the code closes over become arguments, so that a kept program holds none."""
+    closed, out_tree = traced.jaxpr, jax.tree.structure(traced.out_info)
+
+    def run(constants: list[Any], *leaves: Any) -> list[Any]:
+        return jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves)
+
+    run.__name__, constants = traced.fun_name, list(closed.consts)
+    lowered = jax.jit(run, **options).lower(constants, *leaves)
+    if "callback" in (text := lowered.as_text()):  # the text does not say what is called back
+        program = lowered.compile()
+    else:
+        key = _fingerprint(text, closed), repr(options)
+        program = _find(key) or _keep(key, lowered.compile())
+    return lambda *leaves: jax.tree.unflatten(out_tree, program(constants, *leaves))
 
 
 def compiled(
@@ -94,11 +111,9 @@ def compiled(
         traced = program.trace(*leaves)
     finally:
         _TRACED.reset(token)
-    lowered = traced.lower()
-    if not users_code:
+    if users_code:
+        executable = _compiled_by_content(traced, leaves, options)
+    else:
         _keep(key, program)
-    elif "callback" not in (text := lowered.as_text()):  # the text does not say what is called back
-        same = _fingerprint(text, traced.jaxpr), lowered.out_tree, repr(options)
-        lowered = _find(same) or _keep(same, lowered)
-    executable = lowered.compile()
+        executable = traced.lower().compile()
     return lambda *arguments: executable(*jax.tree.leaves(arguments))

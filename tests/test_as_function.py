@@ -45,11 +45,14 @@ def test_a_cox_gradient_in_closed_form_and_in_float32(gbsg):
     np.testing.assert_allclose(gradient, s * np.log(s) * coefficients.to_numpy(), atol=1e-5)
 
 
-def test_right_truncated_curves_are_reflected_back():
+def test_right_truncated_curves_are_reflected_back_in_either_precision():
     X, y = bs.datasets.make_beta(200, truncation="right")
     model = bs.LocalStacking(Additive(), direction="retrospective").fit(X, y)
-    expected = model.predict_survival_function(X, [20, 50])
-    np.testing.assert_allclose(model.as_function([20, 50])(model.encode(X)), expected, atol=1e-4)
+    survival, x = model.as_function([20, 50]), model.encode(X)
+    single, expected = survival(x), model.predict_survival_function(X, [20, 50])
+    np.testing.assert_allclose(single, expected, atol=1e-4)
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(survival(x), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize(("curves", "scores"), [(0, False), (0, True), (7, True)])

@@ -49,6 +49,21 @@ def test_a_large_array_that_changes_is_seen_at_any_depth(convert, nest):
         assert found == pytest.approx(4999 * 2499 + value, abs=0.1)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_an_array_that_is_changed_in_place_is_seen_and_not_kept(dtype):
+    def total():
+        function = UsersCode(lambda x: (x * SETTINGS["table"]).sum())
+        with bs.precision(dtype):
+            return map_over(apply, np.ones(1), function=function).item()
+
+    SETTINGS["table"] = np.ones(5000)
+    assert total() == 5000
+    SETTINGS["table"][0] = 3
+    assert total() == 5002
+    SETTINGS["table"] = np.ones(5000)
+    assert total() == 5000
+
+
 def test_the_same_code_defined_again_is_not_compiled_again(compilations):
     for _ in range(3):
         map_over(apply, np.ones(1), function=UsersCode(lambda x: jnp.sin(17 * x)))

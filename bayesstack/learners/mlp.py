@@ -21,12 +21,12 @@ from bayesstack.learners.training import NetworkInputs, Plan, plan_training, run
 from bayesstack.runtime import map_over, take
 
 # A feature's effect on the higher shapes in time starts out slower to learn.
-_TREND_SCALE = np.array([1.0, 0.3, 0.1])
+_TREND_SCALE = 1.0, 0.3, 0.1
 
 
 def _deviation(parameters: tuple[Network, Array], x: Array, knots: Any) -> Array:
     network, baseline = parameters
-    by_subject = (knots.trend * _TREND_SCALE) @ forward(network, x).T
+    by_subject = (knots.trend * jnp.array(_TREND_SCALE)) @ forward(network, x).T
     return by_subject + (knots.baseline @ baseline)[:, None]
 
 

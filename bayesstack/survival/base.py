@@ -163,15 +163,17 @@ class CurveEstimator(Estimator):
         It computes in JAX's own precision. Trees are steps, and add nothing to a gradient.
         """
         at, fitted = self._times(times), copy.copy(self)  # a later fit must not change it
-        position, width = np.searchsorted(self.times_, at, "right"), len(self.encoded_labels_)
+        position = np.searchsorted(self.times_, at, "right").astype(np.int32)
+        width = len(self.encoded_labels_)
 
         @jax.jit
         def survival(x: jax.Array) -> jax.Array:
             if x.ndim not in (1, 2) or x.shape[-1] != width:
                 raise InputError(f"x has shape {x.shape}. Give rows of encode(X), {width} wide.")
-            rows = jnp.atleast_2d(x).astype(float)
+            # JAX remembers the precision in which it first read an array, so each trace has copies.
+            rows, own = jnp.atleast_2d(x).astype(float), copy.deepcopy(fitted)
             with jax.default_matmul_precision("highest"):
-                curves = fitted._curves(fitted.encoder_.labelled(rows))[0]
+                curves = own._curves(own.encoder_.labelled(rows))[0]
             values = jnp.pad(curves, ((0, 0), (1, 0)), constant_values=1)[:, position]
             return values if x.ndim == 2 else values[0]
 
