@@ -1,3 +1,5 @@
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from sksurv.nonparametric import cumulative_incidence_competing_risks
@@ -60,3 +62,44 @@ def test_deephit_averages_to_aalen_johansen():
         + model.predict_survival_function(X, [1])[1]
     )
     np.testing.assert_allclose(total, 1)
+
+
+def init(key, x):
+    return {"weights": jax.random.normal(key, (x.shape[1], 16)), "bias": jnp.linspace(-2, 2, 16)}
+
+
+def apply(parameters, x):
+    return jax.nn.tanh(x @ parameters["weights"] + parameters["bias"])
+
+
+def test_a_users_network_is_an_oracle():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 2))
+    y = 2 * np.abs(X[:, 0]) + rng.normal(size=1000)
+    table = bs.vim(X, y, measure="mse", folds=2, oracle=bs.learners.Network(init, apply)).table
+    np.testing.assert_allclose(table["achieved"], [4 * (1 - 2 / np.pi), 0], atol=0.25)
+
+
+def test_a_users_network_gives_curves_and_is_refused_by_save(tmp_path):
+    cohort = bs.datasets.make_lognormal(1000)
+    X, y = cohort
+    errors = []
+    for model in (bs.KaplanMeier(), bs.LocalStacking(bs.learners.Network(init, apply))):
+        curves = model.fit(X, y).predict_survival_function(X, [1])
+        errors.append(((curves - cohort.true_survival(X, [1])) ** 2).to_numpy().mean())
+    assert errors[1] < errors[0] / 3
+    with pytest.raises(bs.InputError, match="Network"):
+        bs.save(model, tmp_path / "model.nc")
+
+
+@pytest.mark.parametrize(
+    ("functions", "message"),
+    [
+        ((None, apply), "two functions"),
+        ((lambda key, x: (1.0, jax.nn.relu), apply), "floating-point"),
+        ((init, lambda parameters, x: apply(parameters, x[0])), "a row for each"),
+    ],
+)
+def test_a_malformed_network_is_explained(functions, message):
+    with pytest.raises(bs.InputError, match=message):
+        bs.learners.Network(*functions).fit(*bs.datasets.make_regression(50))

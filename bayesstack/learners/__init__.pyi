@@ -1,6 +1,7 @@
 from .base import Learner as Learner
 from .bayesian import Bayesian as Bayesian
 from .mlp import MLP as MLP
+from .network import Network as Network
 from .regressions import Additive as Additive
 from .regressions import BoostedTrees as BoostedTrees
 from .regressions import Interactions as Interactions

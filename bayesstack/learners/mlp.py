@@ -17,16 +17,27 @@ from bayesstack.data.values import generator
 from bayesstack.learners.base import Learner
 from bayesstack.learners.problems import PooledProblem, Problem, RealProblem
 from bayesstack.learners.solver import Solver
-from bayesstack.learners.training import NetworkInputs, Plan, plan_training, run_plan
+from bayesstack.learners.training import (
+    NetworkInputs,
+    Plan,
+    plan_training,
+    random_network,
+    run_plan,
+)
 from bayesstack.runtime import map_over, take
 
 # A feature's effect on the higher shapes in time starts out slower to learn.
 _TREND_SCALE = 1.0, 0.3, 0.1
 
 
+def _forward(network: Any, x: Array) -> Array:
+    """The outputs of our network, or of a user's, which is callable."""
+    return network(x) if callable(network) else forward(network, x)
+
+
 def _deviation(parameters: tuple[Network, Array], x: Array, knots: Any) -> Array:
     network, baseline = parameters
-    by_subject = (knots.trend * jnp.array(_TREND_SCALE)) @ forward(network, x).T
+    by_subject = (knots.trend * jnp.array(_TREND_SCALE)) @ _forward(network, x).T
     return by_subject + (knots.baseline @ baseline)[:, None]
 
 
@@ -48,7 +59,7 @@ def _fit_real(item: Any, x: Array, masks: Array, plan: Plan) -> Any:
 
     def fit_set(mask: Array) -> Any:
         def loss(network: Network, rows: Array, weight: Array) -> Array:
-            error = forward(network, x[rows] * mask) - targets.T[rows]
+            error = _forward(network, x[rows] * mask) - targets.T[rows]
             return ratio(weight @ (error**2).mean(1), weight.sum())
 
         return run_plan(loss, plan.start, weight, plan)[0]
@@ -88,11 +99,37 @@ class RealNetworkFit:
 
 
 def _real_at(x: Array, networks: Network, masks: Array, fit: Array) -> Array:
-    values = jax.lax.map(lambda a: forward(a[0], x * a[1]).T, (take(networks, fit), masks))
+    values = jax.lax.map(lambda a: _forward(a[0], x * a[1]).T, (take(networks, fit), masks))
     return values.reshape(1, -1, len(x))
 
 
-class MLP(Solver, Learner):
+class NetworkLearner(Solver, Learner):
+    """Trains a network for each regression. A subclass has ``MLP``'s training settings."""
+
+    def _initial(self, x: np.ndarray, outputs: int, rng: np.random.Generator) -> Any:
+        return random_network(self, x, outputs, rng)
+
+    def _prepare(self, problem: Problem, outputs: int) -> tuple[NetworkInputs, np.ndarray, Plan]:
+        inputs = NetworkInputs.fit(problem.sample.features.values, problem.sample.weight)
+        x = inputs(problem.sample.features.values)
+        rng = generator(problem.sample.seed, 3)
+        return inputs, x, plan_training(self, x, outputs, rng, type(self)._initial)
+
+    def fit_pooled(self, problem: PooledProblem) -> PooledNetworkFit:
+        """See ``Solver``."""
+        inputs, x, plan = self._prepare(problem, len(_TREND_SCALE))
+        parameters = map_over(_fit_pooled, (problem.spans, problem.knots), x, plan)
+        return PooledNetworkFit(inputs, parameters, problem.knots)
+
+    def fit_real(self, problem: RealProblem) -> RealNetworkFit:
+        """See ``Solver``."""
+        inputs, x, plan = self._prepare(problem, problem.targets.shape[1])
+        masks = problem.masks[:, inputs.source]
+        networks = map_over(_fit_real, (problem.targets, problem.fit_weights), x, masks, plan)
+        return RealNetworkFit(inputs, networks, masks)
+
+
+class MLP(NetworkLearner):
     """A feed-forward network, trained by AdamW and stopped on a validation sample.
 
     Args:
@@ -122,22 +159,3 @@ class MLP(Solver, Learner):
         self.max_steps = max_steps
         self.patience = patience
         self.validation_fraction = validation_fraction
-
-    def _prepare(self, problem: Problem, outputs: int) -> tuple[NetworkInputs, np.ndarray, Plan]:
-        inputs = NetworkInputs.fit(problem.sample.features.values, problem.sample.weight)
-        x = inputs(problem.sample.features.values)
-        rng = generator(problem.sample.seed, 3)
-        return inputs, x, plan_training(self, x, outputs, rng)
-
-    def fit_pooled(self, problem: PooledProblem) -> PooledNetworkFit:
-        """See ``Solver``."""
-        inputs, x, plan = self._prepare(problem, len(_TREND_SCALE))
-        parameters = map_over(_fit_pooled, (problem.spans, problem.knots), x, plan)
-        return PooledNetworkFit(inputs, parameters, problem.knots)
-
-    def fit_real(self, problem: RealProblem) -> RealNetworkFit:
-        """See ``Solver``."""
-        inputs, x, plan = self._prepare(problem, problem.targets.shape[1])
-        masks = problem.masks[:, inputs.source]
-        networks = map_over(_fit_real, (problem.targets, problem.fit_weights), x, masks, plan)
-        return RealNetworkFit(inputs, networks, masks)

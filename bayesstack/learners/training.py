@@ -41,14 +41,25 @@ class Plan(NamedTuple):
     in_batch: np.ndarray
     held: np.ndarray
     is_held: np.ndarray
-    start: Network
+    start: Any
     schedule: Schedule
 
 
-def plan_training(settings: Any, x: np.ndarray, outputs: int, rng: np.random.Generator) -> Plan:
-    """Check a neural model's settings, and divide the rows into mini-batches and validation."""
-    rows, inputs = x.shape
+def random_network(settings: Any, x: np.ndarray, outputs: int, rng: np.random.Generator) -> Network:
+    """The start of one of our own networks."""
     hidden = tuple(whole_number(h, "hidden") for h in np.atleast_1d(settings.hidden).tolist())
+    return initial_network((x.shape[1], *hidden, outputs), rng)
+
+
+def plan_training(
+    settings: Any,
+    x: np.ndarray,
+    outputs: int,
+    rng: np.random.Generator,
+    initial: Callable[..., Any] = random_network,
+) -> Plan:
+    """Check a neural model's settings, and divide the rows into mini-batches and validation."""
+    rows = len(x)
     share = number_in(settings.validation_fraction, "validation_fraction", 0, 1, "[)")
     schedule = Schedule(
         number_in(settings.learning_rate, "learning_rate", 0, np.inf, "()"),
@@ -62,7 +73,7 @@ def plan_training(settings: Any, x: np.ndarray, outputs: int, rng: np.random.Gen
     passes = -(-32 // count)  # small cohorts are reshuffled, so that their batches vary
     order = np.concatenate([pad(rng.permutation(rest) + 1, count * size) for _ in range(passes)])
     batches, held = order.reshape(-1, size), pad(held + 1, bucket(len(held)))
-    start = initial_network((inputs, *hidden, outputs), rng)
+    start = initial(settings, x, outputs, rng)
     return Plan((batches - 1).clip(0), batches > 0, (held - 1).clip(0), held > 0, start, schedule)
 
 
