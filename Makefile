@@ -32,6 +32,7 @@ lab: install
 	$(BIN)/jupyter lab notebooks
 
 # Installs the wheel, and the git checkout, without the extras, and runs the demo from each.
+# Then tests the oldest dependencies that pyproject.toml accepts.
 wheel: install
 	UV="$(CURDIR)/$(UV)" $(BIN)/pytest -q checks/test_install.py
 

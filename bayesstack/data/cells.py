@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from bayesstack.data.values import TEXT
 from bayesstack.errors import InputError
 
 _MISSING = ["", "na", "n/a", "nan", "null", "#n/a", "<na>", "."]
@@ -16,7 +17,7 @@ def _number(mark: str) -> str:
 
 def trimmed(cells: pd.Series) -> pd.Series:
     """Cells as text without padding, with the usual words for a missing value as missing."""
-    text = cells.astype("str").str.replace("[\u00a0\u202f]", " ", regex=True).str.strip()
+    text = cells.astype(TEXT).str.replace("[\u00a0\u202f]", " ", regex=True).str.strip()
     return text.mask(text.str.lower().isin(_MISSING))
 
 

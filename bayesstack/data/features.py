@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.data.outcome import level_label
-from bayesstack.data.values import refuse_rows
+from bayesstack.data.values import TEXT, refuse_rows
 from bayesstack.errors import InputError, listing
 from bayesstack.limits import MAX_LEVELS, MAX_TEXT_LEVELS, check_memory, check_shape
 
@@ -75,7 +75,7 @@ def _text(column: pd.Series) -> pd.Series:
     """A column as trimmed text, where a blank is missing."""
     codes, distinct = pd.factorize(column)
     labels = np.array([level_label(value) or None for value in distinct] + [None], object)
-    return pd.Series(labels[codes], index=column.index, name=column.name, dtype="str")
+    return pd.Series(labels[codes], index=column.index, name=column.name, dtype=TEXT)
 
 
 def _kind(column: pd.Series) -> str:
@@ -118,7 +118,7 @@ def _numbers(column: pd.Series, kind: str, levels: Sequence[str]) -> np.ndarray:
         return (column / day).to_numpy(float)
     cells = column if column.dtype.kind == "M" and kind == "date" else _text(column)
     if kind == "factor":
-        codes = pd.Index(levels, dtype="str").get_indexer(cells)
+        codes = pd.Index(levels, dtype=TEXT).get_indexer(cells)
         values = pd.Series(np.where(codes < 0, np.nan, codes), index=column.index)
         problem = f"{title} has a level that fitting never saw"
         advice = f"The known levels are {listing(levels, 10)}."

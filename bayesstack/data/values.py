@@ -8,6 +8,9 @@ import pandas as pd
 
 from bayesstack.errors import InputError, listing
 
+TEXT: Any = "string[pyarrow_numpy]" if pd.__version__.startswith("2.") else "str"
+"""pandas' type for text in which a missing value stays missing."""
+
 
 def as_series(values: Any, name: str) -> pd.Series:
     """One column of values. A Series keeps its index."""
