@@ -71,7 +71,7 @@ def work(job):
         table = vim(X, y, progress=False, **job["arguments"]).table
         report["calls"].append(time.perf_counter() - start)
         report.setdefault("stages", dict(stages.rows))
-        report["testing"] = sum(stages.rows.get("Testing", {}).values())
+        report["testing"] = sum(stages.rows.get("Scoring covariances", {}).values())
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     report["peak_gb"] = peak / (2**30 if sys.platform == "darwin" else 2**20)
     report["first"] = table[table["group"] == table["group"][0]].to_dict("records")

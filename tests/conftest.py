@@ -12,9 +12,11 @@ import pytest
 from matplotlib import pyplot
 
 import bayesstack as bs
+from bayesstack import programs
 
 ROOT = Path(__file__).parents[1]
 matplotlib.use("agg")
+programs.MOST_KEPT = 1000  # the files share programs, which would otherwise be traced again
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

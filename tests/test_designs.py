@@ -118,8 +118,8 @@ def test_the_published_estimators_get_no_allowance(inference):
 
 def test_a_learner_that_memorises_gets_no_allowance():
     table = bs.vim(*noise(500, 3), measure="r_squared", oracle=KNeighborsRegressor(1)).table
-    assert table["estimate"].equals(table["achieved"])
-    assert (table["large"] < 0).all()
+    assert (table["estimate"] < 0.01).all()
+    assert (table["large"] < -0.2).all()
 
 
 @pytest.mark.parametrize("columns", [1, 40])

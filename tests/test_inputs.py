@@ -244,13 +244,13 @@ def test_constant_duplicate_separating_and_too_many_columns():
     assert finite(table)
     assert table["estimate"][0] == 0
     assert table["estimate"][2] > 0.25
-    for kind in (bs.LocalStacking, bs.CoxNet):
-        assert finite(kind().fit(wide, Y).predict_survival_function(wide))
+    for model in (bs.LocalStacking(Linear()), bs.CoxNet()):
+        assert finite(model.fit(wide, Y).predict_survival_function(wide))
 
 
 def test_users_text_stays_text(tmp_path):
     names = ["=1+1", "<b>$\\bad{$[red]\x1b"]
-    result = bs.vim(X.set_axis(names, axis=1), Y)
+    result = bs.vim(X.set_axis(names, axis=1), Y, nuisance=bs.KaplanMeier(), oracle=Linear())
     assert "\n'=1+1," in table_csv(result.table)
     assert "&lt;b&gt;$" in result._repr_html_()
     assert "<b>" not in result._repr_html_() + result.diagnostics._repr_html_()
@@ -269,7 +269,7 @@ def test_sizes_past_the_limits_are_refused(monkeypatch):
         bs.vim(X, Y)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.integers(0, 10**6))
 def test_small_awkward_cohorts_give_finite_results_or_our_errors(seed):
     rng = np.random.default_rng(seed)

@@ -40,9 +40,7 @@ def test_four_devices_divide_the_work_and_agree_with_one(gbsg_result, fresh_proc
     np.testing.assert_allclose(pd.DataFrame(table)[NUMBERS], gbsg_result.table[NUMBERS], atol=1e-6)
 
 
-def test_two_processes_agree_with_one_and_only_the_first_writes(
-    gbsg_result, fresh_process, tmp_path
-):
+def test_two_processes_agree_with_one_and_only_the_first_writes(gbsg, fresh_process, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -68,6 +66,7 @@ def test_two_processes_agree_with_one_and_only_the_first_writes(
         "--processes",
         2,
     ]
+    command += ["--stacking", "local", "--learner", "glm", "--oracle", "glm"]
     workers = [
         fresh_process(
             *command, "--process-id", k, "--out", tmp_path / str(k), wait=False, JAX_PLATFORMS="cpu"
@@ -81,8 +80,10 @@ def test_two_processes_agree_with_one_and_only_the_first_writes(
             worker.kill()
     assert [worker.returncode for worker in workers] == [0, 0], outputs
     assert not (tmp_path / "1").exists()
+    glm = bs.learners.Linear(penalty=0)
+    alone = bs.vim(*gbsg, times=[1000, 2000], nuisance=bs.LocalStacking(glm), oracle=glm)
     np.testing.assert_allclose(
-        pd.read_csv(tmp_path / "0/importance.csv")[NUMBERS], gbsg_result.table[NUMBERS], atol=1e-6
+        pd.read_csv(tmp_path / "0/importance.csv")[NUMBERS], alone.table[NUMBERS], atol=1e-6
     )
 
 

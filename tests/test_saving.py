@@ -69,7 +69,7 @@ def test_a_users_numpyro_model_is_not_saved_but_given_again(tmp_path):
 
 def test_an_outside_learner_is_refused_with_advice(tmp_path):
     model = bs.GlobalStacking(LogisticRegression())
-    result = bs.vim(X, Y, folds=2, nuisance=model)
+    result = bs.vim(X, Y, folds=2, nuisance=model, oracle=bs.learners.Linear())
     for value in (model.fit(X, Y), result):
         with pytest.raises(bs.InputError, match=r"LogisticRegression|Outside"):
             bs.save(value, tmp_path / "file.nc")

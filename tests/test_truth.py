@@ -45,6 +45,7 @@ def test_every_measure_is_near_the_truth_if_either_curve_is_right(design, wrong)
         times=[0.5, 0.9],
         groups=GROUPS,
         nuisance=nuisance,
+        oracle=None if (design, wrong) == ("correlated", None) else Interactions(),
     ).table
     rows = truth.merge(table, on=["group", "measure", "time"])
     assert len(rows) == len(truth)
@@ -60,7 +61,9 @@ def test_uncensored_designs():
     np.testing.assert_allclose(
         bs.vim(*quartic, measure="r_squared").table["estimate"], 0.688, atol=0.06
     )
-    assert (bs.vim(*quartic, measure="r_squared", oracle=Linear()).table["estimate"] < 0.05).all()
+    blind = bs.vim(*quartic, measure="r_squared", oracle=Linear()).table
+    assert (blind["achieved"] < 0.05).all()
+    assert blind["lower_bound"].between(0.2, 0.688).all()
 
 
 def test_a_binary_outcome():

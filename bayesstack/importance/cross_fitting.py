@@ -240,5 +240,5 @@ class CrossFitting:
             for target in sorted({measure.target for measure in tested})
         ]
         followed = mean(repeat.followed for repeat in repeats)
-        with stage("Testing"), one_blas_thread():
+        with stage("Scoring covariances"), one_blas_thread():
             return covariance_tests(sample[rows], self.masks, scorer.comparisons, followed, fits)
