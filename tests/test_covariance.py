@@ -200,6 +200,22 @@ def test_units_and_rows_without_weight_change_nothing():
     np.testing.assert_allclose(changed[columns], plain[columns], rtol=1e-4)
 
 
+@pytest.mark.parametrize("correlation", [0, 0.7, 0.99])
+def test_the_null_draws_of_two_times_depend_as_their_outcomes_do(correlation):
+    X, rng = normals(n=2000)
+    encoder, features = Encoder.fit(X > 0)
+    sets = read_comparisons(encoder, ["x0"], [], None)
+    y = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 2000).T
+    fitted = Fitted(y, np.zeros((2, 2, 2000)), read_measures("mse", "continuous"))
+    sample = Sample.of(features, np.ones(2000), None, 0)
+    null = covariance_tests(sample, sets.masks(encoder), sets, np.ones_like(y), [fitted])[
+        "mse"
+    ].null
+    z = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 20_000)
+    expected = stats.spearmanr(np.abs(z)).statistic
+    assert stats.spearmanr(null[:, 0].T).statistic == pytest.approx(expected, abs=0.1)
+
+
 def test_copies_cost_no_more_than_one_test():
     X, rng = normals()
     y = 0.07 * X["x0"] + rng.normal(size=N)

@@ -109,15 +109,16 @@ class Residual:
         robust, modelled = both @ np.square(directions).T
         # An oracle that errs along the known part of a formula will err along the rest of it.
         se = np.sqrt(np.maximum(robust, modelled) + (_UNKNOWN * misfit) ** 2) + 1e-150
-        z, count = directions @ (self.weight * self.values) / se, len(directions)
-        terms = _unit_rows(directions * self._spread)
+        terms = directions * (self.weight * self.values)
+        z, count = terms.sum(1) / se, len(directions)
         null, best = self.multipliers.squares(terms), np.abs(z).argmax()
         summed = count > 1 and among is None
         share /= 2 if summed else 1
         unit = self._unit(directions[best] / se[best])
         yield Part(z[best] ** 2, 0, 1, 1, (among or count) / share, unit), null.max(0)
         if summed:
-            (scale, df), mean = chi_squared_like(terms), (robust / se**2).sum()
+            scale, df = chi_squared_like(_unit_rows(directions * self._spread))
+            mean = (robust / se**2).sum()
             unit = z @ z * self._unit((z / se) @ directions)
             yield (
                 Part(z @ z, mean - scale * df, scale, df, 1 / share, unit),
