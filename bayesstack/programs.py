@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 MOST_KEPT = 128
-"""A default analysis needs about twenty."""
+"""A default analysis needs about twenty, or sixty if it is large."""
 
 _KEPT: OrderedDict[Hashable, Any] = OrderedDict()
 _LOCK = threading.Lock()
@@ -86,12 +86,13 @@ def _compiled_by_content(traced: Any, leaves: list[Any], options: dict[str, Any]
 
 
 def compiled(
-    function: Callable[..., Any], identity: Hashable, arguments: tuple, **options: Any
+    function: Callable[..., Any], name: str, identity: Hashable, arguments: tuple, **options: Any
 ) -> Callable[..., Any]:
     """``function``, compiled for arguments like these.
 
     Args:
         function: Made anew by the caller, so JAX's own caches do not know it.
+        name: For logs and profiles.
         identity: Whatever tells it from other functions and settings.
         arguments: Trees of arrays.
         **options: For ``jax.jit``.
@@ -101,7 +102,7 @@ def compiled(
     def flat(*leaves: Any) -> Any:
         return function(*jax.tree.unflatten(tree, leaves))
 
-    flat.__name__ = function.__name__
+    flat.__name__ = name
     key = identity, tree, tuple(map(jax.typeof, leaves))
     # JAX keeps a function's compiled code for as long as the function lives.
     program = _find(key) or jax.jit(flat, **options)

@@ -12,9 +12,9 @@ from numpyro import distributions
 from numpyro.infer import MCMC, NUTS
 
 import bayesstack as bs
+from bayesstack.core.arrays import take
 from bayesstack.core.pooled import stacked_counts
 from bayesstack.learners import Bayesian
-from bayesstack.runtime import take
 
 KINDS = {"global": bs.GlobalStacking, "local": bs.LocalStacking}
 DESIGNS = {

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bayesstack as bs
+from bayesstack.core.estimation import worth
+from bayesstack.core.estimation.measures import read_measures
+from bayesstack.core.estimation.testing.covariance import Fitted, covariance_tests
+from bayesstack.core.estimation.testing.scores import chi_squared_like
+from bayesstack.core.sample import Sample
 from bayesstack.data.features import Encoder
-from bayesstack.importance import worth
 from bayesstack.importance.comparisons import read_comparisons
-from bayesstack.importance.measures import read_measures
-from bayesstack.importance.testing.covariance import Fitted, covariance_tests
-from bayesstack.importance.testing.scores import chi_squared_like
 from bayesstack.learners import Linear
-from bayesstack.learners.problems import Sample
 
 N = 500
 
@@ -34,10 +34,10 @@ def evidence(X, y, groups, small=None, large=None, baseline=None, followed=None)
     predictions = np.empty((len(sets.sets), 1, len(y)))
     predictions[sets.small] = y.mean() if small is None else small
     predictions[sets.large] = predictions[sets.small] if large is None else large
-    fitted = Fitted(y[None], predictions, read_measures("mse", "continuous"))
+    fitted = Fitted(y[None], predictions, tuple(read_measures("mse", "continuous")))
     sample = Sample.of(features, np.ones(len(y)), None, 0)
     followed = np.ones((1, len(y))) if followed is None else np.asarray(followed)[None]
-    return covariance_tests(sample, sets.masks(encoder), sets, followed, [fitted])["mse"]
+    return covariance_tests(sample, sets.encoded(encoder), followed, [fitted])["mse"]
 
 
 def test_two_indicators_give_the_score_test_and_the_floodgate_bound():
@@ -154,7 +154,7 @@ def test_effects_with_no_clear_trend_are_found_and_bounded_from_below(effect, gr
     X, rng = normals(p=45, n=800)
     found = evidence(X, effect(X) + rng.normal(size=800), {"group": group})
     assert found.p_value() < 0.01
-    assert 0 < found.lower_limit(0.05) < effect(X).var()
+    assert 0 < found.lower_limits((0.05,)) < effect(X).var()
 
 
 def test_an_effect_of_any_shape_is_found_if_the_oracles_find_it():
@@ -206,11 +206,9 @@ def test_the_null_draws_of_two_times_depend_as_their_outcomes_do(correlation):
     encoder, features = Encoder.fit(X > 0)
     sets = read_comparisons(encoder, ["x0"], [], None)
     y = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 2000).T
-    fitted = Fitted(y, np.zeros((2, 2, 2000)), read_measures("mse", "continuous"))
+    fitted = Fitted(y, np.zeros((2, 2, 2000)), tuple(read_measures("mse", "continuous")))
     sample = Sample.of(features, np.ones(2000), None, 0)
-    null = covariance_tests(sample, sets.masks(encoder), sets, np.ones_like(y), [fitted])[
-        "mse"
-    ].null
+    null = covariance_tests(sample, sets.encoded(encoder), np.ones_like(y), [fitted])["mse"].null
     z = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 20_000)
     expected = stats.spearmanr(np.abs(z)).statistic
     assert stats.spearmanr(null[:, 0].T).statistic == pytest.approx(expected, abs=0.1)
@@ -257,7 +255,8 @@ def test_gbsg_has_the_effects_that_clinicians_know(gbsg_result):
     assert found >= {"nodes", "pgr", "hormon"} and "er" not in found
     least = table.groupby("group")["p_value"].transform("min")
     assert table["p_overall"].between(least, 2 * least).all()
-    assert (table["p_overall"] < 1.9 * least)[table["group"] == "hormon"].all()
+    # The two times are dependent, which the null draws show where they are not too few to count.
+    assert (table["p_overall"] / least)[least > 0.05].max() < 1.9
     text = repr(gbsg_result)
     assert text.index("Is there an effect?") < text.index("at any time") < text.index("How large")
 

@@ -13,10 +13,10 @@ from sklearn.linear_model import RidgeCV
 
 import bayesstack as bs
 from bayesstack.core.dense import penalised_step
+from bayesstack.core.fitting.problems import time_knots
 from bayesstack.core.losses import PooledLogLoss, SquaredError
 from bayesstack.core.trees import Search, fit_trees, predict_trees, without_columns
 from bayesstack.learners import BoostedTrees, Interactions, Ridge, SuperLearner
-from bayesstack.learners.problems import time_knots
 
 seeds = st.integers(0, 10**6)
 
@@ -98,7 +98,7 @@ def test_conjugate_gradients_solve_the_ridge_equations(x64, seed):
 def test_the_pooled_score_and_information_are_the_derivatives_of_the_loss(x64):
     rng = np.random.default_rng(0)
     trials = rng.uniform(size=(8, 30))
-    knots = time_knots(rng.normal(size=8), np.ones(8), 8, dummy=False)
+    knots = time_knots(rng.normal(size=8), np.ones(8), dummy=False)
     loss = PooledLogLoss(trials * rng.uniform(size=(8, 30)), trials, knots)
     index, weight, baseline = rng.normal(size=(1, 30)), rng.uniform(size=30), jnp.zeros(6)
     for _ in range(20):

@@ -10,8 +10,8 @@ from numpyro import distributions
 
 import bayesstack as bs
 from bayesstack import programs
+from bayesstack.core.mapping import map_over
 from bayesstack.programs import UsersCode
-from bayesstack.runtime import map_over
 
 SETTINGS = {}
 

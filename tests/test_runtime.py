@@ -20,7 +20,7 @@ print(json.dumps(table["estimate"].tolist()))
 """
 FOUR_DEVICES = """
 import json, jax, numpy, bayesstack as bs
-from bayesstack.runtime import map_over
+from bayesstack.core.mapping import map_over
 def where(item):
     return jax.lax.axis_index("item")
 table = bs.vim(*bs.datasets.load_gbsg(), times=[1000, 2000]).table

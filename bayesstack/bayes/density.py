@@ -22,10 +22,10 @@ from bayesstack.bayes.likelihood import (
     pooled_log_likelihood,
     real_log_likelihood,
 )
+from bayesstack.core.arrays import take
 from bayesstack.core.pooled import Knots
 from bayesstack.errors import InputError
 from bayesstack.programs import UsersCode
-from bayesstack.runtime import take
 
 
 def deviation_of(program: Program, design: Design) -> Array:

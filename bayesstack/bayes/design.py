@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
+from bayesstack.core.arrays import Array
 from bayesstack.core.pooled import Knots
 from bayesstack.errors import InputError, listing
 

@@ -14,8 +14,9 @@ from numpyro.infer.hmc import hmc
 from bayesstack.bayes.density import Density
 from bayesstack.bayes.design import Design, Program
 from bayesstack.bayes.laplace import Gaussian, laplace
+from bayesstack.core.arrays import take
+from bayesstack.core.mapping import map_over
 from bayesstack.errors import InputError, warn
-from bayesstack.runtime import map_over, take
 
 type Potential = Callable[[Array], Array]
 

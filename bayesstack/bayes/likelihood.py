@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.tree_util import Partial
 from scipy import special
 
+from bayesstack.core.arrays import Array, take
 from bayesstack.core.pooled import Knots, Rows, Spans, stacked_counts
-from bayesstack.runtime import take
 
 
 class PooledData(NamedTuple):

@@ -22,13 +22,14 @@ from bayesstack.cli.inputs import (
     times_in,
 )
 from bayesstack.cli.run_folder import RunFolder, record_of
+from bayesstack.core.mapping import row_chunks
 from bayesstack.data.features import Encoder
 from bayesstack.data.values import number_in
 from bayesstack.errors import InputError
 from bayesstack.importance.two_phase import TwoPhase
 from bayesstack.importance.vim import vim
-from bayesstack.runtime import all_agree, precision, row_chunks
-from bayesstack.saving import Checkpoint, load, save
+from bayesstack.io.saving import Checkpoint, load, save
+from bayesstack.runtime import all_agree, precision
 from bayesstack.survival.stacking import GlobalStacking
 from bayesstack.text import table_csv, table_text
 

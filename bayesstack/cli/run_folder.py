@@ -11,8 +11,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from bayesstack.data.archive import replacing
 from bayesstack.errors import InputError, listing
+from bayesstack.io.archive import replacing
 
 _OUTPUTS = (
     "importance.csv", "importance.png", "result.nc",

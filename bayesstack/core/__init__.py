@@ -1,17 +1,21 @@
 """Pure JAX numerics, for use inside your own ``jit``, ``vmap`` and ``grad``.
 
-Nothing here validates its input or sets a precision: use ``jax.enable_x64`` for float64.
+``importance`` is the whole estimator. Nothing else here validates its input, and nothing sets a
+precision: use ``jax.enable_x64`` for float64.
 """
 
 from bayesstack.core import measures
 from bayesstack.core.cox import RiskSets, cox_loss, risk_sets
 from bayesstack.core.curves import debiased_curves, product_integral, stacked_hazards
+from bayesstack.core.estimation.estimator import Importance, importance
+from bayesstack.core.folds import random_folds
 from bayesstack.core.gram import Prior, forward_select, ridge
 from bayesstack.core.least_squares import fit_least_squares, predict_linear
 from bayesstack.core.measures import auc, brier, influence, predictiveness
 from bayesstack.core.pooled import Knots, Spans, Terms, fit_pooled, pooled_deviation
 
 __all__ = [
+    "Importance",
     "Knots",
     "Prior",
     "RiskSets",
@@ -24,12 +28,14 @@ __all__ = [
     "fit_least_squares",
     "fit_pooled",
     "forward_select",
+    "importance",
     "influence",
     "measures",
     "pooled_deviation",
     "predict_linear",
     "predictiveness",
     "product_integral",
+    "random_folds",
     "ridge",
     "risk_sets",
     "stacked_hazards",

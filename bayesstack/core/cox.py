@@ -5,9 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int, Shaped
+from jaxtyping import ArrayLike, Float, Int, Shaped
 
-from bayesstack.core.curves import ratio
+from bayesstack.core.arrays import Array
+from bayesstack.core.numbers import ratio
 
 
 class RiskSets(NamedTuple):

@@ -5,7 +5,10 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Shaped
+from jaxtyping import ArrayLike, Float, Shaped
+
+from bayesstack.core.arrays import Array
+from bayesstack.core.numbers import ratio
 
 
 def accumulate(
@@ -13,8 +16,8 @@ def accumulate(
 ) -> Float[Array, "*batch time"]:
     """Running product or minimum along time, from 1. A scan compiles faster than `cumprod`."""
 
-    def step(total: Array, value: Array) -> tuple[Array, Array]:
-        total = combine(total, value)
+    def step(total: jax.Array, value: jax.Array) -> tuple[jax.Array, jax.Array]:
+        total = jnp.asarray(combine(total, value))
         return total, total
 
     by_time = jnp.moveaxis(values, -1, 0)
@@ -24,12 +27,6 @@ def accumulate(
 def just_before(curve: Float[Array, "*batch time"]) -> Float[Array, "*batch time"]:
     """The left limits of a curve that starts at 1."""
     return jnp.concatenate([jnp.ones_like(curve[..., :1]), curve[..., :-1]], axis=-1)
-
-
-def ratio(numerator: Array, denominator: Array) -> Array:
-    """A quotient that is 0, with a finite gradient, where the denominator is not positive."""
-    positive = denominator > 0
-    return jnp.where(positive, numerator / jnp.where(positive, denominator, 1), 0)
 
 
 @jax.jit(static_argnames="form")

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
-from bayesstack.core.curves import ratio
+from bayesstack.core.arrays import Array
 from bayesstack.core.losses import Loss, Quadratic, noise_of
+from bayesstack.core.numbers import ratio
 
 # The path starts where the index has a tiny prior variance, and each penalty is a share of the
 # last. Once that variance is sizeable, the path ends when the held-out loss stops falling.

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import ArrayLike, Float
+
+from bayesstack.core.arrays import Array
 
 # Log odds beyond which a term is certainly in; and those against the best model so far at which
 # the search ends.
@@ -35,7 +37,7 @@ def damping(diagonal: Array) -> Array:
 
 def solve_positive(matrix: Array, right: Array) -> Array:
     """Solve a positive definite system."""
-    lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    lower = lax.linalg.cholesky(jnp.asarray(matrix), symmetrize_input=False)
     half = lax.linalg.triangular_solve(lower, right, left_side=True, lower=True)
     return lax.linalg.triangular_solve(lower, half, left_side=True, lower=True, transpose_a=True)
 

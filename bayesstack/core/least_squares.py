@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
+from bayesstack.core.arrays import Array
 from bayesstack.core.gram import Prior, forward_select, ridge, solve_positive
 from bayesstack.core.pooled import Terms
 
-_HINGES = (-1.0, 0.0, 1.0, 2.0)
+HINGES = (-1.0, 0.0, 1.0, 2.0)
+"""Where a link bends, in standard deviations of the index."""
+
 _LINK_VARIANCE = 0.15
 _AXES = ("inner_fit", "candidate", "target")
 
@@ -24,25 +27,25 @@ class LinearModel(NamedTuple):
     link: Float[Array, "*batch link"]
 
 
-def _link_basis(index: Array, spread: Array) -> Array:
+def _link_basis(index: Array, spread: Array, hinges: Any = HINGES) -> Array:
     """A constant, the standardised index and smooth hinges of it, as link x subject."""
     z = (index / spread[..., None])[..., None, :]
-    row = jnp.arange(len(_HINGES) + 2)[:, None]
-    hinge = jnp.sqrt((z - jnp.array((0.0, 0.0, *_HINGES))[:, None]) ** 2 + 0.5)
+    row = jnp.arange(len(hinges) + 2)[:, None]
+    hinge = jnp.sqrt((z - jnp.pad(jnp.asarray(hinges), (2, 0))[:, None]) ** 2 + 0.5)
     return jnp.where(row == 0, 1, jnp.where(row == 1, z, hinge))
 
 
-def _through_link(model: LinearModel, product: Array) -> Array:
+def _through_link(model: LinearModel, product: Array, hinges: Any = HINGES) -> Array:
     index = product + model.intercept[..., None]
-    return index + (model.link[..., None] * _link_basis(index, model.spread)).sum(-2)
+    return index + (model.link[..., None] * _link_basis(index, model.spread, hinges)).sum(-2)
 
 
 @jax.jit
 def predict_linear(
-    model: LinearModel, design: Float[Array, "term subject"]
+    model: LinearModel, design: Float[Array, "term subject"], hinges: Any = HINGES
 ) -> Float[Array, "*batch subject"]:
     """Predictions of any batch of models."""
-    return _through_link(model, model.coefficients @ design)
+    return _through_link(model, model.coefficients @ design, hinges)
 
 
 @jax.jit(static_argnames="steps")
@@ -79,7 +82,7 @@ def fit_least_squares(
     """
     n_folds, n_terms, dtype = columns.shape[1], terms.left.size, columns.dtype
 
-    def add(total: Array, chunk: tuple[Array, ...]) -> tuple[Array, None]:
+    def add(total: jax.Array, chunk: tuple[Array, ...]) -> tuple[jax.Array, None]:
         columns, targets, weight = chunk
         rows = jnp.concatenate([terms.design(columns), targets, jnp.ones_like(targets[:, :1])], 1)
         return total + jnp.einsum("fan,fbn->fab", rows * weight[:, None], rows), None
@@ -141,7 +144,7 @@ def fit_least_squares(
         return jax.tree.map(lambda a, b: jnp.where(is_first, a, b), fitted, first), fitted[:2]
 
     shape = (n_candidates, targets.shape[2])
-    zero, link = jnp.zeros(shape, dtype), jnp.zeros((*shape, len(_HINGES) + 2), dtype)
+    zero, link = jnp.zeros(shape, dtype), jnp.zeros((*shape, len(HINGES) + 2), dtype)
     model = LinearModel(jnp.zeros((*shape, n_terms), dtype), zero, zero, link)
     unfitted = model, jnp.zeros((*shape, *weight.shape[1:]), dtype), masks[0]
     return lax.scan(next_set, unfitted, (masks, jnp.arange(len(masks)) == 0))[1]

@@ -8,10 +8,11 @@ is the *baseline*, and the loss looks after it.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from bayesstack.core.curves import ratio
+from bayesstack.core.arrays import Array
 from bayesstack.core.gram import solve_positive
+from bayesstack.core.numbers import ratio
 from bayesstack.core.pooled import Knots, Spans, stacked_counts
 
 type Index = Float[Array, "output subject"]

@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
+from bayesstack.core.arrays import Array
 from bayesstack.core.curves import just_before
 
 type Vector = Float[Array, " subject"]
@@ -21,7 +21,7 @@ type MeasureFunction = Callable[[Array, Array, Array], Array | Fraction]
 
 def _ranked_pairs(prediction: Vector, cases: Array, controls: Array) -> Fraction:
     """The mass of case-control pairs that are in order, ties counting half; and of all pairs."""
-    rank = jnp.searchsorted(lax.sort(prediction, is_stable=False), prediction)
+    rank = jnp.searchsorted(jnp.sort(prediction, stable=False), prediction)
     tied = jnp.zeros_like(controls).at[rank].add(controls)
     below = jnp.cumsum(tied, axis=0) - tied / 2
     return (cases * below[rank]).sum(), (cases.sum(0) * controls.sum(0)).sum()

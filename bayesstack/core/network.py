@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
+
+from bayesstack.core.arrays import Array
 
 
 class Network(NamedTuple):
@@ -33,7 +35,7 @@ def initial_network(sizes: tuple[int, ...], rng: np.random.Generator) -> Network
     weights = [rng.standard_normal(shape) / np.sqrt(max(shape[0], 1)) for shape in pairwise(sizes)]
     weights[-1] *= 0
     biases = tuple(np.zeros(size) for size in sizes[1:])
-    return Network(tuple(weights), biases, np.zeros((sizes[0], sizes[-1])))  # type: ignore[arg-type]
+    return Network(tuple(weights), biases, np.zeros((sizes[0], sizes[-1])))
 
 
 def forward(network: Network, x: Float[Array, "subject feature"]) -> Float[Array, "subject output"]:

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
+from bayesstack.core.arrays import Array, namespace
 from bayesstack.core.gram import Prior, damping, forward_select, ridge, solve_positive
 
 TRENDS = 3
@@ -75,7 +75,7 @@ class Terms(NamedTuple):
     right: Int[Array, "*batch term"]
     varying: Int[Array, "*batch varying"]
 
-    def design[A: (Array, np.ndarray)](self, columns: A) -> A:
+    def design(self, columns: Array) -> Array:
         """From ... x column x subject to ... x term x subject."""
         return columns[..., self.left, :] * columns[..., self.right, :]
 
@@ -96,7 +96,7 @@ class PooledSolution(NamedTuple):
 
 def stacked_counts(spans: Spans, exposure: Any) -> tuple[Any, Any]:
     """Weighted successes and failures, as knot x subject. Takes NumPy or JAX arrays."""
-    xp = spans.weight.__array_namespace__()
+    xp = namespace(spans, exposure)
     knot = xp.arange(exposure.shape[-1], dtype=spans.weight.dtype)[:, None]
 
     def overlap(start: Array, stop: Array) -> Array:

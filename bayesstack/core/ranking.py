@@ -3,9 +3,11 @@
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
-from bayesstack.core.curves import just_before, ratio
+from bayesstack.core.arrays import Array
+from bayesstack.core.curves import just_before
+from bayesstack.core.numbers import ratio
 
 _BANDWIDTH, _RIDGE, _STEPS = 0.15, 0.01, 50
 

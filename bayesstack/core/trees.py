@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import ArrayLike, Bool, Float, Int
 
-from bayesstack.core.curves import ratio
+from bayesstack.core.arrays import Array, namespace, put
 from bayesstack.core.losses import Index, Loss, Quadratic, noise_of
+from bayesstack.core.numbers import ratio
 
 DEPTH = 3
 NODES = 2**DEPTH - 1
@@ -47,8 +48,8 @@ class Trees(NamedTuple):
     size: Int[Array, "*batch"]
 
 
-def _leaf_values(share: Array, effect: Array) -> Float[Array, "output leaf"]:
-    return ((1 - _TURNS - share[_PATHS])[..., None] * effect[_PATHS]).sum(0).T
+def _leaf_values(share: Array, effect: Array) -> Float[jax.Array, "output leaf"]:
+    return jnp.sum((1 - _TURNS - share[_PATHS])[..., None] * effect[_PATHS], 0).T
 
 
 @jax.jit
@@ -129,7 +130,7 @@ def _grow(
     )
     parts = jnp.concatenate([near.score, near.information[None]]).T
 
-    def level(node: Array, depth: Array) -> tuple[Array, _Splits]:
+    def level(node: jax.Array, depth: jax.Array) -> tuple[jax.Array, _Splits]:
         sums = jnp.zeros((width * n_columns * n_bins, parts.shape[1]), parts.dtype)
         sums = sums.at[cells + node * (n_columns * n_bins)].add(parts, mode="promise_in_bounds")
         allowed = jnp.where(root[:, None] | (depth > 0), cost, jnp.inf)
@@ -160,7 +161,7 @@ class _Boosting(NamedTuple):
     fitted: Array
     baseline: Array
     doubtful: Array
-    familiar: Array
+    familiar: jax.Array
 
 
 @jax.jit(static_argnames="n_bins")
@@ -194,7 +195,7 @@ def fit_trees(
         effect = splits.effect.clip(-_LARGEST_EFFECT, _LARGEST_EFFECT)
         effect *= learning_rate * chance[:, None]
         tree = splits.column, splits.cut, splits.share, effect
-        grown = (whole.at[k].set(part) for whole, part in zip(state.trees, tree, strict=False))
+        grown = (put(whole, k, part) for whole, part in zip(state.trees, tree, strict=False))
         return _Boosting(
             Trees(*grown, k + 1),  # type: ignore[call-arg]
             state.fitted + _leaf_values(splits.share, effect)[:, leaf],
@@ -219,10 +220,13 @@ def fit_trees(
     return last.trees, loss.near(last.fitted, last.baseline, weight).baseline, last.fitted
 
 
-def without_columns[A: (Array, np.ndarray)](column: A, effect: A, visible: A) -> A:
-    """The trees' effects, less those of splits on hidden columns and of all below them."""
-    xp = effect.__array_namespace__()
-    kept = [visible[column[:, 0]]]
+def without_columns(column: Array, effect: Array, visible: Array) -> Array:
+    """The trees' effects, less those of splits on hidden columns and of all below them.
+
+    Any leading axes of ``visible`` lead the result.
+    """
+    seen = visible[..., column]
+    kept = [seen[..., 0]]
     for node in range(1, NODES):
-        kept.append(visible[column[:, node]] & kept[(node - 1) // 2])
-    return effect * xp.stack(kept, axis=1)[..., None]
+        kept.append(seen[..., node] & kept[(node - 1) // 2])
+    return effect * namespace(seen).stack(kept, axis=-1)[..., None]

@@ -1,12 +1,13 @@
 """Features: from a DataFrame or an array to numbers, with each column's feature remembered."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesstack.core.sample import Features
 from bayesstack.data.outcome import level_label
 from bayesstack.data.values import TEXT, refuse_rows
 from bayesstack.errors import InputError, listing
@@ -17,35 +18,10 @@ _ISO_DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d\S*)?"
 _QUANTITY = r"[<>$€£(]? ?[-+]?\d[\d.,/:' -]*[%€$)a-zA-Zµ/]*"
 
 
-@dataclass(frozen=True)
-class Features:
-    """Encoded features. Column j of ``values`` comes from the feature ``names[owner[j]]``.
-
-    ``redundant`` marks a factor's first level where its other columns determine it.
-    """
-
-    values: np.ndarray
-    owner: np.ndarray
-    names: tuple[Hashable, ...]
-    labels: tuple[str, ...]
-    redundant: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __getitem__(self, rows: Any) -> "Features":
-        return replace(self, values=self.values[rows])
-
-    def only(self, columns: np.ndarray) -> "Features":
-        """A copy with the columns at these positions."""
-        labels = tuple(self.labels[j] for j in columns)
-        values, owner = self.values[:, columns], self.owner[columns]
-        return Features(values, owner, self.names, labels, self.redundant[columns])
-
-    def to_frame(self) -> pd.DataFrame:
-        """The columns under their labels, less the redundant ones, for another model to fit."""
-        labels = np.array(self.labels, object)[~self.redundant]
-        return pd.DataFrame(self.values[:, ~self.redundant], columns=list(labels))
+def frame_of(features: Features) -> pd.DataFrame:
+    """The columns under their labels, less the redundant ones, for another model to fit."""
+    labels = np.array(features.labels, object)[~features.redundant]
+    return pd.DataFrame(features.values[:, ~features.redundant], columns=list(labels))
 
 
 def as_frame(X: Any) -> pd.DataFrame:

@@ -1,11 +1,11 @@
 """Outcomes: censored times in any of their usual forms, and uncensored values."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesstack.core.sample import Survival
 from bayesstack.data.values import (
     align,
     as_series,
@@ -16,34 +16,6 @@ from bayesstack.data.values import (
 )
 from bayesstack.errors import InputError, listing
 from bayesstack.limits import check_shape
-
-
-@dataclass(frozen=True)
-class Survival:
-    """A validated censored outcome."""
-
-    time: np.ndarray
-    event: np.ndarray
-    entry: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.time)
-
-    def __getitem__(self, rows: Any) -> "Survival":
-        entry = None if self.entry is None else self.entry[rows]
-        return Survival(self.time[rows], self.event[rows], entry)
-
-    def to_array(self) -> np.ndarray:
-        """A structured array, with the fields in scikit-survival's order."""
-        fields = {"event": self.event, "time": self.time, "entry": self.entry}
-        present = {name: values for name, values in fields.items() if values is not None}
-        return np.asarray(np.rec.fromarrays(list(present.values()), names=list(present)))
-
-    def reflected(self) -> "Survival":
-        """A right-truncated outcome with time reversed, which makes it left-truncated."""
-        assert self.entry is not None
-        # A subject whose entry equals its time is seen, so it enters just before.
-        return Survival(-self.time, self.event, np.nextafter(-self.entry, -np.inf))
 
 
 def level_label(value: Any) -> str:

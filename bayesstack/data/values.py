@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesstack.core.streams import seed_from
 from bayesstack.errors import InputError, listing
 
 TEXT: Any = "string[pyarrow_numpy]" if pd.__version__.startswith("2.") else "str"
@@ -180,4 +181,6 @@ def generator(random_state: Any, *stream: int) -> np.random.Generator:
 
 def seed_of(random_state: Any) -> int:
     """A seed for everything that one call does at random."""
-    return int(generator(random_state).integers(2**31))
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    return seed_from(whole_number(random_state, "random_state", 0))

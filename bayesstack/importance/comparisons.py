@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesstack.core.estimation.cohort import Sets
 from bayesstack.data.features import Encoder
 from bayesstack.data.groups import FeatureNames
 from bayesstack.errors import InputError, listing
@@ -36,9 +37,10 @@ class Comparisons:
         """For each set, something that equals another analysis's only if the sets are the same."""
         return [row.tobytes() for row in np.hstack([self.sets, self.flags])]
 
-    def masks(self, encoder: Encoder) -> np.ndarray:
-        """Set x encoded column: what each set may see."""
-        return np.where(encoder.is_flag, self.flags[:, encoder.owner], self.sets[:, encoder.owner])
+    def encoded(self, encoder: Encoder) -> Sets:
+        """The same sets, as masks on the encoded columns."""
+        masks = np.where(encoder.is_flag, self.flags[:, encoder.owner], self.sets[:, encoder.owner])
+        return Sets(masks, self.large, self.small)
 
 
 def read_comparisons(encoder: Encoder, groups: Any, baseline: Any, adjust: Any) -> Comparisons:

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from bayesstack.data.outcome import Survival
-from bayesstack.data.risk_table import RiskTable, step_values
+from bayesstack.core.estimation.cohort import Outcome, outcome_kind
+from bayesstack.core.estimation.debiasing import CENSORING, RISK, SURVIVAL
+from bayesstack.core.sample import Survival
+from bayesstack.core.stacking.risk_table import RiskTable, step_values
 from bayesstack.errors import warn
-from bayesstack.importance.cohort import Outcome, outcome_columns, outcome_kind
-from bayesstack.importance.debiasing import CENSORING, RISK, SURVIVAL
+from bayesstack.importance.arguments import outcome_columns
 from bayesstack.text import Report
 
 _TITLES = {

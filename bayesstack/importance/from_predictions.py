@@ -1,30 +1,25 @@
 """Importance from the user's own held-out predictions."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bayesstack.data.features import Encoder
+from bayesstack.core.estimation.cohort import Cohort, Sets, effective_weights, outcome_kind
+from bayesstack.core.estimation.debiasing import Debiaser, Grid
+from bayesstack.core.estimation.measures import read_measures
+from bayesstack.core.estimation.scoring import Scoring
+from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.data.folds import fold_numbers
-from bayesstack.data.outcome import Survival
 from bayesstack.data.values import generator, index_of, read_matrix, read_weights
 from bayesstack.errors import InputError, listing
-from bayesstack.importance.cohort import (
-    check_folds,
-    effective_weights,
-    outcome_kind,
-    read_landmarks,
-    read_outcome,
-)
+from bayesstack.importance.arguments import check_folds, read_floor, read_landmarks, read_outcome
 from bayesstack.importance.comparisons import Comparisons
-from bayesstack.importance.debiasing import Debiaser, Grid
 from bayesstack.importance.diagnostics import Diagnostics, fold_table, landmark_table, warn_of_floor
 from bayesstack.importance.inference import Inference
-from bayesstack.importance.measures import read_measures
 from bayesstack.importance.nuisance import GivenCurves, Nuisance
 from bayesstack.importance.result import ImportanceResult
-from bayesstack.importance.scoring import Scorer
-from bayesstack.learners.problems import Sample
+from bayesstack.importance.tables import Question, require_finite
 
 
 def vim_from_predictions(
@@ -78,6 +73,10 @@ def vim_from_predictions(
     landmarks = read_landmarks(times, outcome, weight)
     numbers = fold_numbers(folds, n, index, "y")
     check_folds(outcome, weight, numbers)
+    if how.split and numbers.max() == 0:
+        raise InputError("inference='split' needs at least 2 folds, and folds has one label.")
+    sample = Sample.of(Features.of(np.empty((n, 0))), weight, index, 0)
+    cohort = Cohort(sample, outcome, numbers, int(numbers.max()) + 1, trained=np.arange(0))
     given = {"large": large, "small": small}
     predictions = np.array(
         [read_matrix(v, k, n, index, len(landmarks)).T for k, v in given.items()]
@@ -93,16 +92,18 @@ def vim_from_predictions(
     diagnostics = Diagnostics()
     if isinstance(outcome, Survival):
         if not absent:
-            source = GivenCurves.read(curves, n, index, int(numbers.max()) + 1)
+            source = GivenCurves.read(curves, n, index)
+            source.check_folds(cohort.count)
         elif (outcome.event | (outcome.time > landmarks.max())).all():
             # Without censoring, the curves cancel out of the debiased outcome.
             source = GivenCurves(np.array([landmarks.max()]), np.ones((1, 2, n, 1)))
         else:
             raise InputError(f"Some subjects are censored, so {listing(absent)} must be given too.")
-        steps = Grid.of(outcome, landmarks, None if absent else source.grid, censoring_floor)
-        sample = Sample.of(Encoder.fit(np.empty((n, 0)))[1], weight, index, 0)
-        debiaser = Debiaser(source.on(steps.times), sample, outcome, numbers, steps)
-        debiased = debiaser.run(np.arange(0), whole=measures[0].target == "ranking")
+        steps = Grid.of(
+            outcome, landmarks, None if absent else source.grid, read_floor(censoring_floor)
+        )
+        debiaser = Debiaser(source.on(steps.times), cohort, steps)
+        debiased = debiaser.run(whole=measures[0].target == "ranking")
         diagnostics["landmarks"] = landmark_table(
             outcome, weight, landmarks, debiased.held_out, steps.floor
         )
@@ -113,10 +114,12 @@ def vim_from_predictions(
     first, second = np.arange(2)[:, None]
     sets = np.eye(2, dtype=bool)
     comparisons = Comparisons(("large vs small",), sets, first, second, "given predictions", sets)
-    scorer = Scorer(measures, comparisons, landmarks, how, outcome, weight, steps)
-    plan, rng = scorer.plan(numbers), generator(random_state)
-    table, checks = scorer.tables(
-        [[scorer.score(m, plan, predictions, debiased, rng) for m in measures]]
-    )
+    question, rng = Question(measures, comparisons, landmarks, how), generator(random_state)
+    scoring, findings = Scoring.of(cohort, Sets(sets, first, second), how.mode, steps, debiased), []
+    for one in measures:
+        scored = scoring.compare(one, predictions, partial(require_finite, one))
+        findings.append(question.finding(one, scoring, predictions, scored, rng))
+    table, checks = question.tables([findings])
     diagnostics.update(folds=fold_table(outcome, numbers), **checks)
-    return ImportanceResult(table, diagnostics, scorer.settings())
+    cells = question.influence([findings], scoring.plan, index)
+    return ImportanceResult(table, diagnostics, question.settings(weight), cells=cells)

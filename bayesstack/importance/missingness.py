@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import special
 
-from bayesstack.data.features import Encoder, Features
+from bayesstack.core.sample import Features
+from bayesstack.data.features import Encoder
 
 _LEVEL = 0.01
 

@@ -5,13 +5,14 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from bayesstack.core.estimation.inference import Comparison
 from bayesstack.data.features import as_frame
 from bayesstack.data.groups import FeatureNames
 from bayesstack.data.outcome import read_survival
 from bayesstack.data.values import align, generator, index_of, read_weights, whole_number
 from bayesstack.errors import InputError
 from bayesstack.importance.diagnostics import Diagnostics
-from bayesstack.importance.inference import Contrast, Inference
+from bayesstack.importance.inference import Inference
 from bayesstack.importance.result import ImportanceResult, long_table
 from bayesstack.metrics.score import Score
 from bayesstack.metrics.scorers import Scorer, scorer
@@ -100,7 +101,7 @@ def permutation_importance(
             small[:, k] = intact.estimate + (estimates - intact.estimate).mean(0)
             variance[:, k] = (influence**2).sum(1) + estimates.var(0, ddof=1) / count
     large = np.broadcast_to(intact.estimate[:, None], small.shape)
-    columns = how.columns([Contrast(large, small, variance, 0 * variance, None)])
+    columns = how.columns([Comparison.plain(large, small, variance, 0 * variance)])
     for column in ("achieved", "p_overall", "p_overall_adjusted"):
         del columns[column]  # nothing is fitted here, and nothing tested
     settings = {

@@ -5,17 +5,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.tree_util import Partial
 
-from bayesstack.importance.debiasing import Debiaser, Grid, observed_by, summarise
-from bayesstack.importance.evaluation import Cells, Plan, values_of
-from bayesstack.importance.measures import Measure
+from bayesstack.core.arrays import Array, stack
+from bayesstack.core.estimation.debiasing import Grid, observed_by, summarise
+from bayesstack.core.estimation.evaluation import values_of
+from bayesstack.core.estimation.measures import Measure
+from bayesstack.core.estimation.scoring import Scoring
+from bayesstack.core.mapping import map_over, row_chunks
+from bayesstack.core.sample import Sample, Survival
+from bayesstack.core.stacking.stacked_curves import StackedCurves
+from bayesstack.importance.curve_source import Curves
 from bayesstack.importance.nuisance import CurvePair, paired
-from bayesstack.learners.problems import Sample
 from bayesstack.limits import check_memory
-from bayesstack.runtime import map_over, row_chunks, stack
-from bayesstack.survival.stacked_curves import StackedCurves
 
 DRAWS = 400
 
@@ -54,7 +56,7 @@ def _one_draw(
     item: Any,
     by_fold: Any,
     grid: Grid,
-    cells: Cells,
+    cells: Any,
     predictions: Any,
     measures: tuple[Measure, ...],
 ) -> Array:
@@ -74,15 +76,20 @@ def _one_draw(
 
 
 def importance_draws(
-    curves: CurvePair,
-    debiaser: Debiaser,
-    plan: Plan,
+    curves: Curves,
+    scoring: Scoring,
     measures: list[Measure],
-    predictions: list[np.ndarray],
+    predictions: dict[str, Array],
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Weighting x draw x measure x time x group: equal weights, then Dirichlet(1, ..., 1) ones."""
-    sample, outcome, grid = debiaser.sample, debiaser.outcome, debiaser.grid
+    sample, outcome, grid, plan = (
+        scoring.cohort.sample,
+        scoring.cohort.outcome,
+        scoring.grid,
+        scoring.plan,
+    )
+    assert isinstance(curves, CurvePair) and isinstance(outcome, Survival) and grid is not None
     check_memory(
         12 * plan.rows.size * len(grid.times), "The posterior of the importance", "Use fewer rows."
     )
@@ -93,7 +100,8 @@ def importance_draws(
         grid.positions(outcome.time)[plan.rows],
         outcome.event[plan.rows],
     )
-    shared = by_fold, grid, plan.cells, [p[..., plan.rows] for p in predictions]
+    judged = [scoring.judged(m, predictions[m.target])[..., plan.rows] for m in measures]
+    shared = by_fold, grid, (plan.sets, plan.folds), judged
     count = max(len(p.thinned(DRAWS)) for p in _posteriors(curves) if p is not None)
     parts = []
     for numbers, real in row_chunks(count, 2 * plan.rows.size):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesstack.errors import InputError, choose
 from bayesstack.importance.diagnostics import Diagnostics
+from bayesstack.importance.influence import Influence
 from bayesstack.importance.nuisance import FittedNuisance
 from bayesstack.importance.oracles import FittedOracles
 from bayesstack.importance.printout import sections
@@ -34,6 +35,7 @@ class ImportanceResult(Report):
         nuisance: The fitted curves, for reuse.
         oracle: The held-out predictions, for reuse.
         draws: The values of ``posterior``.
+        cells: The values of ``influence``, for each feature set.
     """
 
     table: pd.DataFrame
@@ -42,6 +44,27 @@ class ImportanceResult(Report):
     nuisance: FittedNuisance | None = None
     oracle: FittedOracles | None = None
     draws: np.ndarray | None = None
+    cells: Influence | None = None
+
+    def _labels(self) -> dict[str, np.ndarray]:
+        return {
+            name: np.asarray(self.table[name].unique()) for name in ("measure", "time", "group")
+        }
+
+    @property
+    def influence(self) -> "DataArray | None":
+        """Each subject's influence on ``achieved``, over subject, measure, time and group.
+
+        It is the subject's weight times the derivative in that weight, averaged over any repeats.
+        So a sum of squares is a variance with no guard, and a sum of products is a covariance.
+        Permutation importance, and a result saved by version 0.1, have none.
+        """
+        if self.cells is None:
+            return None
+        import xarray
+
+        coords = {"subject": self.cells.subjects.to_numpy()} | self._labels()
+        return xarray.DataArray(self.cells.by_group(), coords, list(coords), "influence")
 
     @property
     def posterior(self) -> "DataArray | None":
@@ -55,9 +78,7 @@ class ImportanceResult(Report):
         import xarray
 
         coords = {"weights": ["equal", "bootstrap"], "draw": np.arange(self.draws.shape[1])}
-        coords |= {
-            name: np.asarray(self.table[name].unique()) for name in ("measure", "time", "group")
-        }
+        coords |= self._labels()
         return xarray.DataArray(self.draws, coords, list(coords), "importance")
 
     def predictions(
@@ -73,7 +94,7 @@ class ImportanceResult(Report):
         sets = self.oracle.comparisons
         k = choose("group", group, {label: k for k, label in enumerate(sets.labels)})
         values = choose("target", target, self.oracle.fits[repeat].predictions)
-        return values[sets.large[k]].T, values[sets.small[k]].T
+        return np.array(values[sets.large[k]].T), np.array(values[sets.small[k]].T)
 
     def plot(self, measure: str | None = None, *, top: int | None = 30) -> "Figure":
         """A forest plot with a panel for each time and measure, of the ``top`` groups."""

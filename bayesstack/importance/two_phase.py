@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesstack.core.estimation.evaluation import Predictiveness
+from bayesstack.core.fitting.mixture import SMOOTH, Mixture
+from bayesstack.core.fitting.problems import RealProblem, binary_problem
+from bayesstack.core.fitting.solver import solve
+from bayesstack.core.sample import Sample
 from bayesstack.data.features import Encoder, as_frame
 from bayesstack.data.groups import FeatureNames
 from bayesstack.data.outcome import is_censored, read_event, survival_columns
 from bayesstack.data.values import align, as_series, finite_numbers, index_of, refuse_rows
 from bayesstack.errors import InputError, warn
-from bayesstack.importance.cohort import outcome_columns, read_outcome
-from bayesstack.importance.oracles import predict_from
-from bayesstack.learners.mixture import SMOOTH, Mixture
-from bayesstack.learners.problems import RealProblem, Sample, binary_problem
+from bayesstack.importance.arguments import outcome_columns, read_outcome
 
 _LEAST_PROBABILITY = 0.01
 
@@ -73,7 +75,7 @@ class FirstPhase:
         sample = Sample.of(Encoder.fit(known)[1], weight, None, seed)
         if design.probability is None:
             problem = binary_problem(sample, sampled.astype(float), weight[None])
-            deviation = Mixture().solve(problem).predict(sample.features, 1)[0, 0]
+            deviation = solve(Mixture(), problem).predict(sample.features)[0, 0]
             probability = special.expit(problem.knots.offset[0, 0] + deviation)
             least = min(_LEAST_PROBABILITY, sampled.mean() / 10)
             if (low := probability < least).mean() > 0.05:
@@ -94,13 +96,12 @@ class FirstPhase:
         return cls(sample, sampled, probability)
 
     def augment(
-        self, values: np.ndarray, influence: np.ndarray, used: np.ndarray, sampled_folds: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, weighted: Predictiveness, used: np.ndarray, sampled_folds: np.ndarray
+    ) -> Predictiveness:
         """Add to each cell the cross-fitted regression of its influence on what everybody has.
 
         Args:
-            values: Each cell's weighted predictiveness.
-            influence: Cell x sampled subject.
+            weighted: The cells, on the sampled subjects.
             used: Cell x fold: the folds that each is evaluated on.
             sampled_folds: Each sampled subject's fold.
         """
@@ -111,21 +112,20 @@ class FirstPhase:
         folds[others] = np.resize(
             np.random.default_rng(sample.seed).permutation(sampled_folds), len(others)
         )
-        full = np.zeros((len(values), len(sample)))
-        full[:, sampled] = influence
+        shape, values = weighted.values.shape, weighted.values.flatten()
+        full, used = np.zeros((len(values), len(sample))), np.tile(used, (shape[0], 1))
+        full[:, sampled] = weighted.influence.reshape(len(values), -1)
         own = full * self.probability / np.where(sample.weight > 0, sample.weight, 1)
         balance = sample.weight * (1 - sampled / self.probability)
-        everything = np.ones((1, sample.features.values.shape[1]), bool)
-        values = values.copy()
         for half in np.unique(used, axis=0):
             cells, members = (used == half).all(1), half[folds]
             # With a single fold in this half, there is no other to learn from.
             apart = (folds != np.arange(count)[:, None]) | (half.sum() == 1)
             weights = (sample.weight * members * apart)[:, sampled]
             targets = np.broadcast_to(own[cells][:, sampled], (count, cells.sum(), sampled.sum()))
-            problem = RealProblem(sample[np.flatnonzero(sampled)], targets, weights, everything)
-            expected = predict_from(Mixture(SMOOTH).solve(problem), sample.features, folds)
+            problem = RealProblem.on_all(sample[np.flatnonzero(sampled)], targets, weights)
+            expected = solve(Mixture(SMOOTH), problem).predict(sample.features, folds)
             correction = expected * balance * members
             values[cells] += correction.sum(1)
             full[cells] += correction
-        return values, full
+        return Predictiveness(values.reshape(shape), full.reshape(*shape, -1))

@@ -1,56 +1,45 @@
 """Debiased, cross-fitted variable importance: reading the arguments and assembling the result."""
 
 from collections.abc import MutableMapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from bayesstack.data.features import Encoder, Features, as_frame, refuse_outcome_in
-from bayesstack.data.folds import fold_numbers, read_folds
-from bayesstack.data.outcome import Survival
-from bayesstack.data.values import (
-    align,
-    generator,
-    index_of,
-    read_grid,
-    read_weights,
-    seed_of,
-    whole_number,
-)
+from bayesstack.core.arrays import to_host
+from bayesstack.core.estimation.cohort import outcome_kind
+from bayesstack.core.estimation.debiasing import Grid
+from bayesstack.core.estimation.measures import read_measures
+from bayesstack.core.estimation.testing.evidence import Evidence
+from bayesstack.core.sample import Survival
+from bayesstack.core.stacking.stacked_curves import StackedCurves
+from bayesstack.data.values import read_grid, seed_of, whole_number
 from bayesstack.errors import InputError
-from bayesstack.importance.cohort import (
-    check_folds,
-    digest,
-    effective_weights,
-    outcome_columns,
-    outcome_kind,
-    read_landmarks,
-    read_outcome,
-    strata_of,
-)
+from bayesstack.importance.analysis import Analysis, Repeat
+from bayesstack.importance.arguments import digest, read_floor, read_landmarks
 from bayesstack.importance.comparisons import read_comparisons
-from bayesstack.importance.cross_fitting import CrossFitting, Repeat
-from bayesstack.importance.debiasing import Grid
+from bayesstack.importance.curve_source import CurveSource
 from bayesstack.importance.diagnostics import (
     Diagnostics,
     fold_table,
+    landmark_table,
     mean_over_repeats,
     warn_of_floor,
 )
 from bayesstack.importance.inference import Inference
-from bayesstack.importance.measures import read_measures
 from bayesstack.importance.missingness import missingness_p_values
-from bayesstack.importance.nuisance import FittedNuisance, GivenCurves, Nuisance
+from bayesstack.importance.nuisance import CurvePair, FittedNuisance
 from bayesstack.importance.oracles import FittedOracles
 from bayesstack.importance.result import ImportanceResult
-from bayesstack.importance.scoring import Scorer
-from bayesstack.importance.testing.evidence import Evidence
-from bayesstack.importance.two_phase import FirstPhase, TwoPhase
+from bayesstack.importance.study import Study
+from bayesstack.importance.tables import Question
+from bayesstack.importance.two_phase import TwoPhase
 from bayesstack.learners.outside import as_solver
-from bayesstack.learners.problems import Sample
+from bayesstack.learners.summary import one_table
 from bayesstack.progress import display
-from bayesstack.runtime import double_precision
+from bayesstack.runtime import double_precision, numerics
+from bayesstack.survival.summary import stacking_table
 from bayesstack.version import __version__
 
 
@@ -65,7 +54,7 @@ def vim(
     adjust: Any = None,
     nuisance: Any = None,
     oracle: Any = None,
-    folds: Any = 5,
+    folds: Any = None,
     inference: str = "guarded",
     repeats: int = 1,
     alpha: float = 0.05,
@@ -100,8 +89,8 @@ def vim(
             censoring; an earlier ``result.nuisance``; or a ``Nuisance`` of arrays.
         oracle: A learner or a scikit-learn estimator, by default ``SuperLearner()``; or an earlier
             ``result.oracle``.
-        folds: A count, which ``inference="split"`` doubles, or a label for each row. Reused fits
-            bring their own folds and repeats.
+        folds: A count, by default 5, which ``inference="split"`` doubles; or a label for each row.
+            Reused fits bring their own folds and repeats.
         inference: ``"guarded"``, ``"split"`` or ``"paired"``.
         repeats: The number of random fold assignments to average over.
         alpha: One minus the confidence level.
@@ -121,156 +110,106 @@ def vim(
             false finding, and ``"fdr"`` the expected share of false ones.
     """
     how = Inference.read(inference, alpha, clip, bootstrap, correction)
-    seed, index = seed_of(random_state), index_of(X)
-    frame = as_frame(X)
-    y = align(y, len(frame), index, "y")
-    index = index_of(y) if index is None else index
-    weight = effective_weights(read_weights(sample_weight, len(frame), index))
-    first_phase = None
-    if two_phase is not None:
-        if how.bootstrap or isinstance(nuisance, Nuisance):
-            raise InputError("two_phase works with neither bootstrap nor a Nuisance of arrays.")
-        first_phase = FirstPhase.read(two_phase, X, y, weight, seed)
-        kept = first_phase.sampled
-        if np.ndim(folds):
-            folds = fold_numbers(folds, len(frame), index)[kept]
-        frame, y, index = frame[kept], (y if hasattr(y, "shape") else np.asarray(y))[kept], None
-        weight = effective_weights((weight / first_phase.probability)[kept])
-    if isinstance(nuisance, FittedNuisance) and set(frame.columns) == set(nuisance.encoder.names):
-        frame = nuisance.encoder.select(frame)
-
-    outcome = read_outcome(y)
-    encoder, features = Encoder.fit(frame)
-    refuse_outcome_in(features, *outcome_columns(outcome))
-    measures = read_measures(measure, outcome_kind(outcome))
-    comparisons = read_comparisons(encoder, groups, baseline, adjust)
-    landmarks = read_landmarks(times, outcome, weight)
-    digests = digest(features.labels, features.values), digest(*outcome_columns(outcome), weight)
-    strata = strata_of(outcome, weight)
-    assigned = _assign_folds(folds, repeats, how, strata, index, seed, digests, nuisance, oracle)
-    check_folds(outcome, weight, assigned[0])
-
-    steps = None
+    if two_phase is not None and how.bootstrap:
+        raise InputError("two_phase does not work with bootstrap.")
+    earlier = nuisance.encoder if isinstance(nuisance, FittedNuisance) else None
+    study = Study.read(X, y, sample_weight, two_phase, seed_of(random_state), earlier)
+    outcome = study.outcome
+    question = Question(
+        read_measures(measure, outcome_kind(outcome)),
+        read_comparisons(study.encoder, groups, baseline, adjust),
+        read_landmarks(times, outcome, study.sample.weight),
+        how,
+        baseline is not None,
+    )
+    source, steps, fixed = None, None, []
     if isinstance(outcome, Survival):
-        if isinstance(nuisance, Nuisance):
-            nuisance = GivenCurves.read(nuisance, len(outcome), index, int(assigned.max()) + 1)
-        source = nuisance.curves[0] if isinstance(nuisance, FittedNuisance) else nuisance
-        given = source.grid if isinstance(source, GivenCurves) else None
-        steps = Grid.of(
-            outcome, landmarks, given if grid is None else read_grid(grid), censoring_floor
-        )
+        source = CurveSource.read(nuisance, study)
+        given = source.grid if grid is None else read_grid(grid)
+        steps = Grid.of(outcome, question.times, given, read_floor(censoring_floor))
+        fixed = [] if source.folds is None else [source.folds]
     elif not (nuisance is None and grid is None and censoring_floor is None):
         raise InputError("y is not censored, so nuisance, grid and censoring_floor have no use.")
-    if not isinstance(oracle, FittedOracles):
+    if isinstance(oracle, FittedOracles):
+        study.check_same_data(oracle)
+        fixed.append(oracle.folds)
+    else:
         oracle = as_solver(oracle, "oracle")
+    assigned, sets = (
+        study.folds(folds, repeats, how.split, fixed),
+        question.comparisons.encoded(study.encoder),
+    )
     if training_rows is not None:
         training_rows = whole_number(training_rows, "training_rows", 100)
 
-    scorer = Scorer(
-        measures,
-        comparisons,
-        landmarks,
-        how,
-        outcome,
-        weight,
-        steps,
-        first_phase,
-        baseline is not None,
-    )
-    key, masks = "", comparisons.masks(encoder)
+    key = ""
     if checkpoint is not None:
         import joblib
 
-        fits = joblib.hash((nuisance, oracle, steps, training_rows, seed, sorted(scorer.targets)))
-        key = digest(digests, assigned, masks, fits, double_precision(), __version__)[:16]
-    sample = Sample.of(features, weight, index, seed)
-    analysis = CrossFitting(sample, masks, scorer, nuisance, oracle, training_rows, checkpoint, key)
+        fits = source, oracle, steps, training_rows, study.sample.seed, sorted(question.targets)
+        known = study.digests, assigned, sets.masks, joblib.hash(fits)
+        key = digest(*known, double_precision(), __version__)[:16]
+    analysis = Analysis(
+        study, question, sets, assigned, source, steps, oracle, training_rows, checkpoint, key
+    )
     with display(progress):
-        done = [analysis.run(number, assigned) for number in range(len(assigned))]
-        evidence = analysis.evidence(done)
-    return _result(done, evidence, scorer, assigned, encoder, features, digests, random_state)
+        done, evidence = analysis.run()
+    return _result(analysis, done, evidence, random_state)
 
 
-def _assign_folds(
-    folds: Any,
-    repeats: Any,
-    how: Inference,
-    strata: np.ndarray,
-    index: pd.Index | None,
-    seed: int,
-    digests: tuple[str, str],
-    *reused: Any,
-) -> np.ndarray:
-    """Fold numbers as repeat x subject: those of whatever is reused, the user's, or random ones."""
-    repeats, fixed = whole_number(repeats, "repeats"), []
-    for earlier in reused:
-        if isinstance(earlier, FittedNuisance | FittedOracles):
-            if (earlier.features_digest, earlier.outcome_digest) != digests:
-                part = (
-                    "features" if earlier.features_digest != digests[0] else "outcomes or weights"
-                )
-                raise InputError(
-                    f"{earlier!r} was fitted to other data: the {part} differ. Give the same rows "
-                    "and columns, or leave it out to refit."
-                )
-            fixed.append(earlier.folds)
-        elif isinstance(earlier, Nuisance) and earlier.folds is not None:
-            fixed.append(fold_numbers(earlier.folds, len(strata), index)[None])
-    if np.ndim(folds):
-        fixed.append(fold_numbers(folds, len(strata), index)[None])
-    if not fixed:
-        count = whole_number(folds, "folds", 1 if how.split else 2) * (1 + how.split)
-        return np.array(
-            [read_folds(count, strata, index, generator(seed, 7, k)) for k in range(repeats)]
-        )
-    if not all(np.array_equal(other, fixed[0]) for other in fixed):
-        raise InputError("The reused fits and folds disagree on the folds. Leave folds out.")
-    if repeats not in (1, len(fixed[0])):
-        raise InputError(
-            f"repeats is {repeats}, but the folds are fixed, by labels or by reused fits, at "
-            f"{len(fixed[0])} assignment(s). Leave repeats out, or refit."
-        )
-    if (count := int(fixed[0].max()) + 1) == 1:
-        raise InputError("folds has one label only. Give at least two, or a count.")
-    if np.ndim(folds) == 0 and folds != 5 and count not in (folds, 2 * folds):
-        raise InputError(f"folds is {folds!r}, but the reused fits have {count}. Leave folds out.")
-    return fixed[0]
+def _learner_table(repeat: Repeat) -> pd.DataFrame:
+    """The learners' weights in the curves and in the oracles."""
+    tables = {}
+    if isinstance(repeat.curves, CurvePair):
+        parts = {"curves": repeat.curves.event, "censoring curves": repeat.curves.censoring}
+        tables = {k: stacking_table(v) for k, v in parts.items() if isinstance(v, StackedCurves)}
+    return one_table(tables | {"oracles": repeat.oracles.learners}, "stage")
 
 
-def _result(
-    done: list[Repeat],
-    evidence: dict[str, Evidence] | None,
-    scorer: Scorer,
-    folds: np.ndarray,
-    encoder: Encoder,
-    features: Features,
-    digests: tuple[str, str],
-    random_state: int | None,
-) -> ImportanceResult:
-    table, checks = scorer.tables([repeat.scored for repeat in done], evidence)
+def _diagnostics(analysis: Analysis, done: list[Repeat]) -> Diagnostics:
+    study, weight, first = analysis.study, analysis.study.sample.weight, done[0].scoring
     sizes = {
-        "subjects": len(scorer.weight),
-        "effective_size": scorer.weight.sum(),
-        "trained_on": done[0].trained_on,
+        "subjects": len(weight),
+        "effective_size": weight.sum(),
+        "trained_on": len(first.cohort.trained),
     }
-    if scorer.first_phase is not None:
-        sizes["first_phase"] = len(scorer.first_phase.sampled)
-        sizes["least_sampling_probability"] = scorer.first_phase.probability.min()
+    if study.first_phase is not None:
+        sizes["first_phase"] = len(study.first_phase.sampled)
+        sizes["least_sampling_probability"] = study.first_phase.probability.min()
     diagnostics = Diagnostics(sample=pd.DataFrame([sizes]))
-    if landmarks := [repeat.landmarks for repeat in done if repeat.landmarks is not None]:
-        diagnostics["landmarks"] = mean_over_repeats(landmarks, ["time"])
+    if isinstance(study.outcome, Survival) and analysis.grid is not None:
+        summaries = [to_host(r.scoring.debiased.held_out) for r in done if r.scoring.debiased]
+        times, floor = analysis.question.times, analysis.grid.floor
+        tables = [landmark_table(study.outcome, weight, times, own, floor) for own in summaries]
+        diagnostics["landmarks"] = mean_over_repeats(tables, ["time"])
         warn_of_floor(diagnostics["landmarks"])
-    learners = [repeat.learners() for repeat in done]
-    described = encoder.describe().reset_index()
-    if encoder.missing.any():
-        inputs = encoder, features, done[0].outcomes["mean"], scorer.weight
+    described = study.encoder.describe().reset_index()
+    if study.encoder.missing.any():
+        with numerics():
+            inputs = study.encoder, study.sample.features, to_host(first.target("mean")), weight
         described["missingness_p"] = missingness_p_values(*inputs)
     diagnostics.update(
         features=described,
-        folds=fold_table(scorer.outcome, folds[0]),
-        learners=mean_over_repeats(learners, ["stage", "regression", "learner"]),
-        **checks,
+        folds=fold_table(study.outcome, analysis.folds[0]),
+        learners=mean_over_repeats(
+            list(map(_learner_table, done)), ["stage", "regression", "learner"]
+        ),
     )
+    return diagnostics
+
+
+def _result(
+    analysis: Analysis,
+    done: list[Repeat],
+    evidence: dict[str, Evidence] | None,
+    random_state: int | None,
+) -> ImportanceResult:
+    study, question, folds = analysis.study, analysis.question, analysis.folds
+    done = [replace(r, curves=to_host(r.curves), oracles=to_host(r.oracles)) for r in done]
+    findings = [repeat.findings for repeat in done]
+    table, checks = question.tables(findings, evidence)
+    diagnostics = _diagnostics(analysis, done)
+    diagnostics.update(checks)
     curves = tuple(repeat.curves for repeat in done if repeat.curves is not None)
     draws = [repeat.draws for repeat in done if repeat.draws is not None]
     fits = tuple(repeat.oracles for repeat in done)
@@ -278,8 +217,9 @@ def _result(
     return ImportanceResult(
         table,
         diagnostics,
-        scorer.settings() | run,
-        FittedNuisance(folds, curves, encoder, *digests) if curves else None,
-        FittedOracles(folds, fits, scorer.comparisons, scorer.times, *digests),
+        question.settings(study.sample.weight) | run,
+        FittedNuisance(folds, curves, study.encoder, *study.digests) if curves else None,
+        FittedOracles(folds, fits, question.comparisons, question.times, *study.digests),
         np.concatenate(draws, axis=1) if draws else None,
+        question.influence(findings, done[0].scoring.plan, study.labels),
     )

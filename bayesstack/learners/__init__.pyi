@@ -1,5 +1,6 @@
 from .base import Learner as Learner
 from .bayesian import Bayesian as Bayesian
+from .custom import Custom as Custom
 from .mlp import MLP as MLP
 from .network import Network as Network
 from .regressions import Additive as Additive

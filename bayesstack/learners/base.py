@@ -6,18 +6,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesstack.core.fitting.problems import Problem, RealProblem, binary_problem
+from bayesstack.core.fitting.solver import Solver, solve
+from bayesstack.core.sample import Sample
 from bayesstack.data.features import Encoder
 from bayesstack.data.outcome import read_uncensored
 from bayesstack.data.values import align, index_of, read_weights
 from bayesstack.errors import InputError
 from bayesstack.estimator import Estimator
-from bayesstack.learners.problems import (
-    Problem,
-    RealProblem,
-    Sample,
-    binary_problem,
-)
-from bayesstack.learners.solver import Solver
+from bayesstack.learners.summary import weight_table
 
 
 class Learner(Estimator):
@@ -25,8 +22,11 @@ class Learner(Estimator):
 
     def solver(self) -> Solver:
         """What does the fitting, under these settings."""
-        assert isinstance(self, Solver), "A learner must be a Solver, or give one."
-        return self
+        raise NotImplementedError
+
+    @property
+    def _label(self) -> str:
+        return " ".join(repr(self).split())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Regress one outcome on X: by logistic regression if it is 0/1, else by least squares."""
@@ -41,15 +41,14 @@ class Learner(Estimator):
             problem = binary_problem(sample, outcome, weight[None])
             self.offset_ = float(problem.knots.offset[0, 0])
         else:
-            masks = np.ones((1, features.values.shape[1]), bool)
-            problem = RealProblem(sample, outcome[None, None], weight[None], masks)
-        self.ensemble_ = self.solver().solve(problem)
+            problem = RealProblem.on_all(sample, outcome[None, None], weight[None])
+        self.ensemble_ = solve(self.solver(), problem)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """The fitted mean of the outcome: for a binary one, its probability."""
         self._require_fitted()
-        values = self.ensemble_.predict(self.encoder_.transform(X), 1)[0, 0]
+        values = self.ensemble_.predict(self.encoder_.transform(X))[0, 0]
         return values if self.offset_ is None else special.expit(self.offset_ + values)
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -62,4 +61,4 @@ class Learner(Estimator):
     @property
     def summary_(self) -> pd.DataFrame:
         """Each candidate's weight and cross-validated loss."""
-        return self.ensemble_.summary()
+        return weight_table(self.ensemble_)

@@ -1,26 +1,78 @@
 """A NumPyro model as a learner. NumPyro itself is imported only when one is fitted or used."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import numpy as np
 from jax import Array
 
 from bayesstack.bayes.design import Design, Program
+from bayesstack.core.arrays import bucket, pad
+from bayesstack.core.fitting.basis import Basis
+from bayesstack.core.fitting.problems import PooledProblem, Problem, time_knots
+from bayesstack.core.fitting.solver import Solver
 from bayesstack.core.pooled import Knots
-from bayesstack.data.values import generator, number_in, whole_number
+from bayesstack.core.streams import Stream
+from bayesstack.data.values import number_in, whole_number
 from bayesstack.errors import InputError, choose
 from bayesstack.learners.base import Learner
-from bayesstack.learners.basis import Basis
 from bayesstack.learners.posterior_fit import PosteriorFit, design_of
-from bayesstack.learners.problems import PooledProblem, Problem, RealProblem, time_knots
-from bayesstack.learners.solver import Solver
-from bayesstack.runtime import bucket, pad, stack, take
+
+if TYPE_CHECKING:
+    from bayesstack.bayes.inference import Settings
+
+_MOST_AVERAGED = 200
 
 
-class Bayesian(Solver, Learner):
+@dataclass(frozen=True)
+class PosteriorSolver(Solver):
+    """Draws from the posterior of each regression in a batch."""
+
+    program: Program
+    settings: "Settings"
+    name: str
+    may_fail: ClassVar[bool] = True
+
+    @property
+    def is_jax(self) -> bool:
+        """Its fits are checked on the host."""
+        return False
+
+    def fit(self, problem: Problem) -> PosteriorFit:
+        """See ``Solver``."""
+        from bayesstack.bayes.likelihood import RealData, pooled_data
+
+        if isinstance(problem, PooledProblem):
+            masks = problem.masks.repeat(len(problem.size), axis=0)
+            pooled = pooled_data(problem.spans, problem.knots, problem.rows)
+            return self._infer(problem, pooled, problem.knots, masks, 1)
+        shape = (len(problem.targets), len(problem.masks), problem.targets.shape[1])
+        fit, chosen, target = np.indices(shape).reshape(3, -1)
+        data = RealData(problem.targets[fit, target], problem.fit_weights[fit])  # type: ignore[arg-type]
+        knots = time_knots(np.zeros((len(fit), 1)), np.ones((len(fit), 1)), dummy=True)
+        return self._infer(problem, data, knots, problem.masks[chosen], shape[1] * shape[2])
+
+    def _infer(
+        self, problem: Problem, data: Any, knots: Knots, masks: np.ndarray, outputs: int
+    ) -> PosteriorFit:
+        from bayesstack.bayes.inference import infer
+
+        sample, program = problem.sample, self.program
+        basis = Basis.fit(sample.values, sample.weight, curves=3)
+        size = bucket(len(sample), 32)
+        design = design_of(basis, sample.features[np.arange(size).clip(max=len(sample) - 1)])
+        data = jax.tree.map(lambda a: pad(a, size, axis=1) if a.ndim > 1 else a, data)
+        rng = Stream.POSTERIORS.generator(sample.seed)
+        draws, diverging = infer(program, design, (data, knots, masks), self.settings, rng)
+        template = replace(sample.features, values=np.zeros((1, masks.shape[1])))
+        rows = problem.rows if isinstance(problem, PooledProblem) else np.zeros(len(masks), int)
+        fitted = program, basis, template, knots, masks, rows, outputs, draws, diverging
+        return PosteriorFit(*fitted, _MOST_AVERAGED)
+
+
+class Bayesian(Learner):
     """A NumPyro model of the log odds or, for a real outcome, of the mean.
 
     Args:
@@ -53,14 +105,12 @@ class Bayesian(Solver, Learner):
         self.target_accept = target_accept
         self.baseline_prior = baseline_prior
 
-    def _fit(
-        self, problem: Problem, data: Any, knots: Knots, masks: np.ndarray, outputs: int
-    ) -> PosteriorFit:
-        from bayesstack.bayes.inference import METHODS, Settings, infer
+    def solver(self) -> PosteriorSolver:
+        """See ``Learner``."""
+        from bayesstack.bayes.inference import METHODS, Settings
 
         if self.model is not None and not callable(self.model):
             raise InputError(f"model is {self.model!r}. Give a function of a bs.bayes.Design.")
-        program = Program(self.model, self.baseline_prior)
         choose("method", self.method, METHODS)
         usual = 1000 if self.method == "nuts" else 250
         settings = Settings(
@@ -70,31 +120,4 @@ class Bayesian(Solver, Learner):
             whole_number(self.warmup, "warmup", 20),
             number_in(self.target_accept, "target_accept", 0, 1, "()"),
         )
-        sample = problem.sample
-        basis = Basis.fit(sample.features.values, sample.weight, curves=3)
-        size = bucket(len(sample), 32)
-        design = design_of(basis, sample.features[np.arange(size).clip(max=len(sample) - 1)])
-        data = jax.tree.map(lambda a: pad(a, size, axis=1) if a.ndim > 1 else a, data)
-        rng = generator(sample.seed, 4)
-        draws, diverging = infer(program, design, (data, knots, masks), settings, rng)
-        template = replace(sample.features, values=np.zeros((1, masks.shape[1])))
-        rows = problem.rows if isinstance(problem, PooledProblem) else np.zeros(len(masks), int)
-        return PosteriorFit(program, basis, template, knots, masks, rows, outputs, draws, diverging)
-
-    def fit_pooled(self, problem: PooledProblem) -> PosteriorFit:
-        """See ``Solver``."""
-        from bayesstack.bayes.likelihood import pooled_data
-
-        masks = np.ones((len(problem.size), problem.sample.features.values.shape[1]), bool)
-        data = pooled_data(problem.spans, problem.knots, problem.rows)
-        return self._fit(problem, data, problem.knots, masks, 1)
-
-    def fit_real(self, problem: RealProblem) -> PosteriorFit:
-        """See ``Solver``."""
-        from bayesstack.bayes.likelihood import RealData
-
-        shape = (len(problem.targets), len(problem.masks), problem.targets.shape[1])
-        fit, chosen, target = np.indices(shape).reshape(3, -1)
-        data = RealData(problem.targets[fit, target], problem.fit_weights[fit])  # type: ignore[arg-type]
-        knots = take(stack([time_knots(np.zeros(1), np.ones(1), 1, dummy=True)]), 0 * fit)
-        return self._fit(problem, data, knots, problem.masks[chosen], shape[1] * shape[2])
+        return PosteriorSolver(Program(self.model, self.baseline_prior), settings, self._label)

@@ -1,30 +1,29 @@
 """A neural network as a learner."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.tree_util import Partial
 
+from bayesstack.core.arrays import Array, take
 from bayesstack.core.curves import ratio
+from bayesstack.core.fitting.problems import PooledProblem, Problem
+from bayesstack.core.fitting.solver import Fit, Solver
+from bayesstack.core.mapping import map_over
 from bayesstack.core.network import Network, forward
 from bayesstack.core.pooled import stacked_counts
-from bayesstack.data.features import Features
-from bayesstack.data.values import generator
+from bayesstack.core.sample import Features
+from bayesstack.core.streams import Stream
 from bayesstack.learners.base import Learner
-from bayesstack.learners.problems import PooledProblem, Problem, RealProblem
-from bayesstack.learners.solver import Solver
 from bayesstack.learners.training import (
     NetworkInputs,
     Plan,
-    plan_training,
-    random_network,
+    Training,
     run_plan,
 )
-from bayesstack.runtime import map_over, take
 
 # A feature's effect on the higher shapes in time starts out slower to learn.
 _TREND_SCALE = 1.0, 0.3, 0.1
@@ -37,7 +36,7 @@ def _forward(network: Any, x: Array) -> Array:
 
 def _deviation(parameters: tuple[Network, Array], x: Array, knots: Any) -> Array:
     network, baseline = parameters
-    by_subject = (knots.trend * jnp.array(_TREND_SCALE)) @ _forward(network, x).T
+    by_subject = knots.trend @ _forward(network, x).T
     return by_subject + (knots.baseline @ baseline)[:, None]
 
 
@@ -67,6 +66,7 @@ def _fit_real(item: Any, x: Array, masks: Array, plan: Plan) -> Any:
     return jax.lax.map(fit_set, masks)
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class PooledNetworkFit:
     """A network for each fit, whose outputs are a subject's effect on each shape in time."""
@@ -85,6 +85,7 @@ def _pooled_at(x: Array, fits: Any, fit: Array) -> Array:
     return _deviation(parameters, x, knots)[None]
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class RealNetworkFit:
     """A network for each fit and set, with an output for each target."""
@@ -103,33 +104,35 @@ def _real_at(x: Array, networks: Network, masks: Array, fit: Array) -> Array:
     return values.reshape(1, -1, len(x))
 
 
-class NetworkLearner(Solver, Learner):
-    """Trains a network for each regression. A subclass has ``MLP``'s training settings."""
+@dataclass(frozen=True)
+class NetworkSolver(Solver):
+    """Trains a network for each regression."""
 
-    def _initial(self, x: np.ndarray, outputs: int, rng: np.random.Generator) -> Any:
-        return random_network(self, x, outputs, rng)
+    training: Training
+    name: str
+    may_fail: ClassVar[bool] = True
 
-    def _prepare(self, problem: Problem, outputs: int) -> tuple[NetworkInputs, np.ndarray, Plan]:
-        inputs = NetworkInputs.fit(problem.sample.features.values, problem.sample.weight)
-        x = inputs(problem.sample.features.values)
-        rng = generator(problem.sample.seed, 3)
-        return inputs, x, plan_training(self, x, outputs, rng, type(self)._initial)
-
-    def fit_pooled(self, problem: PooledProblem) -> PooledNetworkFit:
+    def fit(self, problem: Problem) -> Fit:
         """See ``Solver``."""
-        inputs, x, plan = self._prepare(problem, len(_TREND_SCALE))
-        parameters = map_over(_fit_pooled, (problem.spans, problem.knots), x, plan)
-        return PooledNetworkFit(inputs, parameters, problem.knots)
-
-    def fit_real(self, problem: RealProblem) -> RealNetworkFit:
-        """See ``Solver``."""
-        inputs, x, plan = self._prepare(problem, problem.targets.shape[1])
-        masks = problem.masks[:, inputs.source]
+        sample = problem.sample
+        inputs, rng = (
+            NetworkInputs.fit(sample.values, sample.weight),
+            Stream.NETWORKS.generator(sample.seed),
+        )
+        x = inputs(sample.values)
+        if isinstance(problem, PooledProblem):
+            plan, scale = self.training.plan(x, len(_TREND_SCALE), rng), np.array(_TREND_SCALE)
+            knots = problem.knots._replace(trend=problem.knots.trend * scale)
+            return PooledNetworkFit(
+                inputs, map_over(_fit_pooled, (problem.spans, knots), x, plan), knots
+            )
+        plan = self.training.plan(x, problem.targets.shape[1], rng)
+        masks = take(problem.masks, np.s_[:, inputs.source])
         networks = map_over(_fit_real, (problem.targets, problem.fit_weights), x, masks, plan)
         return RealNetworkFit(inputs, networks, masks)
 
 
-class MLP(NetworkLearner):
+class MLP(Learner):
     """A feed-forward network, trained by AdamW and stopped on a validation sample.
 
     Args:
@@ -159,3 +162,7 @@ class MLP(NetworkLearner):
         self.max_steps = max_steps
         self.patience = patience
         self.validation_fraction = validation_fraction
+
+    def solver(self) -> NetworkSolver:
+        """See ``Learner``."""
+        return NetworkSolver(Training.read(self), self._label)

@@ -1,6 +1,7 @@
 """A user's own network as a learner."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,10 +9,13 @@ import jax
 import numpy as np
 from jax import Array
 
+from bayesstack.core.arrays import is_traced, to_host
 from bayesstack.errors import InputError
-from bayesstack.learners.mlp import NetworkLearner
+from bayesstack.learners.base import Learner
+from bayesstack.learners.mlp import NetworkSolver
+from bayesstack.learners.training import Training
 from bayesstack.programs import UsersCode
-from bayesstack.runtime import numerics, to_numpy
+from bayesstack.runtime import numerics
 
 
 @jax.tree_util.register_dataclass
@@ -29,7 +33,38 @@ class UsersNetwork:
         return self.apply(self.parameters, x).reshape(len(x), -1) @ self.weight + self.bias
 
 
-class Network(NetworkLearner):
+def _is_float(leaf: Any) -> bool:
+    return isinstance(leaf, float) or getattr(getattr(leaf, "dtype", None), "kind", "") == "f"
+
+
+@dataclass(frozen=True)
+class _UsersStart:
+    init: Callable[[Array, Array], Any]
+    apply: Callable[[Any, Array], Array]
+
+    def __call__(self, x: Any, outputs: int, rng: np.random.Generator) -> UsersNetwork:
+        with nullcontext() if is_traced(x) else numerics():
+            rows = jax.numpy.asarray(x[:7])
+            parameters = self.init(jax.random.key(rng.integers(2**31)), rows)
+            if not all(map(_is_float, jax.tree.leaves(parameters))):
+                raise InputError(
+                    "init gave something other than floating-point arrays. Keep the rest inside "
+                    "apply; with Equinox, use eqx.partition and eqx.combine."
+                )
+            parameters = jax.tree.map(lambda a: jax.numpy.asarray(a, float), parameters)
+            shape = np.shape(self.apply(parameters, rows))
+        if shape[:1] != (len(rows),):
+            raise InputError(
+                f"apply gave shape {shape} for {len(rows)} subjects. It must give a row for each; "
+                "map a network of one subject with jax.vmap."
+            )
+        # A zero layer starts training from the null model.
+        weight = np.zeros((int(np.prod(shape[1:])), outputs))
+        own = parameters if isinstance(x, Array) else to_host(parameters)
+        return UsersNetwork(own, weight, np.zeros(outputs), UsersCode(self.apply))
+
+
+class Network(Learner):
     """A network of your own, such as a Flax module's ``init`` and ``apply``, trained as ``MLP`` is.
 
     It sees each encoded column standardised, or as its normal score if it is skewed. Its outputs go
@@ -63,23 +98,8 @@ class Network(NetworkLearner):
         self.patience = patience
         self.validation_fraction = validation_fraction
 
-    def _initial(self, x: np.ndarray, outputs: int, rng: np.random.Generator) -> UsersNetwork:
+    def solver(self) -> NetworkSolver:
+        """See ``Learner``."""
         if not (callable(self.init) and callable(self.apply)):
             raise InputError("Network needs two functions: init(key, x) and apply(parameters, x).")
-        with numerics():
-            rows = jax.numpy.asarray(x[:7])
-            parameters = to_numpy(self.init(jax.random.key(rng.integers(2**31)), rows))
-            if any(leaf.dtype.kind != "f" for leaf in jax.tree.leaves(parameters)):
-                raise InputError(
-                    "init gave something other than floating-point arrays. Keep the rest inside "
-                    "apply; with Equinox, use eqx.partition and eqx.combine."
-                )
-            shape = np.shape(self.apply(parameters, rows))
-        if shape[:1] != (len(rows),):
-            raise InputError(
-                f"apply gave shape {shape} for {len(rows)} subjects. It must give a row for each; "
-                "map a network of one subject with jax.vmap."
-            )
-        # A zero layer starts training from the null model.
-        weight = np.zeros((int(np.prod(shape[1:])), outputs))
-        return UsersNetwork(parameters, weight, np.zeros(outputs), UsersCode(self.apply))
+        return NetworkSolver(Training.read(self, _UsersStart(self.init, self.apply)), self._label)

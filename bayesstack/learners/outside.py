@@ -2,19 +2,19 @@
 
 import inspect
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 from scipy import special
 
+from bayesstack.core.fitting.mixture import Mixture
+from bayesstack.core.fitting.problems import PooledProblem, Problem, RealProblem
+from bayesstack.core.fitting.solver import Fit, Solver
 from bayesstack.core.pooled import Rows, stacked_counts
-from bayesstack.data.features import Features
+from bayesstack.core.sample import Features
 from bayesstack.errors import InputError
-from bayesstack.learners.mixture import Mixture
-from bayesstack.learners.problems import PooledProblem, RealProblem
-from bayesstack.learners.solver import Solver
 from bayesstack.limits import check_memory
 from bayesstack.progress import steps
 
@@ -150,16 +150,24 @@ class _SoftLabels:
         return self.low + (self.high - self.low) * _mean_of(self.model, rows)
 
 
+@dataclass(frozen=True)
 class Outside(Solver):
     """A scikit-learn estimator behind the learner interface."""
 
-    def __init__(self, estimator: Any) -> None:
-        self.estimator = estimator
+    estimator: Any
+    name: str
+    may_fail: ClassVar[bool] = True
 
     @property
-    def label(self) -> str:
-        """The estimator's own name."""
-        return " ".join(repr(self.estimator).split())
+    def is_jax(self) -> bool:
+        """It is not."""
+        return False
+
+    def fit(self, problem: Problem) -> Fit:
+        """See ``Solver``."""
+        if isinstance(problem, PooledProblem):
+            return self._fit_pooled(problem)
+        return self._fit_real(problem)
 
     @property
     def takes_weights(self) -> bool:
@@ -172,13 +180,13 @@ class Outside(Solver):
         advice = "which sample weights and local stacking need. Choose an estimator that does."
         return fit_weighted(seeded_clone(self.estimator, seed), rows, y, weight, advice)
 
-    def fit_pooled(self, problem: PooledProblem) -> OutsidePooledFit:
+    def _fit_pooled(self, problem: PooledProblem) -> OutsidePooledFit:
         """Build each fit's stacked rows, if there is room, and fit a copy of the estimator."""
         values, longest = problem.sample.features.values, int(problem.size.max())
         stacked = float(((problem.fit_weights > 0).sum(1) * problem.size).max())
         check_memory(
             4 * stacked * (values.shape[1] + (longest if problem.dummy else 1) + 4),
-            f"The {stacked:,.0f} stacked rows for {self.label}",
+            f"The {stacked:,.0f} stacked rows for {self.name}",
             "Raise bin_size, or use one of bayesstack's own learners, which build none.",
         )
         models, offset = [], np.array(problem.knots.offset)
@@ -195,7 +203,7 @@ class Outside(Solver):
             )
         return OutsidePooledFit(tuple(models), offset, problem.size, problem.rows, problem.dummy)
 
-    def fit_real(self, problem: RealProblem) -> OutsideRealFit:
+    def _fit_real(self, problem: RealProblem) -> OutsideRealFit:
         """Fit a copy of the estimator for each fit, set and target."""
 
         def fit_one(target: np.ndarray, mask: np.ndarray, weight: np.ndarray) -> Any:
@@ -237,4 +245,4 @@ def as_solver(learner: Any, name: str = "learner") -> Solver:
         raise InputError(
             f"{learner!r} gives no probabilities. Use a classifier with predict_proba."
         )
-    return Outside(learner)
+    return Outside(learner, " ".join(repr(learner).split()))

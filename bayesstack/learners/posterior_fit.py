@@ -9,10 +9,11 @@ from jax import Array
 from jax.tree_util import Partial
 
 from bayesstack.bayes.design import Design, Program
+from bayesstack.core.control import mean_over
+from bayesstack.core.fitting.basis import SQUARE, Basis
+from bayesstack.core.mapping import map_over
 from bayesstack.core.pooled import Knots, Rows, Spans
-from bayesstack.data.features import Features
-from bayesstack.learners.basis import SQUARE, Basis
-from bayesstack.runtime import map_over, mean_over
+from bayesstack.core.sample import Features
 
 
 def design_of(basis: Basis, features: Features) -> Design:
@@ -25,9 +26,9 @@ def design_of(basis: Basis, features: Features) -> Design:
     return Design(
         linear,
         columns[curved].T,
-        features.values,  # type: ignore[arg-type]
-        np.ones((1, 1)),  # type: ignore[arg-type]
-        np.ones((1, 1)),  # type: ignore[arg-type]
+        features.values,
+        np.ones((1, 1)),
+        np.ones((1, 1)),
         features.labels,
         tuple(features.names[j] for j in features.owner),
         tuple(basis.source[curved].tolist()),
@@ -48,6 +49,7 @@ class PosteriorFit:
         outputs: How many regressions make one fit.
         draws: Each site's values, as regression x chain x draw x ...
         diverging: Regression x chain x draw.
+        averaged: The most draws in a mean curve. A mean regression has half as many.
     """
 
     program: Program
@@ -59,6 +61,7 @@ class PosteriorFit:
     outputs: int
     draws: dict[str, np.ndarray]
     diverging: np.ndarray
+    averaged: int
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -90,7 +93,10 @@ class PosteriorFit:
     def at(self, features: Features) -> Partial:
         """See ``Fit``. The values are posterior means."""
         return Partial(
-            _posterior_mean, self.draws_at(features), self.thinned(100), np.arange(self.outputs)
+            _posterior_mean,
+            self.draws_at(features),
+            self.thinned(self.averaged // 2),
+            np.arange(self.outputs),
         )
 
     def prior(self) -> "PosteriorFit":

@@ -5,12 +5,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bayesstack.core.fitting.boosting import LEARNING_RATE, TreeSolver
+from bayesstack.core.fitting.ridge import RidgeSolver
+from bayesstack.core.fitting.screening import Shape
+from bayesstack.core.fitting.terms import TermSolver
+from bayesstack.data.folds import inner_folds
 from bayesstack.data.values import number_in, whole_number
 from bayesstack.learners.base import Learner
-from bayesstack.learners.boosting import LEARNING_RATE, TreeSolver
-from bayesstack.learners.dense import DenseSolver
-from bayesstack.learners.screening import Shape
-from bayesstack.learners.terms import TermSolver
 
 
 class TermLearner(Learner):
@@ -29,7 +30,7 @@ class TermLearner(Learner):
 
     def solver(self) -> TermSolver:
         """See ``Learner``."""
-        return TermSolver(self.shape(), repr(self))
+        return TermSolver((self.shape(),), self._label)
 
 
 class Mean(TermLearner):
@@ -104,9 +105,9 @@ class Ridge(Learner):
     def __init__(self, folds: Any = 5) -> None:
         self.folds = folds
 
-    def solver(self) -> DenseSolver:
+    def solver(self) -> RidgeSolver:
         """See ``Learner``."""
-        return DenseSolver(self.folds, repr(self))
+        return RidgeSolver(inner_folds(self.folds), self._label)
 
 
 class BoostedTrees(Learner):
@@ -129,5 +130,5 @@ class BoostedTrees(Learner):
         """See ``Learner``."""
         most = None if self.max_trees is None else whole_number(self.max_trees, "max_trees")
         return TreeSolver(
-            number_in(self.learning_rate, "learning_rate", 0, 1, "(]"), most, repr(self)
+            number_in(self.learning_rate, "learning_rate", 0, 1, "(]"), most, self._label
         )

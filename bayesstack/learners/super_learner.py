@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from bayesstack.core.fitting.mixture import Mixture
+from bayesstack.data.folds import inner_folds
 from bayesstack.errors import InputError
 from bayesstack.learners.base import Learner
-from bayesstack.learners.mixture import Mixture
 from bayesstack.learners.outside import as_solver
-from bayesstack.learners.solver import Solver
 
 
 class SuperLearner(Learner):
@@ -31,12 +31,7 @@ class SuperLearner(Learner):
     def solver(self) -> Mixture:
         """See ``Learner``."""
         if self.learners is None:
-            return Mixture(None, self.folds)
+            return Mixture(folds=inner_folds(self.folds))
         if not isinstance(self.learners, list | tuple) or not self.learners:
             raise InputError(f"learners is {self.learners!r}. Give a list of at least one learner.")
-        members: dict[str, Solver] = {}
-        for position, given in enumerate(self.learners):
-            member = as_solver(given)
-            suffix = f" #{position + 1}" if member.label in members else ""
-            members[member.label + suffix] = member
-        return Mixture(members, self.folds)
+        return Mixture(tuple(map(as_solver, self.learners)), inner_folds(self.folds))

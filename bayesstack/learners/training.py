@@ -4,15 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jax import Array
 
+from bayesstack.core.arrays import Array, bucket, pad
+from bayesstack.core.fitting.basis import Basis
 from bayesstack.core.network import Network, Schedule, initial_network, train
 from bayesstack.data.values import number_in, whole_number
-from bayesstack.learners.basis import Basis
-from bayesstack.runtime import bucket, pad
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class NetworkInputs:
     """Each feature's carrier: standardised, or its normal score if it is skewed."""
@@ -20,18 +21,18 @@ class NetworkInputs:
     basis: Basis
 
     @classmethod
-    def fit(cls, values: np.ndarray, weight: np.ndarray) -> "NetworkInputs":
+    def fit(cls, values: Array, weight: Array) -> "NetworkInputs":
         """Learn the transformation."""
         return cls(Basis.fit(values, weight, curves=0))
 
     @property
-    def source(self) -> np.ndarray:
+    def source(self) -> Array:
         """The encoded column behind each input."""
         return self.basis.source[self.basis.carriers]
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
+    def __call__(self, values: Array) -> Array:
         """Subject x input."""
-        return self.basis.columns(values)[self.basis.carriers].T
+        return self.basis.columns(values)[self.basis.carriers].T * (self.basis.carriers > 0)
 
 
 class Plan(NamedTuple):
@@ -45,36 +46,66 @@ class Plan(NamedTuple):
     schedule: Schedule
 
 
-def random_network(settings: Any, x: np.ndarray, outputs: int, rng: np.random.Generator) -> Network:
+type Start = Callable[[Array, int, np.random.Generator], Any]
+"""A network's first parameters, from its inputs and its number of outputs."""
+
+
+@dataclass(frozen=True)
+class Layers:
     """The start of one of our own networks."""
-    hidden = tuple(whole_number(h, "hidden") for h in np.atleast_1d(settings.hidden).tolist())
-    return initial_network((x.shape[1], *hidden, outputs), rng)
+
+    hidden: tuple[int, ...]
+
+    @classmethod
+    def read(cls, hidden: Any) -> "Layers":
+        """From one width, or several."""
+        return cls(tuple(whole_number(h, "hidden") for h in np.atleast_1d(hidden).tolist()))
+
+    def __call__(self, x: Array, outputs: int, rng: np.random.Generator) -> Network:
+        """See ``Start``."""
+        return initial_network((x.shape[1], *self.hidden, outputs), rng)
 
 
-def plan_training(
-    settings: Any,
-    x: np.ndarray,
-    outputs: int,
-    rng: np.random.Generator,
-    initial: Callable[..., Any] = random_network,
-) -> Plan:
-    """Check a neural model's settings, and divide the rows into mini-batches and validation."""
-    rows = len(x)
-    share = number_in(settings.validation_fraction, "validation_fraction", 0, 1, "[)")
-    schedule = Schedule(
-        number_in(settings.learning_rate, "learning_rate", 0, np.inf, "()"),
-        number_in(settings.weight_decay, "weight_decay", 0, np.inf, "[)"),
-        -(-whole_number(settings.max_steps, "max_steps") // 10),
-        -(-whole_number(settings.patience, "patience") // 10),
-    )
-    held, rest = np.split(rng.permutation(rows), [min(int(share * rows), 4096)])
-    count = -(-len(rest) // whole_number(settings.batch_size, "batch_size"))
-    size = -(-len(rest) // count)
-    passes = -(-32 // count)  # small cohorts are reshuffled, so that their batches vary
-    order = np.concatenate([pad(rng.permutation(rest) + 1, count * size) for _ in range(passes)])
-    batches, held = order.reshape(-1, size), pad(held + 1, bucket(len(held)))
-    start = initial(settings, x, outputs, rng)
-    return Plan((batches - 1).clip(0), batches > 0, (held - 1).clip(0), held > 0, start, schedule)
+@dataclass(frozen=True)
+class Training:
+    """A neural model's validated settings."""
+
+    start: Start
+    schedule: Schedule
+    batch_size: int
+    validation_fraction: float
+
+    @classmethod
+    def read(cls, model: Any, start: Start | None = None) -> "Training":
+        """Those of an estimator, which by default has ``hidden`` layers."""
+        schedule = Schedule(
+            number_in(model.learning_rate, "learning_rate", 0, np.inf, "()"),
+            number_in(model.weight_decay, "weight_decay", 0, np.inf, "[)"),
+            -(-whole_number(model.max_steps, "max_steps") // 10),
+            -(-whole_number(model.patience, "patience") // 10),
+        )
+        return cls(
+            start or Layers.read(model.hidden),
+            schedule,
+            whole_number(model.batch_size, "batch_size"),
+            number_in(model.validation_fraction, "validation_fraction", 0, 1, "[)"),
+        )
+
+    def plan(self, x: Array, outputs: int, rng: np.random.Generator) -> Plan:
+        """Divide the rows into mini-batches and validation."""
+        rows = len(x)
+        held, rest = np.split(
+            rng.permutation(rows), [min(int(self.validation_fraction * rows), 4096)]
+        )
+        count = -(-len(rest) // self.batch_size)
+        size = -(-len(rest) // count)
+        passes = -(-32 // count)  # small cohorts are reshuffled, so that their batches vary
+        order = np.concatenate(
+            [pad(rng.permutation(rest) + 1, count * size) for _ in range(passes)]
+        )
+        batches, held = order.reshape(-1, size), pad(held + 1, bucket(len(held)))
+        masked = (batches - 1).clip(0), batches > 0, (held - 1).clip(0), held > 0
+        return Plan(*masked, self.start(x, outputs, rng), self.schedule)
 
 
 def run_plan(

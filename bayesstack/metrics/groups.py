@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesstack.core.stacking.risk_table import RiskTable, from_the_end
 from bayesstack.data.outcome import check_landmarks
-from bayesstack.data.risk_table import RiskTable, from_the_end
 from bayesstack.data.values import (
     finite_numbers,
     index_of,
@@ -19,6 +19,7 @@ from bayesstack.data.values import (
 )
 from bayesstack.errors import InputError
 from bayesstack.limits import MAX_LEVELS
+from bayesstack.metrics.life_table import life_table
 from bayesstack.metrics.score import read_scored
 
 
@@ -119,7 +120,7 @@ def calibration(
     rows = []
     for code in np.unique(codes):
         member = codes == code
-        life = RiskTable.of(outcome, 1.0 * member).life_table(alpha)
+        life = life_table(RiskTable.of(outcome, 1.0 * member), alpha)
         found = life.loc[: at[0], ["survival", "ci_low", "ci_high"]].to_numpy()
         observed = found[-1] if len(found) else np.ones(3)
         if life.index[-1] < at[0] and observed[0] > 0:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesstack.data.outcome import Survival, check_landmarks
-from bayesstack.data.risk_table import running_total
+from bayesstack.core.arrays import running_total
+from bayesstack.core.sample import Survival
+from bayesstack.data.outcome import check_landmarks
 from bayesstack.data.values import index_of, read_grid, read_matrix, read_times
 from bayesstack.errors import InputError, listing
 from bayesstack.metrics.score import CensoringWeights, Score, read_scored

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesstack.data.risk_table import step_values
+from bayesstack.core.stacking.risk_table import step_values
 from bayesstack.errors import InputError
 
 

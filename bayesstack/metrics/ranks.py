@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesstack.data.outcome import Survival
-from bayesstack.data.risk_table import running_total
+from bayesstack.core.arrays import running_total
+from bayesstack.core.sample import Survival
 from bayesstack.data.values import (
     align,
     finite_numbers,

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesstack.data.outcome import Survival, read_survival, require_events
-from bayesstack.data.risk_table import RiskTable, from_the_end, step_values
+from bayesstack.core.sample import Survival
+from bayesstack.core.stacking.risk_table import RiskTable, from_the_end, step_values
+from bayesstack.data.outcome import read_survival, require_events
 from bayesstack.data.values import index_of, number_in, read_weights
 
 

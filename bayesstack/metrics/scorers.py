@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesstack.data.outcome import Survival, default_landmarks, read_survival, require_events
+from bayesstack.core.sample import Survival
+from bayesstack.data.outcome import default_landmarks, read_survival, require_events
 from bayesstack.data.values import align, index_of, read_times
 from bayesstack.errors import InputError, choose
 from bayesstack.metrics.landmark import auc, brier_score, integrated_brier_score

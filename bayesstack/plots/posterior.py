@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesstack.data.outcome import Survival, read_survival
-from bayesstack.data.risk_table import RiskTable
+from bayesstack.core.sample import Survival
+from bayesstack.core.stacking.risk_table import RiskTable
+from bayesstack.data.outcome import read_survival
 from bayesstack.data.values import align, index_of, number_in, whole_number
 from bayesstack.errors import InputError
 from bayesstack.plots.style import from_zero, line, panel, plain

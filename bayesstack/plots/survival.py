@@ -7,11 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.data.outcome import read_survival
-from bayesstack.data.risk_table import RiskTable
 from bayesstack.data.values import index_of, read_labels
 from bayesstack.errors import InputError
 from bayesstack.metrics.groups import logrank
+from bayesstack.metrics.life_table import life_table
 from bayesstack.plots.style import INK, from_zero, line, panel, panels, plain
 
 _MOST_NAMED = 6
@@ -94,7 +95,7 @@ def kaplan_meier(y: Any, groups: Any = None, *, alpha: float = 0.05) -> Figure:
     ax, counts = axes[:, 0]
     panel(ax, "Time", "Survival probability")
     for number, label in enumerate(labels):
-        life = RiskTable.of(outcome, 1.0 * (codes == number)).life_table(alpha)
+        life = life_table(RiskTable.of(outcome, 1.0 * (codes == number)), alpha)
         times, survival, low, high = from_zero(
             life.index, life["survival"], life["ci_low"], life["ci_high"]
         )

@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from bayesstack.data.features import Encoder, Features, as_frame, refuse_outcome_in
-from bayesstack.data.outcome import Survival, read_survival, require_events
-from bayesstack.data.risk_table import RiskTable, step_values
+from bayesstack.core.mapping import row_chunks
+from bayesstack.core.sample import Features, Sample, Survival
+from bayesstack.core.stacking.risk_table import RiskTable, step_values
+from bayesstack.data.features import Encoder, as_frame, refuse_outcome_in
+from bayesstack.data.outcome import read_survival, require_events
 from bayesstack.data.values import align, index_of, number_in, read_times, read_weights, seed_of
 from bayesstack.errors import InputError, warn
 from bayesstack.estimator import Estimator
-from bayesstack.learners.problems import Sample
 from bayesstack.limits import check_memory
 from bayesstack.metrics.ranks import concordance_of
-from bayesstack.runtime import row_chunks
 
 
 def median_of(grid: np.ndarray, curves: np.ndarray) -> np.ndarray:

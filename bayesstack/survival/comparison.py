@@ -7,9 +7,10 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayesstack.data.features import Encoder, as_frame, refuse_outcome_in
+from bayesstack.core.sample import Survival
+from bayesstack.data.features import Encoder, as_frame, frame_of, refuse_outcome_in
 from bayesstack.data.folds import read_folds
-from bayesstack.data.outcome import Survival, read_survival, require_events
+from bayesstack.data.outcome import read_survival, require_events
 from bayesstack.data.values import align, generator, index_of, read_weights, seed_of
 from bayesstack.errors import InputError
 from bayesstack.learners.outside import fit_weighted, seeded_clone
@@ -122,7 +123,7 @@ def compare_models(
                 for fold in steps(range(numbers.max() + 1)):
                     training, seed = weight * (numbers != fold), seed_of(random_state)
                     fitted, table = _fit_without(
-                        model, frame, features.to_frame(), outcome, training, seed
+                        model, frame, frame_of(features), outcome, training, seed
                     )
                     for name, (score, at) in wanted.items():
                         if has_curves(fitted) or score.kind.predict is not survival_at:

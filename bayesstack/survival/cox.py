@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesstack.data.features import Features
+from bayesstack.core.arrays import take
+from bayesstack.core.sample import Features, Sample, Survival
+from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.data.folds import read_folds
-from bayesstack.data.outcome import Survival, require_events
-from bayesstack.data.risk_table import RiskTable
+from bayesstack.data.outcome import require_events
 from bayesstack.data.values import generator, non_negative, number_in, whole_number
 from bayesstack.errors import InputError, choose, warn
-from bayesstack.learners.problems import Sample
 from bayesstack.progress import display, stage
-from bayesstack.runtime import take
 from bayesstack.survival.base import CurveEstimator
 from bayesstack.survival.cox_path import CoxPaths, log_baseline
 

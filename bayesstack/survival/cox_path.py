@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayesstack.core.arrays import take
 from bayesstack.core.cox import (
     RiskSets,
     centred,
@@ -17,10 +18,11 @@ from bayesstack.core.cox import (
     risk_sets,
     risk_totals,
 )
-from bayesstack.data.outcome import Survival
+from bayesstack.core.mapping import map_over
+from bayesstack.core.sample import Survival
 from bayesstack.errors import InputError
 from bayesstack.progress import steps
-from bayesstack.runtime import BRIEF_ROWS, double_precision, map_over, one_blas_thread, take
+from bayesstack.runtime import BRIEF_ROWS, double_precision, one_blas_thread
 
 
 def time_ranks(outcome: Survival) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:

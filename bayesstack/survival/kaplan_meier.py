@@ -5,10 +5,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesstack.data.features import Features, as_frame
-from bayesstack.data.outcome import Survival, read_survival
-from bayesstack.data.risk_table import RiskTable
-from bayesstack.learners.problems import Sample
+from bayesstack.core.sample import Features, Sample, Survival
+from bayesstack.core.stacking.risk_table import RiskTable
+from bayesstack.data.features import as_frame
+from bayesstack.data.outcome import read_survival
+from bayesstack.metrics.life_table import life_table
 from bayesstack.survival.base import CurveEstimator, warn_if_risk_set_empties
 
 
@@ -50,4 +51,4 @@ class KaplanMeier(CurveEstimator):
     def summary(self, alpha: float = 0.05) -> pd.DataFrame:
         """The life table, with Greenwood's standard error and limits on the log scale."""
         self._require_fitted()
-        return self.table_.life_table(alpha)
+        return life_table(self.table_, alpha)

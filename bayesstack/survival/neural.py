@@ -8,27 +8,21 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from bayesstack.core.arrays import running_total, take
 from bayesstack.core.cox import cox_loss, risk_sets
 from bayesstack.core.curves import ratio
+from bayesstack.core.mapping import map_over, row_chunks
 from bayesstack.core.network import Network, forward, map_outputs
-from bayesstack.data.features import Features
-from bayesstack.data.outcome import Survival, read_causes
-from bayesstack.data.risk_table import (
-    RiskTable,
-    running_total,
-    share_of,
-    step_values,
-    thinned_times,
-)
+from bayesstack.core.sample import Features, Sample, Survival
+from bayesstack.core.stacking.regressions import Bins
+from bayesstack.core.stacking.risk_table import RiskTable, share_of, step_values, thinned_times
+from bayesstack.data.outcome import read_causes
 from bayesstack.data.values import align, generator, index_of, number_in
 from bayesstack.errors import choose
-from bayesstack.learners.problems import Sample
-from bayesstack.learners.training import NetworkInputs, Plan, plan_training, run_plan
-from bayesstack.runtime import map_over, row_chunks, take
+from bayesstack.learners.training import NetworkInputs, Plan, Training, run_plan
 from bayesstack.survival.base import CurveEstimator
 from bayesstack.survival.cox import ProportionalHazards
 from bayesstack.survival.cox_path import time_ranks
-from bayesstack.survival.regressions import Bins
 
 
 def _canonical_order(sample: Sample, outcome: Survival, *more: np.ndarray) -> np.ndarray:
@@ -92,7 +86,7 @@ class DeepSurv(ProportionalHazards):
         sample, outcome = sample[order], outcome[order]
         self.inputs_ = NetworkInputs.fit(sample.features.values, sample.weight)
         x = self.inputs_(sample.features.values)
-        plan = plan_training(self, x, 1, generator(sample.seed))
+        plan = Training.read(self).plan(x, 1, generator(sample.seed))
         self.network_, steps = map_over(
             _train_cox, sample.weight[None], x, time_ranks(outcome), plan, efron=self._efron
         )
@@ -200,7 +194,8 @@ class DeepHit(CurveEstimator):
             [np.bincount(cell, jump * (cause == k), len(times)) for k in range(len(self.causes_))]
         )
         bins = Bins(number_in(self.bin_size, "bin_size", 1e-3, 1), None)
-        ends = bins.ends(np.bincount(cell, sample.weight * outcome.event, len(times)), times)
+        counts = np.bincount(cell, sample.weight * outcome.event, len(times))
+        ends = np.flatnonzero(bins.ends(counts, times))
         interval = np.searchsorted(ends, np.arange(len(times))).clip(max=len(ends) - 1)
         reached = running_total(incidence[:, None] * (interval == np.arange(len(ends))[:, None]))[
             ..., 1:
@@ -212,7 +207,7 @@ class DeepHit(CurveEstimator):
         self.inputs_ = NetworkInputs.fit(sample.features.values, sample.weight)
         x = self.inputs_(sample.features.values)
         shapes = _shared_shapes(*self.shares_.shape[:2])
-        plan = plan_training(self, x, len(shapes), generator(sample.seed))
+        plan = Training.read(self).plan(x, len(shapes), generator(sample.seed))
         position = np.where(
             outcome.event, cell, (np.searchsorted(times, outcome.time, "right") - 1)
         )

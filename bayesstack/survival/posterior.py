@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from jax.tree_util import Partial
 
+from bayesstack.core.mapping import map_over, row_chunks
 from bayesstack.core.pooled import Spans
-from bayesstack.data.features import Features
-from bayesstack.data.risk_table import step_values
+from bayesstack.core.sample import Features
+from bayesstack.core.stacking.risk_table import step_values
+from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.data.values import align, generator, index_of, non_negative, read_labels
 from bayesstack.errors import InputError, choose, listing
 from bayesstack.learners.posterior_fit import PosteriorFit
 from bayesstack.limits import check_memory
-from bayesstack.runtime import map_over, row_chunks
 from bayesstack.survival.base import CurveEstimator, area_under, median_of
-from bayesstack.survival.stacked_curves import StackedCurves
 
 if TYPE_CHECKING:
     from xarray import DataArray, DataTree
@@ -49,7 +49,7 @@ class PosteriorCurves(CurveEstimator):
     def _draws(self, prior: bool = False) -> PosteriorFit:
         self._require_fitted()
         draws = self.curves_.posterior
-        if draws is None:
+        if not isinstance(draws, PosteriorFit):
             raise InputError(
                 "This model has no posterior. Fit it with learner=bs.learners.Bayesian()."
             )
@@ -168,7 +168,8 @@ class PosteriorCurves(CurveEstimator):
         assert self.training_ is not None
         from bayesstack.bayes.export import to_datatree
 
-        used = {name: k for k, name in enumerate(self.curves_.names) if len(self.curves_.knots[k])}
+        has_data = np.isfinite(self.curves_.knots[0]).any(1)
+        used = {name: k for k, name in enumerate(self.curves_.names) if has_data[k]}
         if not used:
             raise InputError(f"No regression of {listing(self.curves_.names)} had any data.")
         features, spans, subjects = self.training_

@@ -1,5 +1,6 @@
 """The two stacking estimators."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import jax
@@ -7,21 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from bayesstack.data.features import Features
-from bayesstack.data.outcome import Survival, read_survival
-from bayesstack.data.risk_table import thinned_times
-from bayesstack.data.values import number_in, read_times
+from bayesstack.core.arrays import bucket, pad, take
+from bayesstack.core.fitting.solver import call
+from bayesstack.core.mapping import map_over
+from bayesstack.core.sample import Features, Sample, Survival
+from bayesstack.core.stacking.regressions import Bins
+from bayesstack.core.stacking.risk_table import thinned_times
+from bayesstack.core.stacking.stacker import Stacker
+from bayesstack.data.outcome import read_survival
+from bayesstack.data.values import number_in, read_times, whole_number
 from bayesstack.errors import choose
 from bayesstack.learners.outside import as_solver
-from bayesstack.learners.problems import Sample
-from bayesstack.learners.solver import call
 from bayesstack.metrics.ranks import concordance_of
 from bayesstack.progress import display, stage
-from bayesstack.runtime import bucket, map_over, pad
 from bayesstack.survival.base import warn_if_risk_set_empties
 from bayesstack.survival.posterior import PosteriorCurves
-from bayesstack.survival.regressions import Bins
-from bayesstack.survival.stacker import Stacker
+from bayesstack.survival.summary import stacking_table
 
 _MOST_STEPS = 1024
 
@@ -35,6 +37,7 @@ class Stacking(PosteriorCurves):
     bin_size: float | None
     time_basis: str
     direction: str
+    random_state: int | None
     grid: Any
 
     @property
@@ -48,7 +51,7 @@ class Stacking(PosteriorCurves):
     def _bins(self) -> Bins:
         if self.grid is not None:
             times = read_times(self.grid, "grid")
-            return Bins(None, np.unique(-times if self.retrospective else times))
+            return Bins(None, tuple(np.unique(-times if self.retrospective else times).tolist()))
         if self.bin_size is None:
             return Bins(None, None)
         return Bins(number_in(self.bin_size, "bin_size", 1e-6, 1), None)
@@ -57,13 +60,17 @@ class Stacking(PosteriorCurves):
         """What does the fitting, under these settings."""
         dummy = choose("time_basis", self.time_basis, {"continuous": False, "dummy": True})
         form = choose("form", self.form, {"product": "product", "exp": "exp"})
-        return Stacker(as_solver(self.learner), self._method, self._bins(), dummy, form)
+        seed = (
+            0 if self.random_state is None else whole_number(self.random_state, "random_state", 0)
+        )
+        return Stacker(as_solver(self.learner), self._method, self._bins(), dummy, form, seed)
 
     def _fit(self, sample: Sample, outcome: Survival) -> None:
         seen = outcome.reflected() if self.retrospective else outcome
         with display("auto"), stage("Fitting survival curves"):
-            self.curves_, problem = self.stacker().fit(sample, seen, sample.weight[None])
-        warn_if_risk_set_empties(self.curves_.tables[0])
+            stacker = replace(self.stacker(), seed=0)  # the sample has this estimator's seed
+            self.curves_, problem = stacker.fit(sample, seen, sample.weight[None])
+        warn_if_risk_set_empties(take(self.curves_.tables, 0))
         every = self.bin_size is None and self.grid is None
         self.times_ = thinned_times(outcome.time, len(outcome) if every else _MOST_STEPS)
         self.reflected_ = self.retrospective
@@ -107,7 +114,7 @@ class Stacking(PosteriorCurves):
     def summary_(self) -> pd.DataFrame:
         """Each learner's weight and cross-validated log loss, in each regression."""
         self._require_fitted()
-        return self.curves_.summary()
+        return stacking_table(self.curves_)
 
 
 class GlobalStacking(Stacking):

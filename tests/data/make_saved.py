@@ -1,26 +1,34 @@
 """Makes the saved files of one format version, and the answers that they must keep giving.
 
-Run it once for a new version. Never remake an earlier version's files.
+Run it with that version's code. It adds the files that are missing, and never remakes one.
 """
 
 import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
+import xarray
 
 import bayesstack as bs
-from bayesstack.data.archive import FORMAT_VERSION
-from bayesstack.learners import MLP, Bayesian, BoostedTrees, Linear, Ridge, SuperLearner
+from bayesstack import learners
+from bayesstack.learners import MLP, Bayesian, Linear, SuperLearner
 
 X, Y = (frame[:686:12] for frame in bs.datasets.load_gbsg())
 X = X[["nodes", "grade"]]
 TIMES = [600, 1200]
+SMALL = {"hidden": (4,), "max_steps": 30, "validation_fraction": 0}
+LATE = bs.surv(Y["time"], Y["event"], np.minimum(np.arange(58) % 7 * 40, Y["time"] - 1))
+BENT = np.maximum(X["nodes"] - 4, 0) ** 2 * (X["grade"] == 2) + np.cos(np.arange(58))
 
 
 def answer(saved):
     """Numbers that depend on everything that the object holds."""
     if isinstance(saved, bs.ImportanceResult):
-        return np.append(saved.table[["estimate", "se"]], saved.predictions("nodes")[0][:3])
+        rest = [] if saved.oracle is None else saved.predictions("nodes")[0][:3]
+        return np.append(saved.table[["estimate", "se"]], rest)
+    if isinstance(saved, bs.Nuisance):
+        return np.ravel(saved.event_survival[:3])
     if hasattr(saved, "out_of_fold"):
         return saved.out_of_fold(X, TIMES).event_survival[:3].ravel()
     if isinstance(saved, bs.learners.Learner):
@@ -28,32 +36,55 @@ def answer(saved):
     return saved.predict_survival_function(X[:3], TIMES).to_numpy().ravel()
 
 
+def each_learner():
+    """Every learner that can be saved: on a real outcome, and in stacking."""
+    settings = {"MLP": SMALL, "Bayesian": {"draws": 4, "chains": 1}}
+    names = ["Mean", "Linear", "Additive", "Interactions", "MLP", "SuperLearner", "Bayesian"]
+    for name in names + [new for new in ("Ridge", "BoostedTrees") if hasattr(learners, new)]:
+        make = getattr(learners, name)
+        yield f"real_{name}", make(**settings.get(name, {})).fit(X, BENT)
+        yield f"stacked_{name}", bs.GlobalStacking(make(**settings.get(name, {}))).fit(X, Y)
+
+
+def objects():
+    quick = {"times": TIMES, "folds": 2, "oracle": Linear()}
+    yield from each_learner()
+    yield "binary_learner", SuperLearner([Linear(), MLP(**SMALL)]).fit(X, Y["event"])
+    yield "result", bs.vim(X, Y, times=TIMES, folds=2)
+    pair = bs.vim(X, Y, nuisance=(bs.CoxNet(), bs.KaplanMeier()), **quick).nuisance
+    yield "nuisance", pair
+    yield "nuisance_of_arrays", (arrays := pair.out_of_fold(X, TIMES))
+    yield "given_curves", bs.vim(X, Y, nuisance=arrays, **quick).nuisance
+    yield "uncensored_result", bs.vim(X, BENT, measure="anova", repeats=2, oracle=Linear())
+    drawn = bs.LocalStacking(Bayesian(draws=4, chains=1))
+    yield "bayesian_result", bs.vim(X, Y, nuisance=drawn, **quick)
+    yield "cox_net", (cox := bs.CoxNet(0.01).fit(X, Y))
+    yield "permutation_result", bs.permutation_importance(cox, X, Y, repeats=2)
+    mixed = SuperLearner([MLP(**SMALL), SuperLearner([Linear()])])
+    yield "local_stacking", bs.LocalStacking(mixed).fit(X, Y)
+    yield "late_entry", bs.GlobalStacking(Linear(), time_basis="dummy", form="exp").fit(X, LATE)
+    seen = bs.surv(Y["time"], np.ones(58), Y["time"] + np.arange(58) % 7 * 200)
+    backwards = bs.LocalStacking(Linear(), bin_size=None, direction="retrospective")
+    yield "retrospective", backwards.fit(X, seen)
+    yield "kaplan_meier", bs.KaplanMeier().fit(X, Y)
+    yield "cox_net_cv", bs.CoxNetCV(penalties=5, folds=3).fit(X, Y)
+    yield "deep_surv", bs.DeepSurv(**SMALL).fit(X, Y)
+    yield "deep_hit", bs.DeepHit(**SMALL).fit(X, Y)
+
+
+def format_version():
+    with tempfile.TemporaryDirectory() as folder:
+        bs.save(bs.KaplanMeier(), path := Path(folder) / "any.nc")
+        return xarray.load_dataset(path).attrs["format_version"]
+
+
 if __name__ == "__main__":
-    folder = Path(__file__).parent / f"saved-{FORMAT_VERSION}"
-    folder.mkdir()
-    small = {"hidden": (4,), "max_steps": 30, "validation_fraction": 0}
-    result = bs.vim(X, Y, times=TIMES, folds=2)
-    objects = {
-        "result": result,
-        "nuisance": bs.vim(
-            X, Y, times=TIMES, folds=2, nuisance=(bs.CoxNet(), bs.KaplanMeier())
-        ).nuisance,
-        "global_stacking": bs.GlobalStacking().fit(X, Y),
-        "local_stacking": bs.LocalStacking(
-            SuperLearner([MLP(**small), SuperLearner([Linear()])])
-        ).fit(X, Y),
-        "bayesian": bs.GlobalStacking(Bayesian(bs.bayes.SmoothModel(), draws=10, chains=2)).fit(
-            X, Y
-        ),
-        "kaplan_meier": bs.KaplanMeier().fit(X, Y),
-        "cox_net_cv": bs.CoxNetCV(penalties=5, folds=3).fit(X, Y),
-        "deep_surv": bs.DeepSurv(**small).fit(X, Y),
-        "deep_hit": bs.DeepHit(**small).fit(X, Y),
-        "learner": SuperLearner([Linear(), MLP(**small)]).fit(X, Y["time"]),
-        "ridge": Ridge().fit(X, Y["event"]),
-        "boosted_trees": BoostedTrees().fit(X, X["nodes"] > 3),
-    }
-    for name, value in objects.items():
-        bs.save(value, folder / f"{name}.nc")
-    answers = {name: answer(value).tolist() for name, value in objects.items()}
-    (folder / "answers.json").write_text(json.dumps(answers, indent=1) + "\n")
+    folder = Path(__file__).parent / f"saved-{format_version()}"
+    folder.mkdir(exist_ok=True)
+    record = folder / "answers.json"
+    answers = json.loads(record.read_text()) if record.exists() else {}
+    for name, value in objects():
+        if name not in answers:
+            bs.save(value, folder / f"{name}.nc")
+            answers[name] = answer(value).tolist()
+    record.write_text(json.dumps(answers, indent=1) + "\n")

@@ -1,0 +1,1 @@
+"""The importance estimator: curves, debiased outcomes, oracles, estimates and tests."""

@@ -1,0 +1,160 @@
+"""From curves and outcomes to what each measure observes, a chunk of subjects at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from bayesstack import runtime
+from bayesstack.core.arrays import Array, Tree, bucket, namespace, pad, take
+from bayesstack.core.curves import debiased_curves, just_before
+from bayesstack.core.estimation.cohort import Cohort
+from bayesstack.core.fitting.solver import chunk_of
+from bayesstack.core.mapping import by_chunks, compiled, map_over
+from bayesstack.core.sample import Features, Survival
+from bayesstack.core.stacking.risk_table import distinct_times, thinned_times
+
+RISK, TIME, SQUARE, CENSORING, SURVIVAL = range(5)
+"""The summaries of a subject at a landmark: the debiased 1{T <= t}, min(T, t) and its square; and
+the fitted G(t-) and S(t)."""
+
+type CurvesAt = Callable[[Features, Array], Partial]
+"""For some rows and their numbers, a traceable function from a fold to 2 x subject x time."""
+
+
+class Grid(NamedTuple):
+    """The times at which curves are debiased, padded with the last.
+
+    Attributes:
+        times: The grid.
+        last: Each landmark's position in it.
+        integrals: 2 x landmark x time: the increments of t and of its square up to each landmark.
+        floor: The least censoring probability that is divided by.
+    """
+
+    times: Array
+    last: Array
+    integrals: Array
+    floor: float
+
+    @classmethod
+    def of(
+        cls, outcome: Survival, landmarks: Array, given: Array | None, floor: float | None
+    ) -> "Grid":
+        """The given times or, by default, the distinct follow-up times or 100 of their quantiles.
+
+        The default floor, 5 / (root n log n) and at most 0.05, vanishes as the cohort grows
+        (Gruber and others, American Journal of Epidemiology 2022).
+        """
+        xp, end, n = namespace(outcome, landmarks), landmarks.max(), max(len(outcome), 2)
+        if given is None:
+            given = thinned_times(xp.where(outcome.time < end, outcome.time, np.inf), 100)
+        times = xp.minimum(distinct_times(xp.append(xp.minimum(given, end), landmarks)), end)
+        last = xp.searchsorted(times, landmarks)
+        times = pad(times, bucket(len(times), 112), mode="edge")
+        within = np.arange(len(times)) <= last[:, None]
+        integrals = xp.stack([xp.diff(times**power, prepend=0) * within for power in (1, 2)])
+        usual = min(5 / float(np.sqrt(n) * np.log(n)), 0.05)
+        return cls(times, last, integrals, usual if floor is None else floor)
+
+    def positions(self, time: Array) -> Array:
+        """Times as grid positions, with halves between, so that float32 cannot create a tie."""
+        after = namespace(self, time).searchsorted(self.times, time)
+        return after - 0.5 * (self.times[after.clip(max=len(self.times) - 1)] != time)
+
+
+def summarise(curves: Array, position: Array, event: Array, grid: Grid) -> tuple[Array, Array]:
+    """One fold's summaries as summary x landmark x subject, and its debiased curves."""
+    steps = jnp.arange(len(grid.times), dtype=curves.dtype)
+    debiased = debiased_curves(position, event, steps, curves[0], curves[1], grid.floor)
+    moments = grid.integrals @ just_before(debiased).T
+    censoring, survival = just_before(curves[1]).T[grid.last], curves[0].T[grid.last]
+    return jnp.stack([1 - debiased.T[grid.last], *moments, censoring, survival]), debiased
+
+
+def observed_by(target: str, summaries: Array, curves: Array, last: Array) -> Array:
+    """What a measure observes, as landmark x subject x ..."""
+    xp = namespace(summaries)
+    if target == "ranking":  # each curve, held at its value at the landmark
+        held = xp.minimum(xp.arange(curves.shape[-1]), last[:, None])
+        return xp.moveaxis(curves[:, held], 1, 0)
+    if target == "restricted_mean":
+        return xp.stack([summaries[TIME], summaries[SQUARE]], axis=-1)
+    return summaries[RISK]
+
+
+def _debias(
+    fold: Array, curves: Partial, position: Array, event: Array, grid: Grid, whole: bool
+) -> tuple[Array, Array | None]:
+    summaries, debiased = summarise(curves(fold), position, event, grid)
+    return summaries, debiased.T if whole else None
+
+
+@compiled
+def _of_own_fold(values: Array, folds: Array) -> Array:
+    xp = namespace(values)
+    return xp.moveaxis(values[folds, ..., xp.arange(len(folds))], 0, -1)
+
+
+class Debiased(NamedTuple):
+    """Debiased outcomes.
+
+    Attributes:
+        training: Fold x summary x landmark x training row, under each fold's curves.
+        held_out: Summary x landmark x subject, under the curves fitted without the subject.
+        curves: The held-out debiased curves as subject x time, if they were asked for.
+    """
+
+    training: Array | None
+    held_out: Array
+    curves: Array | None
+
+
+@dataclass(frozen=True)
+class Debiaser:
+    """Cross-fitted curves with the outcomes that they correct; perhaps means over draws."""
+
+    curves_at: CurvesAt
+    cohort: Cohort
+    grid: Grid
+    over_draws: bool = False
+
+    def _by_chunks[T](
+        self, subjects: np.ndarray, whole: bool, keep: Callable[[Tree, Array], T]
+    ) -> T:
+        """``keep`` takes every fold's summaries and curves for a chunk, and its subjects' folds."""
+        cohort, outcome, values = self.cohort, self.cohort.outcome, self.cohort.sample.values
+        assert isinstance(outcome, Survival)
+        by_subject = self.grid.positions(outcome.time), outcome.event
+
+        def of_chunk(positions: Array) -> T:
+            rows = take(subjects, positions)
+            at = self.curves_at(chunk_of(cohort.sample.features, rows), rows)
+            brief = cohort.count * len(rows) <= runtime.BRIEF_ROWS and not self.over_draws
+            shared = at, *take(by_subject, rows), self.grid
+            found = map_over(_debias, np.arange(cohort.count), *shared, brief=brief, whole=whole)
+            return keep(found, take(cohort.folds, rows))
+
+        width = 4 * len(self.grid.times) + 8 * values.shape[1] + whole * cohort.count * 100
+        return by_chunks(of_chunk, len(subjects), width, like=values)
+
+    def under_every_fold(self, subjects: np.ndarray) -> tuple[Array, Array]:
+        """Some subjects' summaries, and their debiased curves as fold x time x subject."""
+        return self._by_chunks(subjects, True, lambda found, _: found)
+
+    def run(self, whole: bool) -> Debiased:
+        """Debias every subject, with every fold's values only for the training rows."""
+        trained, n = self.cohort.trained, len(self.cohort.sample)
+
+        def keep(found: Tree, folds: Array) -> Debiased:
+            own = jax.tree.map(lambda values: _of_own_fold(values, folds), found)
+            return Debiased(found[0][:, : TIME + 1] if len(trained) == n else None, *own)
+
+        training, held_out, curves = self._by_chunks(np.arange(n), whole, keep)
+        if 0 < len(trained) < n:
+            training = self._by_chunks(trained, whole, lambda found, _: found[0][:, : TIME + 1])
+        return Debiased(training, held_out, curves if curves is None else curves.T)

@@ -1,0 +1,229 @@
+"""The whole estimator as one pure function."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from bayesstack import programs
+from bayesstack.core.arrays import Array, is_traced
+from bayesstack.core.estimation.cohort import Cohort, Sets, effective_weights
+from bayesstack.core.estimation.debiasing import Debiaser, Grid
+from bayesstack.core.estimation.inference import MODES, Pooled
+from bayesstack.core.estimation.measures import Measure, read_measures
+from bayesstack.core.estimation.oracles import fit_oracles
+from bayesstack.core.estimation.scoring import Scoring, covariance_evidence
+from bayesstack.core.estimation.testing.evidence import Evidence
+from bayesstack.core.fitting.mixture import Mixture
+from bayesstack.core.fitting.solver import Solver
+from bayesstack.core.folds import random_folds
+from bayesstack.core.sample import Features, Sample, Survival
+from bayesstack.core.stacking.stacker import Stacker
+from bayesstack.core.streams import Stream, seed_from
+from bayesstack.errors import InputError, choose
+
+
+class Importance(NamedTuple):
+    """The columns of ``vim``'s table that have these names, each as time x group."""
+
+    estimate: jax.Array
+    se: jax.Array
+    ci_low: jax.Array
+    ci_high: jax.Array
+    p_value: jax.Array
+
+
+@dataclass(frozen=True)
+class _Known:
+    """An array that is known before tracing, as a setting that can be compared."""
+
+    content: bytes
+    dtype: str
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "_Known":
+        return cls(values.tobytes(), values.dtype.str, values.shape)
+
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.content, self.dtype).reshape(self.shape).copy()
+
+
+@dataclass(frozen=True)
+class _Settings:
+    measure: Measure
+    stacker: Stacker
+    oracle: Solver
+    mode: str
+    alpha: float
+    count: int
+    training_rows: int | None
+    censoring_floor: float | None
+    seed: int
+    weight: _Known
+    owner: _Known
+    masks: _Known | None
+
+
+def _estimate(
+    x: Array, outcome: Survival, masks: Array | None, times: Array, folds: Array, how: _Settings
+) -> Importance:
+    """The four stages, as ``vim`` runs them: curves, debiased outcomes, oracles and estimates."""
+    sample = Sample.of(Features.of(x, how.owner.array()), how.weight.array(), None, how.seed)
+    rng = Stream.SUBJECTS.generator(how.seed)
+    cohort = Cohort.of(sample, outcome, folds, how.count, how.training_rows, rng)
+    sets = Sets.of(*(masks if how.masks is None else how.masks.array()))  # type: ignore[misc]
+    grid, measure = Grid.of(outcome, times, None, how.censoring_floor), how.measure
+
+    curves = how.stacker.fit(cohort.training, outcome[cohort.trained], cohort.fit_weights)[0]
+    curves_at = curves.on(grid.times)
+    debiaser = Debiaser(lambda features, _: curves_at(features), cohort, grid)
+    debiased = debiaser.run(whole=measure.target == "ranking")
+    oracles = fit_oracles(how.oracle, cohort, sets, {measure.target}, debiaser, debiased)[0]
+    scoring = Scoring.of(cohort, sets, how.mode, grid, debiased)
+    pooled, evidence = Pooled.of([scoring.estimate(measure, oracles, how.alpha).comparison]), None
+    if how.mode == "guarded":
+        tests = covariance_evidence([measure], [(scoring, oracles)])
+        evidence = tests.get(measure.name) or Evidence.none(len(times), len(sets.large))
+    estimate, limits = pooled.concluded(pooled.wald(how.alpha), evidence, how.alpha)
+    p_value = limits.p_value * (np.nan if how.mode == "paired" else 1)
+    columns = estimate, pooled.se, limits.ci_low, limits.ci_high, p_value
+    return Importance._make(map(jnp.asarray, columns))
+
+
+def _checked(
+    x: Array, time: Array, event: Array, masks: Array, times: Array, folds: Array, how: _Settings
+) -> Importance:
+    """A pure function cannot refuse values, so it gives NaN where ``vim`` would."""
+    x, time, times = (jnp.asarray(a, float) for a in (x, time, times))
+    happened, used = event == 1, how.weight.array() > 0
+    with jax.default_matmul_precision("highest"):
+        found = _estimate(x, Survival(time, happened), masks, times, folds, how)
+    large, small = masks if how.masks is None else how.masks.array()
+    valid = (
+        jnp.isfinite(x).all() & (jnp.isfinite(time) & (time >= 0) & (happened | (event == 0))).all()
+    )
+    valid &= ((folds >= 0) & (folds < how.count)).all() & ((happened & used).sum() >= how.count)
+    ended = time <= times[:, None]
+    followed = (ended & happened & used).any(1) & (~ended & used).any(1)
+    valid = valid & followed[:, None] & (large >= small).all(1)
+    return jax.tree.map(lambda values: jnp.where(valid, values, np.nan), found)
+
+
+def _engine(estimator: Any, method: str, default: Any, name: str) -> Any:
+    """What does the fitting for a learner or a stacking estimator."""
+    if estimator is None:
+        return default
+    if hasattr(estimator, method) and not getattr(estimator, "retrospective", False):
+        engine = getattr(estimator, method)()
+        if getattr(engine, "solver", engine).is_jax:
+            return engine
+    raise InputError(
+        f"{name} is {estimator!r}, which is not a JAX function. core.importance takes stacking "
+        "and the learners of bs.learners other than Bayesian; for the rest, use bs.vim."
+    )
+
+
+def _known(values: Any, name: str, length: int) -> np.ndarray:
+    if is_traced(values) or np.shape(values) != (length,):
+        raise InputError(f"{name} must be {length} values that are known before tracing.")
+    return np.asarray(values)
+
+
+def importance(
+    key: jax.Array,
+    x: ArrayLike,
+    time: ArrayLike,
+    event: ArrayLike,
+    large: ArrayLike,
+    small: ArrayLike,
+    times: ArrayLike,
+    *,
+    measure: Any = "auc",
+    folds: ArrayLike = 5,
+    fold_count: int | None = None,
+    inference: str = "guarded",
+    alpha: float = 0.05,
+    nuisance: Any = None,
+    oracle: Any = None,
+    sample_weight: Any = None,
+    features: Any = None,
+    censoring_floor: float | None = None,
+    training_rows: int | None = None,
+    random_state: int = 0,
+) -> Importance:
+    """``vim`` for a censored outcome, as a pure function for your own ``jit`` and ``vmap``.
+
+    It runs the same stages, so with the same folds and in float64 it gives the same numbers. Values
+    that ``vim`` would refuse, such as a missing one or a time with no event before it, give NaN.
+    The keywords are settings, which cannot be traced, except ``folds``. Those not listed here are
+    ``vim``'s.
+
+    Args:
+        key: Draws the folds, as ``random_folds`` does, unless they are given.
+        x: Subject x column, encoded as numbers.
+        time: Each subject's follow-up.
+        event: Whether it ended in the event, as booleans or as 0 and 1.
+        large: Group x column, boolean: the columns of each group's large set.
+        small: Those of its small set. It compiles faster if both are known before tracing.
+        times: Landmarks, or restriction times.
+        measure: One name, or a ``Measure``.
+        folds: A count, which ``inference="split"`` doubles, or each subject's fold, from 0.
+        fold_count: The number of those folds, if they are traced; by default as for a count of 5.
+        nuisance: A stacking estimator. It and the oracle must use learners that are JAX functions.
+        sample_weight: Sampling weights, which every mapped cohort shares.
+        features: A label for each column, the same for the levels of one factor.
+        random_state: Seeds what is planned before tracing, such as the inner folds.
+    """
+    x, time, event, large, small, times = (
+        a if isinstance(a, jax.Array) else np.asarray(a)
+        for a in (x, time, event, large, small, times)
+    )
+    shapes = [a.shape for a in (x, time, event, large, small)]
+    (n, width), groups = x.shape if x.ndim == 2 else (0, 0), large.shape[:1]
+    if shapes != [(n, width), (n,), (n,), (*groups, width), (*groups, width)] or times.ndim > 1:
+        raise InputError(
+            f"x, time, event, large and small have the shapes {shapes}. They must be subject x "
+            "column, subject, subject, and twice group x column; and times must be a vector."
+        )
+    choose("inference", inference, dict.fromkeys(MODES))
+    if np.ndim(folds) == 0:
+        fold_count = int(folds) * (1 + (inference == "split"))  # type: ignore[arg-type]
+        folds = random_folds(key, event, fold_count)
+    elif is_traced(folds):
+        fold_count = fold_count or 5 * (1 + (inference == "split"))
+    else:
+        labels, folds = np.unique(_known(folds, "folds", n), return_inverse=True)
+        fold_count = len(labels)
+    if fold_count < 2 or not 0 < alpha < 1:
+        raise InputError("There must be at least 2 folds, and alpha must be between 0 and 1.")
+    weight = np.ones(n) if sample_weight is None else _known(sample_weight, "sample_weight", n)
+    if not (np.isfinite(weight).all() and weight.min() >= 0 < weight.max()):
+        raise InputError("sample_weight must be finite and not negative, and not all zero.")
+    owner = np.arange(width) if features is None else _known(features, "features", width)
+    masks: Array = (
+        jnp.stack([large, small]) if is_traced(large, small) else np.stack([large, small])
+    )
+    how = _Settings(
+        read_measures([measure], "censored")[0],
+        _engine(nuisance, "stacker", Stacker(), "nuisance"),
+        _engine(oracle, "solver", Mixture(), "oracle"),
+        inference,
+        alpha,
+        fold_count,
+        training_rows,
+        censoring_floor,
+        seed_from(random_state),
+        _Known.of(effective_weights(weight)),
+        _Known.of(np.unique(owner, return_inverse=True)[1]),
+        None if is_traced(masks) else _Known.of(masks.astype(bool)),
+    )
+    run = functools.partial(_checked, how=how)
+    arrays = x, time, event, masks.astype(bool), times.reshape(-1), folds
+    if is_traced(arrays):
+        return jax.jit(run)(*arrays)
+    return programs.compiled(run, "importance", (how, jax.config.jax_enable_x64), arrays)(*arrays)

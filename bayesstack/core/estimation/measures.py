@@ -1,0 +1,105 @@
+"""Measures by name: a function of weights, and the prediction that it is meant to judge."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesstack.core import measures
+from bayesstack.core.arrays import Array
+from bayesstack.core.estimation import worth
+from bayesstack.errors import InputError, choose, listing
+from bayesstack.programs import UsersCode
+
+# What each kind of prediction is made from.
+TARGETS = {
+    "risk": "mean",
+    "score": "mean",
+    "restricted_mean": "restricted_mean",
+    "ranking": "ranking",
+}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A measure of predictiveness of your own. Its influence values come from ``jax.grad``.
+
+    Attributes:
+        name: Its name in the table.
+        function: ``function(weights, prediction, observed)`` in JAX, for one fold. The weights sum
+            to one, and some may be zero. It returns a number, or a numerator and a denominator;
+            higher is better. With censoring, ``observed`` is a debiased stand-in that can leave
+            its natural range, so the function must be linear in each subject's value: write ``y``
+            for ``y**2`` if y is binary.
+        prediction: What the oracle predicts, which must be what maximises the measure.
+            ``"risk"``: P(T <= t | x) within [0, 1], or an uncensored outcome's mean; ``observed``
+            is 1{T <= t}, or that outcome. ``"score"``: the same, not held within [0, 1].
+            ``"restricted_mean"``: E[min(T, t) | x]; ``observed`` has min(T, t) and its square as
+            columns. ``"ranking"``: the most concordant score; ``observed`` is the whole curve.
+        worth: Give it if importance is zero only when the group leaves the best prediction as it
+            is; the measure then gets the covariance test, and not the guard's. ``worth(prediction,
+            observed, weights)``, in JAX, is the least that the measure gains for each unit of
+            mean squared change in the prediction: a number, or one for each subject.
+    """
+
+    name: str
+    function: Callable[..., Any]
+    prediction: str = "risk"
+    worth: Callable[[Array, Array, Array], Any] | None = None
+
+    @property
+    def target(self) -> str:
+        """The oracle that it needs."""
+        return choose("prediction", self.prediction, TARGETS)
+
+
+def _by_name(*known: Measure) -> dict[str, Measure]:
+    return {measure.name: measure for measure in known}
+
+
+_LANDMARK = (
+    Measure("auc", measures.auc, "score", worth.auc),
+    Measure("brier", measures.brier, worth=worth.squared_error),
+    Measure("r_squared", measures.scaled_brier, worth=worth.scaled_brier),
+    Measure("accuracy", measures.accuracy),
+)
+# With its correction, the ANOVA numerator (L - S)^2 + 2 (Y - L)(L - S) is (Y - S)^2 - (Y - L)^2.
+_SQUARED = (
+    Measure("r_squared", measures.r_squared, worth=worth.r_squared),
+    Measure("mse", measures.mse, worth=worth.squared_error),
+    Measure("anova", measures.r_squared, worth=worth.r_squared),
+)
+_KNOWN = {
+    "censored": _by_name(
+        *_LANDMARK,
+        Measure(
+            "survival_time_mse", measures.survival_time_mse, "restricted_mean", worth.squared_error
+        ),
+        Measure("c_index", measures.c_index, "ranking"),
+    ),
+    "binary": _by_name(
+        *_LANDMARK, *_SQUARED, Measure("deviance", measures.deviance, worth=worth.deviance)
+    ),
+    "continuous": _by_name(*_SQUARED),
+}
+
+
+def read_measures(measure: Any, outcome: str) -> list[Measure]:
+    """The measures asked for, for a censored, binary or continuous outcome."""
+    chosen = []
+    for given in measure if isinstance(measure, list | tuple | np.ndarray) else [measure]:
+        if isinstance(given, Measure):
+            worth = given.worth and UsersCode(given.worth)
+            chosen.append(replace(given, function=UsersCode(given.function), worth=worth))
+        elif callable(given):
+            chosen.append(Measure(getattr(given, "__name__", "custom"), UsersCode(given)))
+        else:
+            name = given.lower() if isinstance(given, str) else given
+            chosen.append(choose(f"For a {outcome} outcome, measure", name, _KNOWN[outcome]))
+        if chosen[-1].target != "mean" and outcome != "censored":
+            raise InputError(f"The measure {chosen[-1].name!r} needs a censored outcome.")
+    names = [m.name for m in chosen]
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"measure is [{listing(names, 8)}]. Give one or more, each once.")
+    return chosen

@@ -1,0 +1,166 @@
+"""From held-out predictions to each measure's comparisons and tests."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesstack.core.arrays import Array, take
+from bayesstack.core.estimation.allowance import LearnersError
+from bayesstack.core.estimation.cohort import Cohort, Sets
+from bayesstack.core.estimation.debiasing import CENSORING, RISK, TIME, Debiased, Grid, observed_by
+from bayesstack.core.estimation.evaluation import Evaluation, Predictiveness
+from bayesstack.core.estimation.inference import Comparison, compare
+from bayesstack.core.estimation.measures import Measure
+from bayesstack.core.estimation.oracles import Predictions
+from bayesstack.core.estimation.testing.covariance import Fitted, covariance_tests
+from bayesstack.core.estimation.testing.evidence import Evidence
+from bayesstack.core.mapping import compiled
+from bayesstack.core.numbers import extremes
+from bayesstack.core.sample import Sample
+from bayesstack.core.streams import Stream
+
+_TESTED_ROWS = 200_000  # or as many as the models were trained on, if that is more
+
+
+type Adjust = Callable[[Predictiveness], Predictiveness]
+"""Checks or improves the cells' predictiveness before they are compared."""
+
+
+class Scored(NamedTuple):
+    """One repeat under one measure: the groups, the cells, and those before any adjustment."""
+
+    comparison: Comparison
+    cells: Predictiveness
+    unadjusted: Array
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """One repeat's outcomes, ready to judge predictions.
+
+    Attributes:
+        cohort: The subjects.
+        sets: What is compared.
+        mode: ``"guarded"``, ``"split"`` or ``"paired"``.
+        plan: The evaluations that this takes.
+        grid: Where a censored outcome was debiased.
+        debiased: And the result.
+    """
+
+    cohort: Cohort
+    sets: Sets
+    mode: str
+    plan: Evaluation
+    grid: Grid | None
+    debiased: Debiased | None
+
+    @classmethod
+    def of(
+        cls, cohort: Cohort, sets: Sets, mode: str, grid: Grid | None, debiased: Debiased | None
+    ) -> "Scoring":
+        """Plan the evaluations."""
+        plan = Evaluation.of(sets, cohort.folds, cohort.count, mode == "split")
+        return cls(cohort, sets, mode, plan, grid, debiased)
+
+    def judged(self, measure: Measure, values: Array) -> Array:
+        """Predictions for a measure to judge, held within the range that they must lie in."""
+        cohort = self.cohort
+        if self.grid is not None and measure.prediction == "restricted_mean":
+            return values.clip(0, self.grid.times[self.grid.last, None])
+        if measure.prediction != "risk" or cohort.kind == "continuous":
+            return values
+        if cohort.kind == "censored":
+            return values.clip(0, 1)
+        # A binary outcome's cross-entropy needs risks that stay clear of 0 and 1.
+        mean = float(np.average(np.asarray(cohort.outcome), weights=cohort.sample.weight))
+        return values.clip(0.02 * mean, 1 - 0.02 * (1 - mean))
+
+    def target(self, name: str) -> Array:
+        """What an oracle's predictions stand for, as time x subject."""
+        if self.debiased is None:
+            return np.asarray(self.cohort.outcome, float)[None]
+        if name == "mean":
+            return self.debiased.held_out[RISK]
+        return self.debiased.held_out[TIME] * (-1 if name == "ranking" else 1)
+
+    def observed(self, measure: Measure) -> Array:
+        """What a measure observes, as time x subject x ..."""
+        if self.debiased is None or self.grid is None:
+            return self.target("mean")
+        _, held_out, curves = self.debiased
+        return observed_by(measure.target, held_out, curves, self.grid.last)
+
+    @property
+    def followed(self) -> Array:
+        """Time x subject: the fitted chance of being uncensored."""
+        if self.debiased is None:
+            return np.ones((1, len(self.cohort.sample)))
+        return self.debiased.held_out[CENSORING]
+
+    def compare(self, measure: Measure, predictions: Array, adjust: Adjust | None = None) -> Scored:
+        """Set x time x subject predictions, judged as they are."""
+        inputs = self.cohort.sample.weight, predictions, self.observed(measure)
+        weighted = self.plan.evaluate(measure.function, *inputs)
+        cells = weighted if adjust is None else adjust(weighted)
+        comparison = compare(cells, self.plan.contrasts, guarded=self.mode == "guarded")
+        return Scored(comparison, cells, weighted.values)
+
+    def estimate(
+        self, measure: Measure, oracles: Predictions, alpha: float, adjust: Adjust | None = None
+    ) -> Scored:
+        """The oracles' comparisons, which under ``guarded`` allow for the learners' error."""
+        held_out = self.judged(measure, oracles.held_out[measure.target])
+        scored = self.compare(measure, held_out, adjust)
+        if self.mode != "guarded":
+            return scored
+        sample, observed = self.cohort.sample, self.observed(measure)
+
+        def judge(predictions: Array, plan: Evaluation) -> Array:
+            judged = self.judged(measure, predictions)
+            return plan.values(measure.function, sample.weight, judged, observed)
+
+        low, high = sample.once(_ranges)
+        error = LearnersError(
+            held_out,
+            self.judged(measure, oracles.seen[measure.target]),
+            oracles.trained,
+            self.target(measure.target),
+            sample.weight,
+            (self.sets.added & (low < high)).sum(1),
+        )
+        allowed = error.allow(scored.comparison, self.plan, scored.unadjusted, judge, alpha)
+        return scored._replace(comparison=allowed)
+
+
+def _ranges(sample: Sample) -> tuple[Array, Array]:
+    return compiled(extremes)(sample.values, sample.weight)
+
+
+def covariance_evidence(
+    measures: Sequence[Measure], repeats: Sequence[tuple[Scoring, Predictions]]
+) -> dict[str, Evidence]:
+    """The covariance tests of the measures that have one, on the repeats' mean predictions."""
+    first, tested = repeats[0][0], [measure for measure in measures if measure.worth is not None]
+    if not tested:
+        return {}
+    sample = first.cohort.sample
+    rows, most = np.flatnonzero(sample.weight), max(len(first.cohort.trained), _TESTED_ROWS)
+    if len(rows) > most:
+        rows = np.sort(Stream.TESTED_ROWS.generator(sample.seed).choice(rows, most, replace=False))
+
+    def mean(arrays: list[Array]) -> Array:
+        own = arrays if len(rows) == len(sample) else take(arrays, np.s_[..., rows])
+        return own[0] if len(own) == 1 else sum(own[1:], own[0]) / len(own)
+
+    fits = [
+        Fitted(
+            mean([scoring.target(target) for scoring, _ in repeats]),
+            mean([oracles.held_out[target] for _, oracles in repeats]),
+            tuple(measure for measure in tested if measure.target == target),
+        )
+        for target in sorted({measure.target for measure in tested})
+    ]
+    followed = mean([scoring.followed for scoring, _ in repeats])
+    return covariance_tests(sample[rows], first.sets, followed, fits)

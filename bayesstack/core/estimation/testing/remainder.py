@@ -1,0 +1,185 @@
+"""What is left of some variables once a set of features has explained all that it can.
+
+No outcome is involved, so the fit is made in the sample itself, and can be generous: a needless
+term costs one degree of freedom, while a missing one lets the oracles' error pass for an effect.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesstack.core.arrays import Array, Picked, namespace, pad, strongest, sums_by, widened
+from bayesstack.core.control import cond, switch, while_loop
+from bayesstack.core.estimation.testing import candidates
+from bayesstack.core.estimation.testing.candidates import Batch
+from bayesstack.core.estimation.testing.dictionary import Dictionary, standardise
+from bayesstack.core.estimation.testing.span import MOST_A_STEP, SHORTLIST, Span
+
+_ROUNDS = 3
+_MOST_SPENT = 0.6  # of the degrees of freedom
+_PAIRED = 16  # columns whose trends are multiplied
+_CROSSED = (0, 1), (0, 2), (1, 2)  # those, by rank, whose every curve is
+# Selected terms, and targets that get trees and links of their own: fewer in a very large cohort.
+_TERMS, _TERMS_NUMBERS, _LEADERS, _LEADERS_NUMBERS = (48, 128), 6_400_000, (8, 32), 1_600_000
+
+
+class Remainder(NamedTuple):
+    """Some variables, each as a row, taken apart.
+
+    Attributes:
+        own: What the kept features leave unexplained.
+        formula: What they explain in other ways than by their trends.
+        real: Which rows are not padding.
+    """
+
+    own: Array
+    formula: Array
+    real: Array
+
+    def only(self, rows: Picked) -> "Remainder":
+        """Some of them."""
+        return Remainder._make(map(rows.of, self))
+
+
+class _Search(NamedTuple):
+    number: Array
+    span: Span
+    left: Array
+    relevance: Array
+    growing: Array
+
+
+class Explainer(NamedTuple):
+    """Regresses variables on the kept columns: their trends, and then selected terms of many kinds.
+
+    Attributes:
+        words: The functions of all columns.
+        kept: A mask of those that may explain.
+        span: The terms so far. Those selected for some variables stay for later ones.
+        linear: How many of them are the constant and the trends.
+        relevance: How much each column has gone with the variables.
+        earlier: The fits of the last variables.
+    """
+
+    words: Dictionary
+    kept: Array
+    span: Span
+    linear: Array
+    relevance: Array
+    earlier: Array
+
+    @classmethod
+    def of(cls, words: Dictionary, kept: Array) -> "Explainer":
+        """With only the trends."""
+        xp, n = namespace(words, kept), len(words.weight)
+        span = Span.of(words.weight, *words.linear_part(kept), _most_terms(n) + MOST_A_STEP)
+        return cls(words, kept, span, span.size, xp.zeros(len(kept)), xp.zeros((0, n)))
+
+    def unexplained(self, left: Array) -> Array:
+        """The variances of the latest residuals, adjusted for the number of terms."""
+        return left**2 @ self.words.weight * self.words.size / self._freedom(self.span)
+
+    def _freedom(self, span: Span) -> Array:
+        return (self.words.size - span.size).clip(1)
+
+    def _leaders(self, left: Array, real: Array) -> Picked:
+        """The targets that have been explained best."""
+        most = int(np.clip(_LEADERS_NUMBERS // left.shape[1], *_LEADERS))
+        return strongest(namespace(left).where(real, -(left**2 @ self.words.weight), -np.inf), most)
+
+    def explain(
+        self, targets: Array, real: Array, cuts: bool = True
+    ) -> tuple["Explainer", Remainder]:
+        """Select terms for the real targets, with or without searching for cut-offs."""
+        xp, possible = namespace(self, targets), self.words.trends_of(self.kept).any() & real.any()
+        found = _Search(
+            xp.array(0), self.span, self.span.residuals(targets), self.relevance, possible
+        )
+        if len(targets) and len(self.words.trends):
+            found = while_loop(
+                lambda search: search.growing & (search.number < _ROUNDS),
+                lambda search: self._round(search, targets, real, cuts),
+                found,
+            )
+        span, left = found.span, found.left
+        selected = (
+            (targets * span.weight) @ span.rows.T * (xp.arange(len(span.rows)) >= self.linear)
+        )
+        earlier = self._leaders(left, real).of(targets - left)
+        after = self._replace(span=span, relevance=found.relevance, earlier=earlier)
+        return after, Remainder(left, selected @ span.rows, real)
+
+    def _round(self, search: _Search, targets: Array, real: Array, cuts: bool) -> _Search:
+        """Try each batch of terms. The costly ones wait until a first round has found something."""
+        words, weight, left, first = self.words, self.words.weight, search.left, search.number == 0
+        xp, usable, strength = (
+            namespace(words, left),
+            words.functions_of(self.kept),
+            words.strength(left).sum(0),
+        )
+        clues = strength
+        if (
+            cuts
+        ):  # a trend has left no trace in the residuals, and a product shows only in their size
+            others = xp.vstack([targets, abs(left)])
+            clues = cond(first, lambda: strength + words.strength(others).sum(0), lambda: strength)
+        relevance = search.relevance + sums_by(words.source.clip(0), clues, len(self.kept))
+        columns = words.source[words.trends]
+        trends = strongest(xp.where(usable[words.trends], relevance[columns], -np.inf), _PAIRED)
+        leaders = self._leaders(left, real)
+        leading, most = (
+            standardise(leaders.of(left), weight),
+            max(len(leaders.real), len(self.earlier)),
+        )
+        fitted = cond(
+            first,
+            lambda: widened(self.earlier, most),
+            lambda: widened(leaders.of(targets - left), most),
+        )
+        links = candidates.links(standardise(fitted, weight))
+        shapes = strongest(xp.where(usable, strength, -np.inf), SHORTLIST).of(words.rows)
+        rows, rivals = [shapes, links], usable.sum() + links.any(1).sum()
+        if cuts:
+            found = candidates.boxes(words, trends, leading)
+            rows, rivals = [shapes, found.rows, links], rivals + found.rivals
+        mixed, products = (
+            Batch(xp.vstack(rows), rivals),
+            candidates.likely_products(words, trends, leading),
+        )
+        ranked = pad(trends.of(columns + 1), _PAIRED) - 1
+        length = max(len(mixed.rows), MOST_A_STEP, words.each**2)
+
+        def batch_of(number: Array) -> Batch:
+            def as_long(batch: Batch) -> Batch:
+                return Batch(widened(batch.rows, length), batch.rivals)
+
+            def pair() -> Batch:
+                return as_long(candidates.crossed(words, ranked[xp.array(_CROSSED)[number - 2]]))
+
+            return switch(number, [lambda: as_long(mixed), lambda: as_long(products), pair])
+
+        def try_batch(state: tuple[Array, Span, Array]) -> tuple[Array, Span, Array]:
+            number, span, left = state
+            batch, noise = batch_of(number), real.sum() / self._freedom(span)
+            affordable = span.size <= _MOST_SPENT * words.size + 1e-3
+            affordable &= span.size - self.linear <= _most_terms(len(weight))
+            wider = cond(
+                affordable & (batch.rivals > 0),
+                lambda: span.with_best(*batch, left, noise),
+                lambda: span,
+            )
+            return (
+                number + 1,
+                wider,
+                cond(wider.size > span.size, lambda: wider.residuals(left), lambda: left),
+            )
+
+        count = xp.where(first, 2, 2 + len(_CROSSED))
+        _, span, left = while_loop(
+            lambda s: s[0] < count, try_batch, (xp.array(0), search.span, left)
+        )
+        return _Search(search.number + 1, span, left, relevance, span.size > search.span.size)
+
+
+def _most_terms(subjects: int) -> int:
+    return int(np.clip(_TERMS_NUMBERS // subjects, *_TERMS))

@@ -1,0 +1,185 @@
+"""What fits a batch of regressions, and the ensemble that comes back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from bayesstack import runtime
+from bayesstack.core.arrays import Array, Tree, namespace, take
+from bayesstack.core.control import indices, over
+from bayesstack.core.fitting.layout import Layout
+from bayesstack.core.fitting.problems import PooledProblem, Problem
+from bayesstack.core.mapping import by_chunks, compiled, divided, map_over
+from bayesstack.core.sample import Features
+
+
+class Fit(Protocol):
+    """A batch of fitted regressions, made of arrays."""
+
+    def at(self, features: Features) -> Partial:
+        """A traceable function from a fit's number to candidate x output x subject.
+
+        A pooled fit's outputs are the log odds at each knot, less the offset. A real fit's are
+        the predictions for each set and, within it, each target.
+        """
+
+
+def call(item: Tree, function: Partial) -> Tree:
+    """For mapping a traceable function over its argument."""
+    return function(item)
+
+
+def chunk_of(features: Features, rows: Array) -> Features:
+    """Some rows, divided among the devices if there are several."""
+    return replace(features, values=divided(take(features.values, rows)))
+
+
+def _every_fit(at: Callable[[Features], Partial], features: Features, fits: int) -> Array:
+    brief = fits * len(features) <= runtime.BRIEF_ROWS
+    return map_over(call, np.arange(fits), at(features), brief=brief)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Ensemble:
+    """Fitted candidates and how they are combined. A single learner has one, with weight 1.
+
+    Attributes:
+        parts: The fits, each holding one or more candidates.
+        names: A name for each candidate.
+        weights: Fit x candidate x output; a pooled fit has one weight for all its knots.
+        losses: The cross-validated losses, in the same shape; NaN without cross-validation.
+        failures: A message for each candidate that raised, and was left out.
+        centre: Fit x output, to undo the standardisation of real targets.
+        scale: Likewise.
+    """
+
+    parts: tuple[Fit, ...]
+    names: tuple[str, ...] = field(metadata={"static": True})
+    weights: Array
+    losses: Array
+    failures: dict[str, str]
+    centre: Array
+    scale: Array
+
+    @classmethod
+    def summed(cls, parts: tuple[Fit, ...], names: tuple[str, ...], fits: int) -> "Ensemble":
+        """Candidates that each have a weight of one."""
+        one = np.ones((fits, len(parts), 1))
+        return cls(parts, names, one, np.nan * one, {}, 0 * one[:, 0], one[:, 0])
+
+    def at(self, features: Features) -> Partial:
+        """A traceable function from a fit's number to output x subject."""
+        parts = tuple(part.at(features) for part in self.parts)
+        return Partial(_mix, parts, self.weights * self.scale[:, None], self.centre)
+
+    def predict(self, features: Features, fits: Array | None = None) -> Array:
+        """Every fit's predictions as fit x output x subject.
+
+        Or, if ``fits`` names one for each of ... x subject, theirs as ... x output x subject.
+        """
+
+        def of_chunk(rows: Array) -> Array:
+            values = _every_fit(self.at, chunk_of(features, rows), len(self.weights))
+            return values if fits is None else _chosen(values, take(fits, np.s_[..., rows]))
+
+        width = self.centre.size + 8 * features.values.shape[1]
+        return by_chunks(of_chunk, len(features), width, like=features.values)
+
+
+@compiled
+def _chosen(values: Array, fits: Array) -> Array:
+    return values[fits, :, namespace(values).arange(fits.shape[-1])].swapaxes(-1, -2)
+
+
+def _mix(parts: tuple[Partial, ...], weights: Array, centre: Array, fit: Array) -> Array:
+    candidates = jnp.concatenate([part(fit) for part in parts])
+    return centre[fit, :, None] + (weights[fit, :, :, None] * candidates).sum(0)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class NestedFit:
+    """An ensemble that is itself a candidate."""
+
+    ensemble: Ensemble
+
+    def at(self, features: Features) -> Partial:
+        """See ``Fit``."""
+        return Partial(_as_candidate, self.ensemble.at(features))
+
+
+def _as_candidate(predict: Partial, fit: Array) -> Array:
+    return predict(fit)[None]
+
+
+class Solver:
+    """Fits batches of regressions. A subclass is a frozen dataclass with a name, and gives ``fit``.
+
+    Attributes:
+        name: The learner's, in tables.
+        takes_weights: Whether it can fit weighted rows, as hazard regressions have.
+        is_jax: Whether it takes JAX's arrays, traced or not, as well as NumPy's.
+        may_fail: Whether it runs a user's code or settings, so that a Super Learner should call it
+            by itself, and go on without it if it raises.
+    """
+
+    name: str
+    may_fail: ClassVar[bool] = False
+
+    @property
+    def takes_weights(self) -> bool:
+        """See above."""
+        return True
+
+    @property
+    def is_jax(self) -> bool:
+        """See above."""
+        return True
+
+    def fit(self, problem: Problem) -> Fit:
+        """Fit either kind of problem. Real targets arrive standardised."""
+        raise NotImplementedError
+
+    def cross_validate(self, problem: Problem, layout: Layout) -> tuple[Fit, Array]:
+        """A fit, and its held-out values as fit x candidate x output x inner fold x row.
+
+        By default it is fitted again without each fold.
+        """
+        whole, sample = self.fit(problem), problem.sample
+        by_fold = layout.without_each_fold(len(sample)), layout.rows[0]
+
+        def held_out(fold: Array) -> Array:
+            training, rows = take(by_fold, fold)
+            fit, features = self.fit(problem.reweighted(training)), sample.features[rows]
+            return by_chunks(
+                lambda some: _every_fit(fit.at, features[some], len(problem.fit_weights)),
+                len(features),
+                32 * len(problem.fit_weights) + 8 * sample.values.shape[1],
+                like=features.values,
+            )
+
+        values = over(held_out, indices(len(by_fold[0]), sample.values), runtime.chunk_numbers())
+        return whole, namespace(values).moveaxis(values, 0, 3)
+
+
+def solve(solver: Solver, problem: Problem) -> Ensemble:
+    """Fit a problem on its own scale."""
+
+    def ensemble_of(problem: Problem) -> Ensemble:
+        if isinstance(fit := solver.fit(problem), NestedFit):
+            return fit.ensemble
+        return Ensemble.summed((fit,), (solver.name,), len(problem.fit_weights))
+
+    if isinstance(problem, PooledProblem):
+        return ensemble_of(problem)
+    targets, centre, scale = problem.standardised()
+    ensemble = ensemble_of(replace(problem, targets=targets))
+    centre, scale = (namespace(a).tile(a, len(problem.masks)) for a in (centre, scale))
+    losses = ensemble.losses * scale[:, None] ** 2
+    return replace(ensemble, centre=centre, scale=scale, losses=losses)

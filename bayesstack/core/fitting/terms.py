@@ -1,0 +1,227 @@
+"""Fitting the learners that select terms from a basis. Candidates share one compiled program."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from bayesstack.core.arrays import Array, Tree, namespace, stack, take
+from bayesstack.core.fitting.basis import Basis
+from bayesstack.core.fitting.layout import Layout
+from bayesstack.core.fitting.priors import term_prior
+from bayesstack.core.fitting.problems import PooledProblem, Problem, RealProblem
+from bayesstack.core.fitting.screening import (
+    SCREENING_ROWS,
+    Budget,
+    Shape,
+    Slots,
+    curves_per_feature,
+    plan_terms,
+    row_count,
+    screen,
+    term_masks,
+)
+from bayesstack.core.fitting.solver import Fit, Solver
+from bayesstack.core.gram import Prior
+from bayesstack.core.least_squares import HINGES, LinearModel, fit_least_squares, predict_linear
+from bayesstack.core.mapping import compiled, each
+from bayesstack.core.pooled import Knots, Terms, fit_pooled, pooled_deviation
+from bayesstack.core.sample import Features, Sample
+from bayesstack.limits import check_memory
+
+_SETS_A_CALL = 15
+_COLUMN_STEP = 16  # a resample may have a column more or less, and should reuse the compiled code
+
+
+def _basis_of(sample: Sample, curves: int, scores: bool) -> Basis:
+    """``Basis.fit``, for ``Sample.once``."""
+    return Basis.fit(sample.values, sample.weight, curves, scores=scores)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class PooledTermsFit:
+    """Pooled regressions, with coefficients as fit x candidate x coefficient."""
+
+    basis: Basis
+    terms: Terms
+    knots: Knots
+    coefficients: Array
+
+    def at(self, features: Features) -> Partial:
+        """See ``Fit``."""
+        columns = self.basis.columns(features.values, _COLUMN_STEP)
+        return Partial(_pooled_at, columns, (self.coefficients, self.terms, self.knots))
+
+
+def _pooled_at(columns: Array, fits: Tree, fit: Array) -> Array:
+    coefficients, terms, knots = take(fits, fit)
+    return jax.vmap(pooled_deviation, (0, None, None, None))(coefficients, columns, terms, knots)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class RealTermsFit:
+    """Least-squares fits to standardised targets.
+
+    The models are fit x candidate x output, and their links bend at the hinges.
+    """
+
+    basis: Basis
+    terms: Terms
+    models: LinearModel
+    hinges: Array
+
+    def at(self, features: Features) -> Partial:
+        """See ``Fit``."""
+        columns = self.basis.columns(features.values, _COLUMN_STEP)
+        return Partial(_real_at, columns, (self.models, self.terms), self.hinges)
+
+
+def _real_at(columns: Array, fits: Tree, hinges: Array, fit: Array) -> Array:
+    models, terms = take(fits, fit)
+    return predict_linear(models, terms.design(columns), hinges)
+
+
+class _Prepared(NamedTuple):
+    """The basis, its columns laid out, each fit's terms and priors, and the selection's length."""
+
+    basis: Basis
+    columns: Array
+    terms: Terms
+    priors: Prior
+    steps: int | None
+
+
+def _screen(
+    item: Tree,
+    basis: Basis,
+    columns: Array,
+    budget: Budget,
+    *,
+    shapes: tuple[Shape, ...],
+    slots: Slots,
+    pooled: bool,
+) -> tuple[Terms, Prior]:
+    terms = screen(basis, columns, item[0], item[1], budget, slots)
+    return terms, stack([term_prior(basis, terms, shape, pooled) for shape in shapes])
+
+
+def _prepare(shapes: tuple[Shape, ...], problem: Problem, layout: Layout) -> _Prepared:
+    sample, rows = problem.sample, row_count(problem.sample.weight)
+    curves = curves_per_feature(rows, sample.width) * any(shape.curves for shape in shapes)
+    basis = sample.once(_basis_of, curves, any(shape.curves or shape.scores for shape in shapes))
+    knots = problem.knots.offset.shape[1] if isinstance(problem, PooledProblem) else 0
+    budget, slots = plan_terms(basis, shapes, rows, knots)
+    check_memory(
+        3 * len(basis.source) * layout.rows.size + 8 * (layout.rows.shape[1] + 1) * slots.plain**2,
+        f"A regression on {len(sample):,} rows and {sample.width:,} columns",
+        "Use fewer rows or features, or a learner with penalty=None.",
+    )
+    columns, some = basis.columns(sample.values, _COLUMN_STEP), layout.sample(SCREENING_ROWS)
+    scores, shared = problem.scores(some), (basis, columns[:, some], budget)
+    terms, priors = each(
+        _screen,
+        partial(take, scores),
+        scores[1].shape[:1],
+        *shared,
+        light=True,
+        shapes=shapes,
+        slots=slots,
+        pooled=knots > 0,
+    )
+    supported = min(max(np.sqrt(rows), 32), 48 + 2 * sample.width)
+    longest = min(8 * int(np.ceil(supported / 8)), priors.cost.shape[-1])
+    steps = longest if shapes[0].penalty is None else None
+    return _Prepared(basis, layout.columns(columns), terms, priors, steps)
+
+
+def _fit_pooled(item: Tree, columns: Array, steps: int | None) -> Tree:
+    return fit_pooled(columns, *item, steps=steps)
+
+
+def _pooled_terms(ready: _Prepared, problem: PooledProblem, layout: Layout) -> tuple[Fit, Array]:
+    by_fit = jax.tree.map(layout.weights, problem.spans), ready.terms, problem.knots
+
+    def item_of(fit: Array, candidate: Array) -> Tree:
+        return *take(by_fit, fit), take(ready.priors, (fit, candidate))
+
+    shape = ready.priors.cost.shape[:2]
+    found = each(_fit_pooled, item_of, shape, ready.columns, steps=ready.steps)
+    fit = PooledTermsFit(ready.basis, ready.terms, problem.knots, found.coefficients)
+    return fit, jax.tree.map(lambda values: values.swapaxes(2, 3), found.held_out)
+
+
+def _fit_real(item: Tree, columns: Array, linked: Array, steps: int | None) -> Tree:
+    targets, weight, terms, priors, masks = item
+    return fit_least_squares(columns, targets, weight, terms, priors, linked, masks, steps=steps)
+
+
+@compiled
+def _batches_of_sets(basis: Basis, terms: Terms, masks: Array) -> Array:
+    """Fit x batch x set x term. A batch has a fixed size, so any number of sets shares a program.
+
+    It is led, and padded, by the union of the sets.
+    """
+    own, size = term_masks(basis, terms, masks), _SETS_A_CALL
+    with_union = namespace(own).concatenate([own, own.any(0, keepdims=True)]).swapaxes(0, 1)
+    numbers = np.arange(-(-len(masks) // size) * size).reshape(-1, size).clip(max=len(masks))
+    return with_union[:, np.insert(numbers, 0, len(masks), axis=1)]
+
+
+@compiled
+def _by_output(found: Tree, *, sets: int) -> Tree:
+    """From fit x batch x set x candidate x target to fit x candidate x output."""
+
+    def arranged(a: Array) -> Array:
+        whole = a[:, :, 1:].reshape(len(a), -1, *a.shape[3:])[:, :sets].swapaxes(1, 2)
+        return whole.reshape(*whole.shape[:2], -1, *whole.shape[4:])
+
+    return jax.tree.map(arranged, found)
+
+
+def _real_terms(
+    ready: _Prepared, problem: RealProblem, layout: Layout, linked: bool
+) -> tuple[Fit, Array]:
+    masks = _batches_of_sets(ready.basis, ready.terms, problem.masks)
+    laid_out = layout.columns(problem.targets), layout.weights(problem.fit_weights)
+
+    def item_of(fit: Array, batch: Array) -> Tree:
+        return *take((*laid_out, ready.terms, ready.priors), fit), take(masks, (fit, batch))
+
+    shared = ready.columns, np.bool_(linked)
+    found = each(_fit_real, item_of, masks.shape[:2], *shared, steps=ready.steps)
+    models, held_out = _by_output(found, sets=len(problem.masks))
+    return RealTermsFit(ready.basis, ready.terms, models, np.array(HINGES)), held_out
+
+
+@dataclass(frozen=True)
+class TermSolver(Solver):
+    """Candidates that select terms from one basis. Only the last may have a link."""
+
+    shapes: tuple[Shape, ...]
+    name: str
+
+    def fit(self, problem: Problem) -> Fit:
+        """See ``Solver``."""
+        return self.cross_validate(problem, Layout.of(problem))[0]
+
+    def cross_validate(self, problem: Problem, layout: Layout) -> tuple[Fit, Array]:
+        """See ``Solver``."""
+        ready, last = _prepare(self.shapes, problem, layout), self.shapes[-1]
+        if isinstance(problem, PooledProblem):
+            return _pooled_terms(ready, problem, layout)
+        return _real_terms(ready, problem, layout, last.products and last.penalty is None)
+
+
+def sharing_programs(members: tuple[Solver, ...]) -> dict[tuple[int, ...], Solver]:
+    """Solvers by their members' positions, with those that select terms joined in the first."""
+    shapes = {k: m.shapes[0] for k, m in enumerate(members) if isinstance(m, TermSolver)}
+    sparse = [k for k, shape in shapes.items() if shape.penalty is None]
+    shared = [k for k in sparse if not shapes[k].products]
+    shared += [k for k in sparse if shapes[k].products][:1]
+    joined = {tuple(shared): TermSolver(tuple(shapes[k] for k in shared), "")} if shared else {}
+    return joined | {(k,): member for k, member in enumerate(members) if k not in shared}

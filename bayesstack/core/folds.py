@@ -1,0 +1,33 @@
+"""Assigning subjects to folds, and laying the folds side by side."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesstack.core.arrays import Array, namespace, put, sums_by
+
+
+def balanced_folds(strata: Array, count: int, shuffled: Array) -> Array:
+    """Fold numbers, dealt to subjects in a shuffled order, one stratum after another."""
+    xp, n = namespace(strata, shuffled), len(strata)
+    order = shuffled[xp.argsort(strata[shuffled], stable=True)]
+    return put(np.zeros(n, int), order, np.arange(n) % count)
+
+
+def random_folds(key: jax.Array, event: Array, count: int = 5) -> jax.Array:
+    """The fold of each subject that ``importance`` draws from a key. Events are spread evenly."""
+    shuffled = jax.random.permutation(key, len(event))
+    return jnp.asarray(balanced_folds(jnp.asarray(event, int), count, shuffled))
+
+
+def fold_sizes(folds: Array, count: int) -> Array:
+    """The number of subjects in each fold."""
+    return sums_by(folds, np.ones(len(folds)), count).astype(int)
+
+
+def side_by_side(folds: Array, count: int, width: int) -> tuple[Array, Array]:
+    """Row numbers as fold x width, and which of them are real rather than padding."""
+    xp, sizes = namespace(folds), fold_sizes(folds, count)
+    real = xp.arange(width) < sizes[:, None]
+    place = xp.where(real, (xp.cumsum(sizes) - sizes)[:, None] + xp.arange(width), 0)
+    return xp.where(real, xp.argsort(folds, stable=True)[place], 0), real

@@ -1,0 +1,269 @@
+"""How work is run: traced into the caller's program, or compiled and shared by cores and devices.
+
+Results are of the kind that came in. NumPy's arrays give NumPy's, and JAX's stay on the device.
+"""
+
+import contextvars
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from bayesstack import programs, runtime
+from bayesstack.core.arrays import (
+    Array,
+    Tree,
+    bucket,
+    is_traced,
+    namespace,
+    on_device,
+    pad,
+    stack,
+    take,
+    to_host,
+)
+from bayesstack.core.control import numbers_in, over, over_some, with_zeros
+from bayesstack.progress import steps
+
+_DIVIDED, _WHOLE = PartitionSpec("item"), PartitionSpec()
+
+
+def _mesh() -> Mesh:
+    return jax.make_mesh((jax.device_count(),), ("item",), axis_types=(AxisType.Auto,))
+
+
+def to_device(tree: Tree, spec: PartitionSpec = _WHOLE) -> Tree:
+    """Arrays on the device or, if there are several, on all of them."""
+    if jax.device_count() == 1:
+        return jax.device_put(tree)
+    sharding = NamedSharding(_mesh(), spec)
+
+    def place(leaf: Any) -> jax.Array:
+        if isinstance(leaf, jax.Array) and len(leaf.sharding.device_set) > 1:
+            return jax.device_put(leaf, sharding)
+        array = np.asarray(leaf)  # every process holds it all, and hands its devices their parts
+        return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part])
+
+    return jax.tree.map(place, tree)
+
+
+def divided(rows: Array) -> Array:
+    """A chunk of rows that is on several devices, with a part on each."""
+    return to_device(rows, _DIVIDED) if on_device(rows) and jax.device_count() > 1 else rows
+
+
+def _program(
+    function: Callable[..., Any], identity: tuple, arguments: tuple, brief: bool, **settings: Any
+) -> Callable[..., Any]:
+    """``identity`` starts with the module-level function that ``function`` is made from."""
+    numbers = sum(np.size(leaf) for leaf in jax.tree.leaves(arguments))
+    options = runtime.compiler_options(int(numbers), brief)
+    key = identity, tuple(options.items()), runtime.is_accelerator()
+    return programs.compiled(
+        function, identity[0].__name__, key, arguments, compiler_options=options, **settings
+    )
+
+
+def compiled[F: Callable[..., Any]](function: F) -> F:
+    """Make a function one program on JAX's arrays, while it runs as it is on NumPy's.
+
+    Its positional arguments are arrays, and its keywords are hashable settings.
+    """
+
+    @functools.wraps(function)
+    def call(*arrays: Tree, **static: Any) -> Any:
+        bound = functools.partial(function, **static)
+        if namespace(arrays) is np:
+            return bound(*arrays)
+        if is_traced(arrays):
+            return jax.jit(bound, inline=True)(*arrays)
+        return _program(bound, (function, *static.items()), arrays, brief=False)(*arrays)
+
+    return cast(F, call)
+
+
+def _in_threads[T](jobs: Sequence[Callable[[], T]], count: int) -> list[T]:
+    def run(job: Callable[[], T]) -> T:
+        with runtime.numerics():
+            return job()
+
+    with ThreadPoolExecutor(count) as pool:
+        running = [pool.submit(contextvars.copy_context().run, run, job) for job in jobs]
+        try:
+            return [job.result() for job in steps(running)]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def at_once[T](jobs: Sequence[Callable[[], T]], values: Array) -> list[T]:
+    """The results of jobs on some values.
+
+    Small jobs mostly trace and compile, which leaves cores idle, so they run at the same time.
+    Several devices must get their programs in one order, so there they take turns.
+    """
+    if is_traced(values) or jax.device_count() > 1 or values.size > runtime.SMALL_JOB:
+        return [job() for job in jobs]
+    return _in_threads(jobs, len(jobs) if runtime.threads(len(jobs)) > 1 else 1)
+
+
+def _finished(result: Tree, to_numpy: bool) -> Tree:
+    return to_host(result) if to_numpy else jax.block_until_ready(result)
+
+
+def map_over(
+    function: Callable[..., Any], items: Tree, /, *shared: Tree, brief: bool = False, **static: Any
+) -> Tree:
+    """``function(item, *shared, **static)`` in JAX for each of many small items, stacked.
+
+    The leading axis of ``items`` is divided among the devices or, on one CPU, among threads; unless
+    the rows of ``shared`` are ``divided`` already. ``function`` must be a module-level one, so that
+    its compiled code is found again. For ``brief``, see ``runtime.compiler_options``.
+    """
+
+    def mapped(items: Tree, shared: tuple) -> Tree:
+        return over(lambda item: function(item, *shared, **static), items, numbers)
+
+    count, devices = len(jax.tree.leaves(items)[0]), jax.device_count()
+    numbers = numbers_in(items) // count + numbers_in(shared)
+    if is_traced(items, shared):
+        return jax.jit(mapped, inline=True)(items, shared)
+    to_numpy, identity = namespace(items, shared) is np, (function, "mapped", *static.items())
+    by_rows = not all(getattr(a, "is_fully_replicated", True) for a in jax.tree.leaves(shared))
+    share = -(-count // (1 if by_rows else devices if devices > 1 else runtime.threads(count)))
+    parts = devices if devices > 1 and not by_rows else -(-count // share)
+    with runtime.numerics():
+        items = jax.tree.map(lambda a: pad(a, parts * share, mode="edge"), items)
+        if devices == 1:
+            batches = [take(items, slice(k * share, (k + 1) * share)) for k in range(parts)]
+            shared = to_device(shared)
+            program = _program(mapped, identity, (batches[0], shared), brief)
+        else:
+            batches, whole = [items], NamedSharding(_mesh(), _WHOLE)
+            run: Callable[..., Any] = mapped
+            if not by_rows:
+                batches, shared = [to_device(items, _DIVIDED)], to_device(shared)
+                specs: dict[str, Any] = {"in_specs": (_DIVIDED, _WHOLE), "out_specs": _DIVIDED}
+                run = jax.shard_map(mapped, mesh=whole.mesh, check_vma=False, **specs)
+            arguments = batches[0], shared
+            program = _program(run, (*identity, by_rows), arguments, brief, out_shardings=whole)
+        jobs = [lambda b=batch: _finished(program(b, shared), to_numpy) for batch in batches]
+        results = _in_threads(jobs, len(jobs))
+        return jax.tree.map(lambda *a: namespace(a).concatenate(a)[:count], *results)
+
+
+def _one_by_one(
+    function: Callable[..., Any],
+    items: Sequence[Callable[[], Tree]],
+    first: Tree,
+    shared: tuple,
+    brief: bool,
+    static: dict[str, Any],
+) -> list[Tree]:
+    """On one CPU: a program for a single item, which threads call."""
+    to_numpy, shared = namespace(first, shared) is np, to_device(shared)
+    bound = functools.partial(function, **static)
+    program = _program(bound, (function, *static.items()), (first, *shared), brief)
+    jobs = [lambda make=make: _finished(program(make(), *shared), to_numpy) for make in items]
+    return _in_threads(jobs, runtime.threads(len(jobs)))
+
+
+def _in_batches(
+    function: Callable[..., Any],
+    items: Sequence[Callable[[], Tree]],
+    first: Tree,
+    shared: tuple,
+    brief: bool,
+    static: dict[str, Any],
+) -> list[Tree]:
+    """On accelerators or several devices: as many items at once as there is memory for."""
+    devices, results = jax.device_count(), []
+    size = devices * runtime.lanes(-(-len(items) // devices), numbers_in(first, shared))
+    for start in steps(range(0, len(items), size)):
+        batch = [make() for make in items[start : start + size]]
+        whole = stack(batch + batch[-1:] * (size - len(batch)))
+        found = map_over(function, whole, *shared, brief=brief, **static)
+        results += [take(found, k) for k in range(len(batch))]
+    return results
+
+
+def each(
+    function: Callable[..., Any],
+    item_of: Callable[..., Tree],
+    shape: tuple[int, ...],
+    /,
+    *shared: Tree,
+    wanted: Array | None = None,
+    brief: bool = False,
+    light: bool = False,
+    **static: Any,
+) -> Tree:
+    """Like ``map_over``, for sizeable pieces of work such as fits. Items are made as needed.
+
+    Args:
+        function: Takes an item, the shared arrays and the static settings.
+        item_of: Makes the item at an index of ``shape``. It may be traced, so use ``take``.
+        shape: The leading axes of the results.
+        *shared: Arrays that every item needs.
+        wanted: The only items to do, in that shape, as for ``over_some``.
+        brief: See ``runtime.compiler_options``.
+        light: Whether the function takes NumPy's arrays too, and should then not be compiled.
+        **static: Hashable settings.
+    """
+    count, first = int(np.prod(shape)), item_of(*[0] * len(shape))
+    if is_traced(first, shared, wanted):
+        shared = jax.tree.map(jnp.asarray, shared)
+
+        def one(number: Array) -> Tree:
+            item = jax.tree.map(jnp.asarray, item_of(*jnp.unravel_index(number, shape)))
+            return function(item, *shared, **static)
+
+        if wanted is None:
+            results = over(one, jnp.arange(count), numbers_in(first, shared))
+        else:
+            results = over_some(one, jnp.ravel(wanted))
+        return jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), results)
+    mask = np.ones(shape, bool) if wanted is None else np.asarray(to_host(wanted))
+    items = [functools.partial(item_of, *index) for index in np.argwhere(mask).tolist()]
+    if light and namespace(first, shared) is np:
+        return with_zeros([function(make(), *shared, **static) for make in steps(items)], mask)
+    alone = jax.device_count() == 1 and not runtime.is_accelerator()
+    with runtime.numerics():
+        run = _one_by_one if alone else _in_batches
+        return with_zeros(run(function, items, first, shared, brief, static), mask)
+
+
+def row_chunks(rows: int, width: int) -> list[tuple[np.ndarray, int]]:
+    """Row numbers in chunks of one padded size, each with its count of real rows.
+
+    A device's part of a chunk holds about ``runtime.chunk_numbers()``, at ``width`` numbers a row.
+    """
+    devices = jax.device_count()
+    most = 1 << max((runtime.chunk_numbers() // max(int(width), 1)).bit_length() - 1, 5)
+    size = devices * min(-(-bucket(rows, 32) // devices), most)
+    return [
+        (np.minimum(np.arange(start, start + size), rows - 1), min(size, rows - start))
+        for start in range(0, rows, size)
+    ]
+
+
+def by_chunks[T](function: Callable[[Array], T], rows: int, width: int, like: Tree) -> T:
+    """A function of row numbers for all rows, a chunk at a time. They are its results' last axis.
+
+    ``like`` is any array that the function reads, which tells whether it is being traced.
+    """
+    chunks = row_chunks(rows, width)
+    if not is_traced(like):
+        parts = [take(function(numbers), np.s_[..., :real]) for numbers, real in steps(chunks)]
+        return jax.tree.map(lambda *a: namespace(a).concatenate(a, -1), *parts)
+    if len(chunks) == 1:
+        return function(jnp.arange(rows))
+    numbers = jnp.arange(len(chunks) * len(chunks[0][0])).clip(max=rows - 1)
+    found = jax.lax.map(function, numbers.reshape(len(chunks), -1))
+    return jax.tree.map(
+        lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)[..., :rows], found
+    )

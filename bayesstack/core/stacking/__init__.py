@@ -1,0 +1,1 @@
+"""Survival curves from pooled binary regressions."""

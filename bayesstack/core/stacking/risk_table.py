@@ -1,0 +1,119 @@
+"""Weighted counts at each distinct time, from which every marginal curve follows."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from bayesstack.core.arrays import Array, listed, namespace, room, running_total, sums_by
+from bayesstack.core.numbers import by_precision
+from bayesstack.core.sample import Survival
+
+
+def from_the_end(counts: Array) -> Array:
+    """The sum of each entry and all later ones, along the last axis."""
+    return counts[..., ::-1].cumsum(-1)[..., ::-1]
+
+
+def share_of(part: Array, whole: Array, otherwise: float = 0.0) -> Array:
+    """A quotient within [0, 1]. One within rounding of 1 is 1, so that a curve can reach 0."""
+    xp = namespace(part, whole)
+    share = xp.where(whole > 0, part / xp.where(whole > 0, whole, 1), otherwise)
+    return xp.where(share > 1 - by_precision(share, 1e-12, 1e-6), 1, share.clip(0))
+
+
+def step_values(
+    grid: np.ndarray, curves: np.ndarray, times: np.ndarray, *, before: bool = False
+) -> np.ndarray:
+    """Right-continuous curves that start at 1, at any times; or their left limits there."""
+    position = np.searchsorted(grid, times, "left" if before else "right")
+    return np.where(position > 0, curves[..., position - 1], 1.0)
+
+
+def distinct_times(times: Array, length: int | None = None) -> Array:
+    """The distinct finite times in order. Infinity pads them to a length, or if they are traced."""
+    xp = namespace(times)
+    ranked = xp.sort(times)
+    is_new = xp.isfinite(ranked) & (ranked != xp.append(np.nan, ranked[:-1]))
+    at, real = listed(is_new, room(is_new.sum(), len(times)) if length is None else length)
+    return xp.where(real, ranked[at], np.inf)
+
+
+def thinned_times(times: Array, most: int) -> Array:
+    """The distinct finite times or, if there are too many, that number of their quantiles."""
+    xp, every = namespace(times), distinct_times(times, most + 1)
+    rank = -(-np.arange(most) * xp.isfinite(times).sum() // max(most - 1, 1))
+    quantiles = xp.sort(times)[(rank - 1).clip(0)]
+    return distinct_times(xp.where(xp.isfinite(every[-1]), quantiles, every[:-1]))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class RiskTable:
+    """Counts as stratum x time, where stratum 0 had the event and stratum 1 was censored.
+
+    Attributes:
+        times: The distinct times of exit. Infinity pads them, with no counts.
+        exits: The weight that leaves at each time.
+        present: The weight at risk at each time: entry < time <= exit.
+    """
+
+    times: Array
+    exits: Array
+    present: Array
+
+    @classmethod
+    def of(cls, outcome: Survival, weight: Array, length: int | None = None) -> "RiskTable":
+        """Count the subjects with positive weight. See ``distinct_times`` for the length."""
+        xp, used = namespace(outcome, weight), weight > 0
+        times = distinct_times(xp.where(used, outcome.time, np.inf), length)
+        last = xp.searchsorted(times, outcome.time)
+
+        def count(position: Array, weight: Array) -> Array:
+            strata = outcome.event, ~outcome.event
+            return xp.stack([sums_by(position, weight * member, len(times)) for member in strata])
+
+        exits = count(last, weight)
+        present = from_the_end(exits)
+        if outcome.entry is not None:
+            first = xp.searchsorted(times, outcome.entry, "right")
+
+            def at_risk(weight: Array) -> Array:
+                entries = count(first, weight)
+                return from_the_end(count(last, weight) - entries) + entries
+
+            # Whole counts are exact, and tell where the weights differ from the exits by rounding.
+            present = xp.where(at_risk(used) == count(last, used), exits, at_risk(weight))
+        return cls(times, exits, present)
+
+    @property
+    def at_risk(self) -> Array:
+        """The weight at risk of an event, then of censoring. Events come first in a tie."""
+        after_events = (self.present[0] - self.exits[0]) + self.present[1]
+        return namespace(self).stack([self.present.sum(0), after_events])
+
+    @property
+    def hazards(self) -> Array:
+        """The event and censoring hazards."""
+        return share_of(self.exits, self.at_risk)
+
+    @property
+    def curves(self) -> Array:
+        """The Kaplan-Meier curve, and the reverse Kaplan-Meier curve of censoring."""
+        return (1 - self.hazards).cumprod(1)
+
+    @property
+    def cdf(self) -> Array:
+        """Each stratum's distribution of exits, from before the first time."""
+        return share_of(running_total(self.exits), self.exits.sum(1, keepdims=True))
+
+    def passed(self, times: Array) -> Array:
+        """How many of the table's times are at or before each given time."""
+        return namespace(self, times).searchsorted(self.times, times, "right")
+
+    def by_cell(self, values: Array, grid: Array) -> Array:
+        """Sum values at the table's times over each cell (previous, this] of a grid."""
+        xp = namespace(self, values, grid)
+        cell = xp.searchsorted(grid, self.times)
+        sums = [sums_by(cell, row, len(grid)) for row in xp.atleast_2d(values)]
+        return xp.stack(sums).reshape(*values.shape[:-1], len(grid))

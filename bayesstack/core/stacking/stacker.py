@@ -1,0 +1,108 @@
+"""Fitting stacking to any number of training sets at once."""
+
+from dataclasses import dataclass, field, replace
+
+import jax
+import numpy as np
+
+from bayesstack import runtime
+from bayesstack.core.arrays import Array, bucket, namespace, pad, room
+from bayesstack.core.control import over
+from bayesstack.core.fitting.layout import Layout
+from bayesstack.core.fitting.mixture import LINEAR, Mixture
+from bayesstack.core.fitting.problems import PooledProblem, time_knots
+from bayesstack.core.fitting.solver import Solver, solve
+from bayesstack.core.mapping import map_over
+from bayesstack.core.sample import Sample, Survival
+from bayesstack.core.stacking.blending import HANDOVER, Judges, judging_grid, supported_share
+from bayesstack.core.stacking.regressions import Bins
+from bayesstack.core.stacking.risk_table import RiskTable, distinct_times
+from bayesstack.core.stacking.stacked_curves import METHODS, Blend, StackedCurves
+from bayesstack.limits import check_memory
+
+
+@dataclass(frozen=True)
+class Stacker:
+    """Stacking's validated settings. ``seed`` is added to a sample's own."""
+
+    solver: Solver = field(default_factory=Mixture)
+    method: str = "global"
+    bins: Bins = field(default=Bins(0.05))
+    dummy: bool = False
+    form: str = "product"
+    seed: int = 0
+
+    def _problem(
+        self, sample: Sample, outcome: Survival, weights: Array, tables: RiskTable
+    ) -> tuple[PooledProblem, Array]:
+        """Every training set's regressions as one batch, and the times of their knots."""
+        method = METHODS[self.method]
+        found = over(lambda fold: method.regressions(outcome, *fold, self.bins), (weights, tables))
+        spans, _, offset, exposure = jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), found)
+        size = (exposure > 0).sum(1)
+        most = room(size.max(), offset.shape[1])
+        length = bucket(most, 20)
+        check_memory(
+            (20 + 6 * len(size)) * length * min(len(outcome), 12_000)
+            + self.dummy * (len(size) + 60) * length**2,
+            f"Stacking {len(outcome):,} subjects at {most:,} times",
+            "Use a coarser bin_size, such as 0.05.",
+        )
+        offset, exposure = (pad(a[:, :most], length, axis=1) for a in (offset, exposure))
+        knots = time_knots(offset, exposure, self.dummy)
+        rows = np.tile(list(method.REGRESSIONS.values())[: found.times.shape[1]], len(weights))
+        problem = PooledProblem(sample, spans, knots, size, rows, self.dummy)
+        return problem, found.times[..., : max(most, 1)]
+
+    def fit(
+        self, sample: Sample, outcome: Survival, weights: Array
+    ) -> tuple[StackedCurves, PooledProblem]:
+        """Fit every training set, each of which is a row of weights."""
+        xp = namespace(outcome, weights)
+        if self.seed:
+            sample = replace(sample, seed=sample.seed + self.seed)
+        length = len(distinct_times(outcome.time))
+        tables = over(lambda weight: RiskTable.of(outcome, weight, length), xp.asarray(weights))
+        problem, times = self._problem(sample, outcome, weights, tables)
+        solver = self.solver
+        if self.method == "global" and isinstance(solver, Mixture) and solver.takes_weights:
+            return self._blend(solver, problem, times, outcome, weights, tables), problem
+        curves = StackedCurves(self.method, self.form, tables, times, solve(solver, problem))
+        if self.method == "global" and curves.posterior is None:
+            # With no held-out values to judge by, hazards serve only where nobody is followed.
+            hazards = Stacker(LINEAR, "local").fit(sample, outcome, weights)[0]
+            curves = replace(curves, blend=Blend(hazards, np.ones((len(weights), 2)), HANDOVER))
+        return curves, problem
+
+    def _blend(
+        self,
+        solver: Mixture,
+        problem: PooledProblem,
+        times: Array,
+        outcome: Survival,
+        weights: Array,
+        tables: RiskTable,
+    ) -> StackedCurves:
+        """Both kinds of stacking on the same inner folds, which then weigh them."""
+        layout, local = Layout.of(problem, solver.folds), replace(self, method="local")
+        ensemble, held_out = solver.mix(problem, layout)
+        stacked = StackedCurves("global", self.form, tables, times, ensemble)
+        if stacked.posterior is not None:  # the only member is Bayesian, and its draws stand alone
+            return stacked
+        hazard_problem, hazard_times = local._problem(problem.sample, outcome, weights, tables)
+        hazard_ensemble, hazard_held_out = solver.mix(hazard_problem, layout)
+        hazards = StackedCurves("local", self.form, tables, hazard_times, hazard_ensemble)
+
+        folds, judged, grids = (
+            len(weights),
+            outcome[layout.rows[0].ravel()],
+            over(judging_grid, tables),
+        )
+        judging = layout.first().weights(weights).reshape(folds, -1)
+        items = (
+            tuple(a.reshape(folds, -1, *a.shape[1:]) for a in (held_out, hazard_held_out)),
+            (stacked.readings(grids), hazards.readings(grids)),
+            over(lambda fold: Judges.of(judged, *fold), (judging, tables, grids)),
+        )
+        share = map_over(supported_share, items, brief=judging.size <= runtime.BRIEF_ROWS)
+        return replace(stacked, blend=Blend(hazards, share, HANDOVER))

@@ -1,0 +1,179 @@
+"""The core's stages for one repeat of an analysis, with checkpoints, progress and tables."""
+
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesstack import runtime
+from bayesstack.core.arrays import to_host
+from bayesstack.core.estimation.cohort import Cohort, Sets
+from bayesstack.core.estimation.debiasing import Debiased, Debiaser, Grid
+from bayesstack.core.estimation.evaluation import Predictiveness
+from bayesstack.core.estimation.measures import Measure
+from bayesstack.core.estimation.oracles import fit_oracles
+from bayesstack.core.estimation.scoring import Scoring, covariance_evidence
+from bayesstack.core.estimation.testing.evidence import Evidence
+from bayesstack.core.fitting.solver import Solver
+from bayesstack.core.mapping import to_device
+from bayesstack.core.sample import Sample
+from bayesstack.core.streams import Stream
+from bayesstack.importance.curve_source import Curves, CurveSource
+from bayesstack.importance.oracles import FittedOracles, OracleFit
+from bayesstack.importance.posterior import importance_draws, is_bayesian
+from bayesstack.importance.study import Study
+from bayesstack.importance.tables import Finding, Question, require_finite
+from bayesstack.learners.summary import one_table, weight_table
+from bayesstack.limits import check_memory
+from bayesstack.progress import stage
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Everything that one repeat found. ``draws`` are those of a Bayesian nuisance."""
+
+    curves: Curves | None
+    scoring: Scoring
+    oracles: OracleFit
+    findings: list[Finding]
+    draws: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """An analysis, ready to run.
+
+    Attributes:
+        study: The data.
+        question: What is asked.
+        sets: The feature sets that it compares.
+        folds: Repeat x subject.
+        source: Where the curves come from, if the outcome is censored.
+        grid: Where they are debiased.
+        oracle: A learner, or predictions to reuse.
+        training_rows: The most rows to fit models on, if the user said.
+        checkpoint: Where finished stages are kept.
+        key: Tells this analysis's stages from any other's.
+    """
+
+    study: Study
+    question: Question
+    sets: Sets
+    folds: np.ndarray
+    source: CurveSource | None
+    grid: Grid | None
+    oracle: Solver | FittedOracles
+    training_rows: int | None
+    checkpoint: MutableMapping[str, Any] | None
+    key: str
+
+    def run(self) -> tuple[list[Repeat], dict[str, Evidence] | None]:
+        """Every repeat, and the covariance tests of ``guarded`` inference."""
+        sample, oracle, source = self.study.sample, self.oracle, self.source
+        is_jax = (source is None or source.is_jax) and getattr(oracle, "is_jax", True)
+        if not (is_jax and len(sample) >= runtime.DEVICE_ROWS):
+            return self._run(sample)
+        with runtime.numerics():
+            features = replace(sample.features, values=to_device(sample.values))
+            return self._run(replace(sample, features=features))
+
+    def _run(self, sample: Sample) -> tuple[list[Repeat], dict[str, Evidence] | None]:
+        repeats = [
+            self._repeat(k, replace(sample, seed=sample.seed + k)) for k in range(len(self.folds))
+        ]
+        if self.question.inference.mode != "guarded":
+            return repeats, None
+        with stage("Scoring covariances"), runtime.one_blas_thread():
+            tested = [(repeat.scoring, repeat.oracles.values) for repeat in repeats]
+            return repeats, to_host(covariance_evidence(self.question.measures, tested))
+
+    def _stage[T](self, name: str, number: int, compute: Callable[[], T]) -> T:
+        key = f"{name}-{number}-{self.key}"
+        if self.checkpoint is not None and key in self.checkpoint:
+            return self.checkpoint[key]
+        with stage(f"Fitting {name}" + (f", repeat {number + 1}" if number else "")):
+            value = compute()
+        if self.checkpoint is not None:
+            self.checkpoint[key] = to_host(value)
+        return value
+
+    def _check_size(self, cohort: Cohort) -> None:
+        question, (n, columns), trained = (
+            self.question,
+            cohort.sample.values.shape,
+            len(cohort.trained),
+        )
+        outputs = len(self.sets.masks) * len(question.times)
+        kept = 2 * len(question.targets) + len(question.measures)
+        numbers = n * (3 * columns + outputs * (3 + len(self.folds) * kept))
+        numbers += trained * (20 * min(columns, 1000) + 80 * cohort.count)
+        numbers += cohort.count * outputs * (8 * min(trained, 20_480) + 2 * trained)
+        if "ranking" in question.targets:
+            numbers += n * 112 * (12 + 2 * len(question.times))
+        check_memory(
+            numbers,
+            f"Scoring {outputs:,} feature sets and times on {n:,} subjects",
+            "Ask for fewer groups, times or repeats, leave out c_index, or lower training_rows.",
+        )
+
+    def _oracles(
+        self, number: int, cohort: Cohort, debiaser: Debiaser | None, debiased: Debiased | None
+    ) -> OracleFit:
+        question, oracle = self.question, self.oracle
+        if isinstance(oracle, FittedOracles):
+            return oracle.select(number, question.comparisons, question.times, question.targets)
+
+        def fit() -> OracleFit:
+            found, ensembles = fit_oracles(
+                oracle, cohort, self.sets, question.targets, debiaser, debiased
+            )
+            tables = {name: weight_table(ensemble) for name, ensemble in ensembles.items()}
+            return OracleFit(
+                found.held_out, one_table(tables, "regression"), found.seen, found.trained
+            )
+
+        return self._stage("oracles", number, fit)
+
+    def _score(
+        self, measure: Measure, scoring: Scoring, oracles: OracleFit, rng: np.random.Generator
+    ) -> Finding:
+        def adjust(cells: Predictiveness) -> Predictiveness:
+            cells, first_phase = require_finite(measure, cells), self.study.first_phase
+            if first_phase is None:
+                return cells
+            return first_phase.augment(to_host(cells), scoring.plan.folds, scoring.cohort.folds)
+
+        scored = scoring.estimate(measure, oracles.values, self.question.inference.alpha, adjust)
+        judged = scoring.judged(measure, oracles.predictions[measure.target])
+        return self.question.finding(measure, scoring, judged, scored, rng)
+
+    def _repeat(self, number: int, sample: Sample) -> Repeat:
+        question, source, folds = self.question, self.source, self.folds[number]
+        rng, count = Stream.SUBJECTS.generator(sample.seed), int(folds.max()) + 1
+        cohort = Cohort.of(sample, self.study.outcome, folds, count, self.training_rows, rng)
+        self._check_size(cohort)
+        curves = debiaser = debiased = draws = None
+        if source is not None and self.grid is not None:
+            if source.ready:
+                curves = source.curves(number, cohort)
+            else:
+                curves = self._stage("curves", number, lambda: source.curves(number, cohort))
+            with stage("Debiasing"):
+                debiaser = Debiaser(
+                    curves.on(self.grid.times), cohort, self.grid, is_bayesian(curves)
+                )
+                debiased = debiaser.run(whole="ranking" in question.targets)
+        oracles = self._oracles(number, cohort, debiaser, debiased)
+        scoring = Scoring.of(cohort, self.sets, question.inference.mode, self.grid, debiased)
+        with stage("Scoring"):
+            findings = [
+                self._score(measure, scoring, oracles, rng) for measure in question.measures
+            ]
+        if curves is not None and is_bayesian(curves):
+            with stage("Mapping over posterior draws"):
+                draws = importance_draws(
+                    curves, scoring, question.measures, oracles.predictions, rng
+                )
+                draws += [finding.comparison.allowance for finding in findings]
+        return Repeat(curves, scoring, oracles, findings, draws)

@@ -1,0 +1,93 @@
+"""Reading the arguments of an analysis: its outcome and landmarks, and checks of its folds."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from bayesstack.core.estimation.cohort import Outcome, outcome_kind
+from bayesstack.core.sample import Survival
+from bayesstack.data.outcome import (
+    check_landmarks,
+    default_landmarks,
+    is_censored,
+    read_survival,
+    read_uncensored,
+    require_events,
+)
+from bayesstack.data.values import number_in, read_times
+from bayesstack.errors import InputError, listing
+
+
+def read_outcome(y: Any) -> Outcome:
+    """A censored outcome without entry times, or an uncensored one."""
+    return (
+        read_survival(y, no_entry="variable importance") if is_censored(y) else read_uncensored(y)
+    )
+
+
+def outcome_columns(outcome: Outcome) -> list[np.ndarray]:
+    """The arrays that make up an outcome."""
+    return [outcome.time, outcome.event] if isinstance(outcome, Survival) else [outcome]
+
+
+def strata_of(outcome: Outcome, weight: np.ndarray) -> np.ndarray:
+    """What folds are balanced on: the event or a binary outcome, and having any weight."""
+    kind = outcome_kind(outcome)
+    stratum = outcome_columns(outcome)[-1] * (kind != "continuous")
+    return np.where(weight > 0, stratum, -1)
+
+
+def check_folds(outcome: Outcome, weight: np.ndarray, folds: np.ndarray) -> None:
+    """Refuse an outcome that does not vary, or folds that it is too rare for."""
+    count, used = int(folds.max()) + 1, weight > 0
+    if isinstance(outcome, Survival):
+        require_events(outcome, weight, count)
+    elif np.ptp(outcome[used]) == 0:
+        raise InputError(
+            f"y is {outcome[used][0]:g} for everybody, so there is nothing to predict."
+        )
+    elif outcome_kind(outcome) == "binary":
+        rarer = int(min(outcome[used].sum(), (1 - outcome[used]).sum()))
+        if rarer < count:
+            raise InputError(
+                f"y's rarer class has only {rarer} rows for {count} folds. Lower folds."
+            )
+    if (smallest := int(np.bincount(folds[used], minlength=count).min())) < 2:
+        raise InputError(
+            f"With {count} folds, one has only {smallest} subject(s), and each needs 2. "
+            "Lower folds."
+        )
+
+
+def read_landmarks(times: Any, outcome: Outcome, weight: np.ndarray) -> np.ndarray:
+    """The times asked for, by default the quartiles of the event times; NaN if uncensored."""
+    if not isinstance(outcome, Survival):
+        if times is not None:
+            raise InputError("times was given, but y is not a censored outcome. See bs.surv.")
+        return np.array([np.nan])
+    require_events(outcome, weight)
+    if times is None:
+        return default_landmarks(outcome, weight)
+    landmarks = read_times(times)
+    check_landmarks(landmarks, outcome, weight)
+    if len(np.unique(landmarks)) < len(landmarks):
+        raise InputError(f"times is {listing(landmarks, 8)}. Give each time once.")
+    return landmarks
+
+
+def digest(*parts: Any) -> str:
+    """A checksum of arrays and plain values."""
+    checksum = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            checksum.update(str(part.shape).encode())
+            checksum.update(np.ascontiguousarray(part, "<f8").data)
+        else:
+            checksum.update(repr(part).encode())
+    return checksum.hexdigest()
+
+
+def read_floor(floor: Any) -> float | None:
+    """The least censoring probability that is divided by, if the user said."""
+    return None if floor is None else number_in(floor, "censoring_floor", 0, 1, "()")

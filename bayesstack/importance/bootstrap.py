@@ -1,0 +1,52 @@
+"""Resampling subjects within folds, with the fits held fixed."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesstack.core.arrays import Array, to_host
+from bayesstack.core.estimation.evaluation import Function, values_of
+from bayesstack.core.estimation.inference import GUARD
+from bayesstack.core.estimation.measures import Measure
+from bayesstack.core.estimation.scoring import Scoring
+from bayesstack.core.mapping import map_over, row_chunks
+from bayesstack.progress import steps
+
+
+def _resampled(
+    weights: Array, cells: Any, predictions: Any, observed: Any, function: Function
+) -> Array:
+    return values_of(function, cells, weights, predictions, observed)
+
+
+def deviations(
+    scoring: Scoring,
+    measure: Measure,
+    predictions: Array,
+    values: Array,
+    count: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Resample x time x group: how far each importance moves, given the cells' own values."""
+    plan = scoring.plan
+    weights = plan.weights(scoring.cohort.sample.weight)
+    present = weights > 0
+    chance = present / present.sum(1, keepdims=True)
+    laid_out = predictions[..., plan.rows], scoring.observed(measure)[:, plan.rows]
+    parts = []
+    for numbers, real in steps(row_chunks(count, weights.size)):
+        copies = rng.multinomial(present.sum(1), chance, (len(numbers), len(chance)))
+        found = map_over(
+            _resampled,
+            weights * copies,
+            (plan.sets, plan.folds),
+            *laid_out,
+            function=measure.function,
+        )
+        parts.append(to_host(found)[:real])
+    resampled = np.concatenate(parts)
+    off = resampled[np.isfinite(resampled).all((1, 2))] - to_host(values)
+    # Other resamples stand for the independent halves that splitting would have had.
+    apart = np.roll(off, 1, 0)[..., plan.large] - np.roll(off, 2, 0)[..., plan.small]
+    guard = np.sqrt(2) * GUARD * (scoring.mode == "guarded")
+    return off[..., plan.large] - off[..., plan.small] + guard * apart

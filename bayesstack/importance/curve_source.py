@@ -1,0 +1,119 @@
+"""Where an analysis gets its curves: the ``nuisance`` argument, in any of its forms, read once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesstack.core.estimation.cohort import Cohort
+from bayesstack.core.sample import Survival
+from bayesstack.core.stacking.stacked_curves import StackedCurves
+from bayesstack.core.stacking.stacker import Stacker
+from bayesstack.data.features import frame_of
+from bayesstack.errors import InputError
+from bayesstack.importance.nuisance import (
+    CurvePair,
+    FittedNuisance,
+    FoldModels,
+    GivenCurves,
+    Nuisance,
+)
+from bayesstack.importance.study import Study
+from bayesstack.learners.outside import fit_weighted, seeded_clone
+from bayesstack.progress import steps
+
+type Curves = CurvePair | GivenCurves
+
+
+@dataclass(frozen=True)
+class CurveSource:
+    """Curves that exist already, or what fits them.
+
+    Attributes:
+        models: A ``Stacker`` or a curve estimator for events and, unless a ``Stacker`` gives both
+            curves, one for censoring.
+        ready: Or else the curves of each repeat; one may stand for all.
+        folds: Repeat x subject, if the curves fix them.
+    """
+
+    models: tuple[Any, ...] = ()
+    ready: tuple[Curves, ...] = ()
+    folds: np.ndarray | None = None
+
+    @classmethod
+    def read(cls, nuisance: Any, study: Study) -> "CurveSource":
+        """See ``vim``."""
+        if isinstance(nuisance, FittedNuisance):
+            study.check_same_data(nuisance)
+            return cls(ready=nuisance.curves, folds=nuisance.folds)
+        if isinstance(nuisance, Nuisance):
+            if study.first_phase is not None:
+                raise InputError("two_phase does not work with a Nuisance of arrays.")
+            curves = GivenCurves.read(nuisance, len(study.sample), study.labels)
+            folds = None if nuisance.folds is None else study.labelled_folds(nuisance.folds)
+            return cls(ready=(curves,), folds=folds)
+        is_pair = isinstance(nuisance, list | tuple) and len(nuisance) == 2
+        event, censoring = nuisance if is_pair else (nuisance, nuisance)
+        first = _model(event)
+        gives_both = event is censoring and isinstance(first, Stacker)
+        return cls((first,) if gives_both else (first, _model(censoring)))
+
+    @property
+    def grid(self) -> np.ndarray | None:
+        """The times of curves that were given as arrays."""
+        return next((curves.grid for curves in self.ready if isinstance(curves, GivenCurves)), None)
+
+    @property
+    def is_jax(self) -> bool:
+        """Whether the curves can be fitted and read on the device."""
+        fitted = all(isinstance(a, np.ndarray) for a in jax.tree.leaves(self.ready))
+        return fitted and all(isinstance(m, Stacker) and m.solver.is_jax for m in self.models)
+
+    def curves(self, repeat: int, cohort: Cohort) -> Curves:
+        """One repeat's."""
+        if self.ready:
+            curves = self.ready[min(repeat, len(self.ready) - 1)]
+            if isinstance(curves, GivenCurves):
+                curves.check_folds(cohort.count)
+            return curves
+        fitted = [_fit(model, cohort, censoring=k == 1) for k, model in enumerate(self.models)]
+        return CurvePair(fitted[0], fitted[1] if len(fitted) > 1 else None)
+
+
+def _model(estimator: Any) -> Any:
+    if estimator is None:
+        return Stacker()
+    if isinstance(estimator, type) or not hasattr(estimator, "predict_survival_function"):
+        raise InputError(
+            f"nuisance is {estimator!r}, which gives no survival curves. Give a curve estimator, "
+            "a pair of them, an earlier result.nuisance, or a bs.Nuisance."
+        )
+    if not hasattr(estimator, "stacker"):
+        return estimator
+    if estimator.retrospective:
+        raise InputError("The nuisance has direction='retrospective', which vim cannot use.")
+    return estimator.stacker()
+
+
+def _fit(model: Any, cohort: Cohort, censoring: bool) -> StackedCurves | FoldModels:
+    """Fit a model to each training set."""
+    assert isinstance(cohort.outcome, Survival)
+    sample, outcome = cohort.training, cohort.outcome[cohort.trained]
+    if isinstance(model, Stacker):
+        return model.fit(sample, outcome, cohort.fit_weights)[0]
+    shift = 0.0
+    if censoring:
+        # Censoring is now the event. Moving it a little later keeps true events first in a tie.
+        if np.isin(outcome.time[outcome.event], outcome.time[~outcome.event]).any():
+            shift = float(np.diff(np.unique(outcome.time)).min()) / 4
+        outcome = Survival(outcome.time + shift * ~outcome.event, ~outcome.event)
+    frame, models = frame_of(sample.features), []
+    for weight in steps(list(cohort.fit_weights)):
+        used, fitted = weight > 0, None
+        if outcome.event[used].any():
+            copy, y = seeded_clone(model, sample.seed), outcome[used].to_array()
+            advice = "so it cannot be this nuisance."
+            fitted = fit_weighted(copy, frame[used], y, weight[used], advice)
+        models.append(fitted)
+    return FoldModels(tuple(models), shift)

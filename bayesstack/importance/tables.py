@@ -1,0 +1,139 @@
+"""From the core's scores to labelled tables: the steps that every route into an analysis shares."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesstack.core.arrays import Array, to_host
+from bayesstack.core.estimation.evaluation import Evaluation, Predictiveness
+from bayesstack.core.estimation.inference import Comparison
+from bayesstack.core.estimation.measures import Measure
+from bayesstack.core.estimation.scoring import Scored, Scoring
+from bayesstack.core.estimation.testing.evidence import Evidence
+from bayesstack.errors import InputError
+from bayesstack.importance import bootstrap
+from bayesstack.importance.comparisons import Comparisons
+from bayesstack.importance.inference import Inference
+from bayesstack.importance.influence import Influence
+from bayesstack.importance.result import long_table
+
+_PLAIN_TESTS = {"guarded": "guard", "split": "split", "paired": "none"}
+
+
+def require_finite(measure: Measure, cells: Predictiveness) -> Predictiveness:
+    """Refuse a measure whose value or gradient is not."""
+    if not np.isfinite(cells.values.sum() + cells.influence.sum()):
+        raise InputError(
+            f"The measure {measure.name!r} is undefined here: its value or its gradient is not "
+            "finite, as when no fold has both cases and controls. Lower folds, or choose a time "
+            "with more events before it and more subjects beyond it."
+        )
+    return cells
+
+
+class Finding(NamedTuple):
+    """One repeat under one measure, on the host.
+
+    Attributes:
+        comparison: Of the groups.
+        cells: The sets' predictiveness.
+        resampled: Bootstrap deviations, if they were asked for.
+        uncorrected: For ANOVA, its values with no correction.
+    """
+
+    comparison: Comparison
+    cells: Predictiveness
+    resampled: np.ndarray | None
+    uncorrected: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is asked of the data, with its labels."""
+
+    measures: list[Measure]
+    comparisons: Comparisons
+    times: np.ndarray
+    inference: Inference
+    has_baseline: bool = False
+
+    @property
+    def targets(self) -> set[str]:
+        """The oracles that the measures need."""
+        return {measure.target for measure in self.measures}
+
+    def finding(
+        self,
+        measure: Measure,
+        scoring: Scoring,
+        predictions: Array,
+        scored: Scored,
+        rng: np.random.Generator,
+    ) -> Finding:
+        """Scores with what else the table needs of the predictions."""
+        resampled = uncorrected = None
+        if count := self.inference.bootstrap:
+            values = scored.cells.values
+            resampled = bootstrap.deviations(scoring, measure, predictions, values, count, rng)
+        if measure.name == "anova":
+            weight, y = scoring.cohort.sample.weight, scoring.observed(measure)[0]
+            gap = predictions[self.comparisons.large] - predictions[self.comparisons.small]
+            uncorrected = (gap**2 @ weight).T / ((y - np.average(y, weights=weight)) ** 2 @ weight)
+        return to_host(Finding(scored.comparison, scored.cells, resampled, uncorrected))
+
+    def tables(
+        self, repeats: list[list[Finding]], evidence: dict[str, Evidence] | None = None
+    ) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
+        """The table and its diagnostics, from repeat x measure findings and any tests."""
+        columns, shares, tests = {}, {}, []
+        labels, mode = self.comparisons.labels, self.inference.mode
+        for measure, own in zip(self.measures, zip(*repeats, strict=True), strict=True):
+            found = (evidence or {}).get(measure.name, Evidence.none(len(self.times), len(labels)))
+            comparisons = [finding.comparison for finding in own]
+            columns[measure.name] = self.inference.columns(
+                comparisons,
+                None if evidence is None else found,
+                self.has_baseline,
+                [finding.resampled for finding in own if finding.resampled is not None],
+            )
+            if own[0].uncorrected is not None:
+                columns[measure.name]["uncorrected"] = np.mean([f.uncorrected for f in own], 0)
+            shares[measure.name] = {
+                "largest_share": np.max([c.largest_share for c in comparisons], 0)
+            }
+            test = np.where(found.used, "covariance", _PLAIN_TESTS[mode])
+            row = {"group": list(labels), "measure": measure.name, "test": test}
+            tests.append(pd.DataFrame(row | {"own_share": found.own_share}))
+        return long_table(labels, self.times, columns), {
+            "influence": long_table(labels, self.times, shares),
+            "tests": pd.concat(tests, ignore_index=True),
+        }
+
+    def influence(
+        self, repeats: list[list[Finding]], plan: Evaluation, subjects: pd.Index | None
+    ) -> Influence:
+        """The sets' predictiveness and influence values, averaged over the repeats."""
+        by_measure = [[finding.cells for finding in own] for own in zip(*repeats, strict=True)]
+        means = [
+            own[0]
+            if len(own) == 1
+            else Predictiveness._make(np.mean(a, 0) for a in zip(*own, strict=True))
+            for own in by_measure
+        ]
+        rows = pd.RangeIndex(means[0].influence.shape[-1]) if subjects is None else subjects
+        values, influence = zip(*means, strict=True)
+        return Influence(values, influence, *plan.contrasts, rows.to_flat_index())
+
+    def settings(self, weight: np.ndarray) -> dict[str, object]:
+        """What a result records of how it was made."""
+        return {
+            "comparison": self.comparisons.description,
+            "subjects": int((weight > 0).sum()),
+            "inference": self.inference.mode,
+            "alpha": self.inference.alpha,
+            "clip": self.inference.clip,
+            "bootstrap": self.inference.bootstrap,
+            "correction": self.inference.correction,
+        }

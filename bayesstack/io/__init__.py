@@ -1,0 +1,1 @@
+"""Results, models and checkpoints in files."""

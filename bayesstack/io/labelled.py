@@ -1,0 +1,40 @@
+"""A result as labelled arrays, for those who read its file without bayesstack."""
+
+import numpy as np
+import pandas as pd
+import xarray
+
+from bayesstack.importance.result import ImportanceResult
+
+_AXES = "measure", "time", "group"
+
+
+def _plain(labels: np.ndarray | pd.Index) -> np.ndarray:
+    """Labels as numbers or, if they are anything else, as text."""
+    values = np.asarray(labels)
+    if values.dtype.kind in "iuf":
+        return values
+    return np.array(
+        [str(label).encode(errors="replace").decode().replace("\0", "") for label in labels], object
+    )
+
+
+def labelled_result(result: ImportanceResult) -> xarray.Dataset:
+    """The table's columns over measure, time and group; any influence values and draws too."""
+    codes, labels = zip(
+        *(pd.factorize(result.table[a], use_na_sentinel=False) for a in _AXES), strict=True
+    )
+    shape, dataset = (
+        tuple(map(len, labels)),
+        xarray.Dataset(coords=dict(zip(_AXES, map(_plain, labels), strict=True))),
+    )
+    for name, column in result.table.drop(columns=list(_AXES)).select_dtypes("number").items():
+        values = np.full(shape, np.nan)
+        values[codes] = column
+        dataset[str(name)] = _AXES, values
+    for name in ("influence", "posterior"):
+        if (array := getattr(result, name)) is not None:
+            own = {axis: _plain(array[axis].to_numpy()) for axis in array.dims if axis not in _AXES}
+            dataset[name] = array.dims, array.to_numpy()
+            dataset = dataset.assign_coords(own)
+    return dataset.assign_attrs({name: str(value) for name, value in result.settings.items()})

@@ -1,0 +1,71 @@
+"""Bringing the records of earlier format versions up to date, as a file is read.
+
+The constants here are those that each version's code had. They never change.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bayesstack.core.arrays import pad, stack
+from bayesstack.core.stacking.risk_table import RiskTable
+from bayesstack.core.stacking.stacked_curves import Blend
+
+type Fields = dict[str, Any]
+
+
+def _padded_times(times: np.ndarray, length: int) -> np.ndarray:
+    return pad(times, length, constant_values=np.inf)
+
+
+def _stacked_folds(fields: Fields) -> Fields:
+    """Each fold had a table of its own length, and each regression its own knots."""
+    tables, knots, hazards = fields["tables"], fields["knots"], fields.pop("hazards")
+    share, length = fields.pop("share"), max(len(table.times) for table in tables)
+    padded = [
+        RiskTable(
+            _padded_times(t.times, length), pad(t.exits, length, 1), pad(t.present, length, 1)
+        )
+        for t in tables
+    ]
+    most = max(1, *map(len, knots))
+    return fields | {
+        "tables": stack(padded),
+        "knots": np.reshape([_padded_times(own, most) for own in knots], (len(tables), -1, most)),
+        "blend": None if hazards is None else Blend(hazards, share, (0.1, 0.5)),
+    }
+
+
+def _scaled_trends(fields: Fields) -> Fields:
+    """A network's shapes in time were scaled as it predicted."""
+    knots = fields["knots"]
+    return fields | {"knots": knots._replace(trend=knots.trend * [1.0, 0.3, 0.1])}
+
+
+# For each version, what makes its records those of the next.
+_STEPS: dict[int, dict[str, Callable[[Fields], Fields]]] = {
+    1: {
+        # An indicator of missingness went with its feature's values.
+        "comparisons": lambda fields: fields | {"flags": fields["sets"]},
+        # No predictions for training subjects were kept, so these oracles get no allowance.
+        "oracle_fit": lambda fields: fields | {"seen": fields["predictions"], "trained": 1.0},
+        # Global stacking was not blended.
+        "stacked_curves": lambda fields: fields | {"hazards": None, "share": None},
+    },
+    2: {
+        "importance_result": lambda fields: fields | {"cells": None},
+        "pooled_network_fit": _scaled_trends,
+        "posterior_fit": lambda fields: fields | {"averaged": 200},
+        "real_terms_fit": lambda fields: fields | {"hinges": np.array([-1.0, 0.0, 1.0, 2.0])},
+        "stacked_curves": _stacked_folds,
+    },
+}
+
+
+def migrated(name: str, fields: Fields, version: int) -> Fields:
+    """A record's fields as today's format has them."""
+    for older, records in _STEPS.items():
+        if older >= version and name in records:
+            fields = records[name](fields)
+    return fields

@@ -1,0 +1,172 @@
+"""The objects that a file may hold, each as a named record of fields."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bayesstack import learners
+from bayesstack.bayes.design import Program
+from bayesstack.core.fitting.basis import Basis
+from bayesstack.core.fitting.boosting import TreesFit
+from bayesstack.core.fitting.ridge import RidgeFit, Scaling
+from bayesstack.core.fitting.solver import Ensemble, NestedFit
+from bayesstack.core.fitting.terms import PooledTermsFit, RealTermsFit
+from bayesstack.core.least_squares import LinearModel
+from bayesstack.core.network import Network
+from bayesstack.core.pooled import Knots, Spans, Terms
+from bayesstack.core.sample import Features
+from bayesstack.core.stacking.risk_table import RiskTable
+from bayesstack.core.stacking.stacked_curves import Blend, StackedCurves
+from bayesstack.core.trees import Trees
+from bayesstack.data.features import Encoder
+from bayesstack.errors import InputError
+from bayesstack.estimator import Estimator
+from bayesstack.importance.comparisons import Comparisons
+from bayesstack.importance.diagnostics import Diagnostics
+from bayesstack.importance.influence import Influence
+from bayesstack.importance.nuisance import (
+    CurvePair,
+    FittedNuisance,
+    FoldModels,
+    GivenCurves,
+    Nuisance,
+)
+from bayesstack.importance.oracles import FittedOracles, OracleFit
+from bayesstack.importance.result import ImportanceResult
+from bayesstack.learners.mlp import PooledNetworkFit, RealNetworkFit
+from bayesstack.learners.posterior_fit import PosteriorFit
+from bayesstack.learners.training import NetworkInputs
+from bayesstack.survival.cox import CoxNet, CoxNetCV
+from bayesstack.survival.kaplan_meier import KaplanMeier
+from bayesstack.survival.neural import DeepHit, DeepSurv
+from bayesstack.survival.stacking import GlobalStacking, LocalStacking
+
+# These names and their records' fields are the file format. A class may move or be renamed, but a
+# change to its fields, or to what they mean, needs a new format version and a migration.
+RECORDS: dict[str, type] = {
+    "additive": learners.Additive,
+    "basis": Basis,
+    "bayesian": learners.Bayesian,
+    "blend": Blend,
+    "boosted_trees": learners.BoostedTrees,
+    "comparisons": Comparisons,
+    "cox_net": CoxNet,
+    "cox_net_cv": CoxNetCV,
+    "curve_pair": CurvePair,
+    "deep_hit": DeepHit,
+    "deep_surv": DeepSurv,
+    "dense_fit": RidgeFit,
+    "diagnostics": Diagnostics,
+    "encoder": Encoder,
+    "ensemble": Ensemble,
+    "features": Features,
+    "fitted_nuisance": FittedNuisance,
+    "fitted_oracles": FittedOracles,
+    "fold_models": FoldModels,
+    "given_curves": GivenCurves,
+    "global_stacking": GlobalStacking,
+    "importance_result": ImportanceResult,
+    "influence": Influence,
+    "interactions": learners.Interactions,
+    "kaplan_meier": KaplanMeier,
+    "knots": Knots,
+    "linear": learners.Linear,
+    "linear_model": LinearModel,
+    "local_stacking": LocalStacking,
+    "mean": learners.Mean,
+    "mlp": learners.MLP,
+    "nested_fit": NestedFit,
+    "network": Network,
+    "network_inputs": NetworkInputs,
+    "nuisance": Nuisance,
+    "oracle_fit": OracleFit,
+    "pooled_network_fit": PooledNetworkFit,
+    "pooled_terms_fit": PooledTermsFit,
+    "posterior_fit": PosteriorFit,
+    "program": Program,
+    "real_network_fit": RealNetworkFit,
+    "real_terms_fit": RealTermsFit,
+    "ridge": learners.Ridge,
+    "risk_table": RiskTable,
+    "scaling": Scaling,
+    "spans": Spans,
+    "stacked_curves": StackedCurves,
+    "super_learner": learners.SuperLearner,
+    "terms": Terms,
+    "trees": Trees,
+    "trees_fit": TreesFit,
+}
+_NAMES = {cls: name for name, cls in RECORDS.items()}
+_PRIORS = {
+    "Cauchy", "Exponential", "Gamma", "HalfCauchy", "HalfNormal", "InverseGamma", "Laplace",
+    "Logistic", "LogNormal", "Normal", "StudentT", "Uniform",
+}  # fmt: skip
+
+
+@dataclasses.dataclass(frozen=True)
+class _UsersModel:
+    """Stands for a model function, which is code and so is not in the file."""
+
+    name: str
+
+    def __call__(self, design: Any) -> Any:
+        raise InputError(
+            f"These draws are from your own model {self.name!r}, and a file holds no code. Load it "
+            f"with bs.load(path, model={self.name})."
+        )
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if isinstance(value, tuple):
+        return value._asdict()  # type: ignore[attr-defined]
+    fields = dict(value if isinstance(value, dict) else vars(value))
+    if isinstance(value, Program | learners.Bayesian) and (model := value.model) is not None:
+        from bayesstack.bayes.default import SmoothModel
+
+        if type(model) is not SmoothModel:
+            name = (
+                model.name
+                if isinstance(model, _UsersModel)
+                else getattr(model, "__name__", "model")
+            )
+            fields["model"] = _UsersModel(name)
+    return fields
+
+
+def describe(value: Any) -> tuple[str, dict[str, Any]] | None:
+    """A value's record name and fields, if it is one."""
+    kind = type(value)
+    if kind in _NAMES:
+        return _NAMES[kind], _fields(value)
+    if kind is _UsersModel:
+        return "users_model", {"name": value.name}
+    if kind.__module__ == "bayesstack.bayes.default":
+        return "smooth_model", vars(value)
+    if kind.__module__.startswith("numpyro.") and kind.__name__ in _PRIORS:
+        return "prior", {"family": kind.__name__} | {
+            k: np.asarray(getattr(value, k)) for k in value.arg_constraints
+        }
+    return None
+
+
+def rebuild(name: str, fields: dict[str, Any], model: Callable[..., Any] | None) -> Any:
+    """A record as its object. ``model`` is the user's NumPyro model, if they gave it."""
+    if name == "users_model":
+        return _UsersModel(fields["name"]) if model is None else model
+    if name == "smooth_model":
+        from bayesstack.bayes.default import SmoothModel
+
+        return SmoothModel(**fields)
+    if name == "prior" and fields["family"] in _PRIORS:
+        from numpyro import distributions
+
+        return getattr(distributions, fields.pop("family"))(**fields)
+    cls = RECORDS[name]
+    if not issubclass(cls, Estimator):
+        return cls(**fields)
+    estimator = cls(**{key: value for key, value in fields.items() if not key.endswith("_")})
+    for key in fields.keys() - estimator.get_params(deep=False).keys():
+        setattr(estimator, key, fields[key])
+    return estimator

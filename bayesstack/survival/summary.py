@@ -1,0 +1,23 @@
+"""Fitted stacking as a table."""
+
+import numpy as np
+import pandas as pd
+
+from bayesstack.core.stacking.stacked_curves import StackedCurves
+from bayesstack.learners.summary import one_table, weight_table
+
+
+def stacking_table(curves: StackedCurves) -> pd.DataFrame:
+    """Each learner's weight and cross-validated loss by regression, averaged over folds."""
+    each, needed = len(curves.names), np.flatnonzero(np.isfinite(curves.knots).any((0, 2)))
+    tables = {
+        curves.names[r]: weight_table(curves.ensemble, slice(r, None, each))
+        for r in needed.tolist() or [0]
+    }
+    table = one_table(tables, "regression")
+    if curves.blend is None:
+        return table
+    share = float(curves.blend.share[:, 0].mean())
+    blend = {"learner": ["global", "local"], "weight": [share, 1 - share], "failure": ""}
+    last = pd.DataFrame(blend | {"regression": "blend"})
+    return pd.concat([table, stacking_table(curves.blend.hazards), last], ignore_index=True)
