@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpyro import distributions, handlers
 from numpyro.distributions import constraints
@@ -22,7 +21,7 @@ from bayesstack.bayes.likelihood import (
     pooled_log_likelihood,
     real_log_likelihood,
 )
-from bayesstack.core.arrays import take
+from bayesstack.core.arrays import Array, take
 from bayesstack.core.pooled import Knots
 from bayesstack.errors import InputError
 from bayesstack.programs import UsersCode

@@ -82,7 +82,7 @@ def pooled_data(spans: Spans, knots: Knots, rows: np.ndarray) -> PooledData:
     whole = (spans.success_start == 0) & (spans.success_stop + spans.failure_stop == 1)
     binary = whole.all(1) & (knots.exposure.sum(1) == 1) & (spans.failure_start == 0).all(1)
     likelihood = np.where(rows == Rows.CUMULATIVE, 2, np.where(binary, 0, 1))
-    return PooledData(spans, likelihood, power)  # type: ignore[arg-type]
+    return PooledData(spans, likelihood, power)
 
 
 def pooled_log_likelihood(deviation: Array, data: PooledData, knots: Knots) -> Array:

@@ -22,7 +22,7 @@ from bayesstack.cli.inputs import (
     times_in,
 )
 from bayesstack.cli.run_folder import RunFolder, record_of
-from bayesstack.core.mapping import row_chunks
+from bayesstack.core.chunks import row_chunks
 from bayesstack.data.features import Encoder
 from bayesstack.data.values import number_in
 from bayesstack.errors import InputError

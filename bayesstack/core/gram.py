@@ -53,6 +53,28 @@ def ridge(
     return solve_positive(matrix, jnp.where(free, moment, 0)[:, None])[:, 0]
 
 
+class _Selection(NamedTuple):
+    """A search, after so many steps.
+
+    Attributes:
+        number: Of those steps.
+        factor: Step x term: the Cholesky factor so far.
+        diagonal: What is left of each term's own; -1 if it is in the model.
+        residual: What is left of its moment.
+        path: 3 x step: the term that was picked, its score and its log odds.
+        explained: The sum of squares that the model explains.
+        deficit: Its log odds against the best model so far.
+    """
+
+    number: Array
+    factor: Array
+    diagonal: Array
+    residual: Array
+    path: Array
+    explained: Array
+    deficit: Array
+
+
 @jax.jit(static_argnames=("steps", "axes"))
 def forward_select(
     gram: Float[Array, "term term"],
@@ -83,44 +105,39 @@ def forward_select(
     terms, order = jnp.arange(moment.size), jnp.arange(steps)
     least = prior.precision + damping(jnp.diagonal(gram))
 
-    def add(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        k, factor, diagonal, residual, path, explained, deficit = state
-        variance = jnp.maximum(noise - explained / rows, _LEAST_NOISE * noise)
+    def add(state: _Selection) -> _Selection:
+        diagonal, residual = state.diagonal, state.residual
+        variance = jnp.maximum(noise - state.explained / rows, _LEAST_NOISE * noise)
         odds = 0.5 * (residual**2 / (diagonal * variance) - jnp.log(diagonal / least)) - prior.cost
         odds = jnp.where(diagonal > 0, odds, -jnp.inf)
         best = jnp.argmax(odds)
         evidence = jnp.minimum(odds[best], _CERTAIN)
-        deficit = jnp.minimum(deficit + evidence, 0)
+        deficit = jnp.minimum(state.deficit + evidence, 0)
         pivot = jnp.where(deficit > _HOPELESS, lax.rsqrt(diagonal[best]), 0)
         chosen = terms == best
-        column = (gram[best] + chosen * least - factor[:, best] @ factor) * pivot
+        column = (gram[best] + chosen * least - state.factor[:, best] @ state.factor) * pivot
         score = residual[best] * pivot
-        # A diagonal of -1 marks a term that is in the model already.
-        diagonal = jnp.where(chosen | (diagonal < 0), -1, jnp.maximum(diagonal - column**2, least))
         entry = jnp.stack([jnp.where(pivot > 0, best, -1), score, jnp.maximum(evidence, -1e3)])
-        return (
-            k + 1,
-            lax.dynamic_update_index_in_dim(factor, column, k, 0),
-            diagonal,
-            residual - score * column,
-            jnp.where(order == k, entry[:, None], path),
-            explained + score**2,
-            jnp.where(pivot > 0, deficit, -jnp.inf),
+        return _Selection(
+            number=state.number + 1,
+            factor=lax.dynamic_update_index_in_dim(state.factor, column, state.number, 0),
+            diagonal=jnp.where(
+                chosen | (diagonal < 0), -1, jnp.maximum(diagonal - column**2, least)
+            ),
+            residual=residual - score * column,
+            path=jnp.where(order == state.number, entry[:, None], state.path),
+            explained=state.explained + score**2,
+            deficit=jnp.where(pivot > 0, deficit, -jnp.inf),
         )
 
-    start: tuple[Array, ...] = (
-        jnp.array(0),
-        jnp.zeros((steps, moment.size), moment.dtype),
-        jnp.diagonal(gram) + least,
-        moment,
-        jnp.full((3, steps), -1, moment.dtype),
-        jnp.zeros((), moment.dtype),
-        jnp.zeros((), moment.dtype),
-    )
-    _, factor, _, _, path, _, _ = lax.while_loop(
-        lambda s: (s[0] < steps) & (lax.pmax(s[-1], axes) > _HOPELESS), add, start
-    )
-    picked, score, evidence = path
+    def unfinished(state: _Selection) -> Array:
+        return (state.number < steps) & (lax.pmax(state.deficit, axes) > _HOPELESS)
+
+    zero, empty = jnp.zeros((), moment.dtype), jnp.zeros((steps, moment.size), moment.dtype)
+    no_path = jnp.full((3, steps), -1, moment.dtype)
+    start = _Selection(jnp.array(0), empty, jnp.diagonal(gram) + least, moment, no_path, zero, zero)
+    last = lax.while_loop(unfinished, add, start)
+    picked, score, evidence = last.path
     used = picked >= 0
     later = (order[:, None] <= order).astype(moment.dtype)
     log_odds = jnp.where(used, evidence @ later, -jnp.inf)
@@ -128,6 +145,6 @@ def forward_select(
     odds = jnp.exp(log_odds - top)
     inclusion = (later @ odds) / (odds.sum() + jnp.exp(-top))
     selector = (picked[:, None] == terms).astype(moment.dtype)
-    upper = factor @ selector.T + jnp.diag(~used)
+    upper = last.factor @ selector.T + jnp.diag(~used)
     weighted = jnp.where(used, score * inclusion, 0)[:, None]
     return lax.linalg.triangular_solve(upper, weighted, left_side=True)[:, 0] @ selector

@@ -18,7 +18,6 @@ from bayesstack import programs, runtime
 from bayesstack.core.arrays import (
     Array,
     Tree,
-    bucket,
     is_traced,
     namespace,
     on_device,
@@ -235,35 +234,3 @@ def each(
     with runtime.numerics():
         run = _one_by_one if alone else _in_batches
         return with_zeros(run(function, items, first, shared, brief, static), mask)
-
-
-def row_chunks(rows: int, width: int) -> list[tuple[np.ndarray, int]]:
-    """Row numbers in chunks of one padded size, each with its count of real rows.
-
-    A device's part of a chunk holds about ``runtime.chunk_numbers()``, at ``width`` numbers a row.
-    """
-    devices = jax.device_count()
-    most = 1 << max((runtime.chunk_numbers() // max(int(width), 1)).bit_length() - 1, 5)
-    size = devices * min(-(-bucket(rows, 32) // devices), most)
-    return [
-        (np.minimum(np.arange(start, start + size), rows - 1), min(size, rows - start))
-        for start in range(0, rows, size)
-    ]
-
-
-def by_chunks[T](function: Callable[[Array], T], rows: int, width: int, like: Tree) -> T:
-    """A function of row numbers for all rows, a chunk at a time. They are its results' last axis.
-
-    ``like`` is any array that the function reads, which tells whether it is being traced.
-    """
-    chunks = row_chunks(rows, width)
-    if not is_traced(like):
-        parts = [take(function(numbers), np.s_[..., :real]) for numbers, real in steps(chunks)]
-        return jax.tree.map(lambda *a: namespace(a).concatenate(a, -1), *parts)
-    if len(chunks) == 1:
-        return function(jnp.arange(rows))
-    numbers = jnp.arange(len(chunks) * len(chunks[0][0])).clip(max=rows - 1)
-    found = jax.lax.map(function, numbers.reshape(len(chunks), -1))
-    return jax.tree.map(
-        lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)[..., :rows], found
-    )

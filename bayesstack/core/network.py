@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Float, Int
 
-from bayesstack.core.arrays import Array
+from bayesstack.core.arrays import Array, Tree
 
 
 class Network(NamedTuple):
@@ -57,6 +57,16 @@ def map_outputs(network: Network, matrix: Any) -> Network:
     return Network((*weights, weight @ matrix), (*biases, bias @ matrix), network.linear @ matrix)
 
 
+class _Training(NamedTuple):
+    """``best`` has the ``least`` loss. ``current`` is the parameters and the optimiser's state."""
+
+    rounds: Array
+    best_round: Array
+    least: Array
+    best: Tree
+    current: tuple[Tree, Tree]
+
+
 def train[P](
     loss: Callable[[P, Array, Array], Array],
     start: P,
@@ -97,19 +107,21 @@ def train[P](
         updates = jax.tree.map(_hasten, updates, is_leaf=lambda node: isinstance(node, Network))
         return optax.apply_updates(parameters, updates), moments
 
-    def one_round(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        done, best_round, least, best, current = state
-        current = lax.fori_loop(10 * done, 10 * done + 10, step, current)
+    def one_round(state: _Training) -> _Training:
+        done = state.rounds + 1
+        current = lax.fori_loop(10 * state.rounds, 10 * done, step, state.current)
         value = loss(current[0], *validation)
-        better = value <= least
-        best = jax.tree.map(lambda new, old: jnp.where(better, new, old), current[0], best)
-        best_round = jnp.where(better, done + 1, best_round)
-        return done + 1, best_round, jnp.fmin(value, least), best, current
+        better = value <= state.least
+        best = jax.tree.map(lambda new, old: jnp.where(better, new, old), current[0], state.best)
+        best_round = jnp.where(better, done, state.best_round)
+        return _Training(done, best_round, jnp.fmin(value, state.least), best, current)
 
-    def unfinished(state: tuple[Any, ...]) -> Array:
-        return (state[0] < schedule.rounds) & (state[0] - state[1] < schedule.patience)
+    def unfinished(state: _Training) -> Array:
+        return (state.rounds < schedule.rounds) & (
+            state.rounds - state.best_round < schedule.patience
+        )
 
     least = jnp.array(jnp.inf, training.dtype)
-    first = (jnp.array(0), jnp.array(0), least, start, (start, optimiser.init(start)))
-    _, best_round, _, best, _ = lax.while_loop(unfinished, one_round, first)
-    return best, 10 * best_round
+    first = _Training(jnp.array(0), jnp.array(0), least, start, (start, optimiser.init(start)))
+    last = lax.while_loop(unfinished, one_round, first)
+    return last.best, 10 * last.best_round

@@ -27,6 +27,9 @@ LINK_COLUMNS = 2
 """The last side columns: the index, and its even function."""
 
 
+_MOST_HALVINGS = 30
+
+
 class Rows(IntEnum):
     """How one subject's stacked rows relate to each other."""
 
@@ -196,6 +199,24 @@ def _newton_step(
     return jnp.concatenate([free, profile[:, -1] - profile[:, :-1] @ free])
 
 
+class _Descent(NamedTuple):
+    """``loss`` is that of the accepted coefficients, and ``trial`` is to be judged next."""
+
+    number: Array
+    finished: Array
+    accepted: Array
+    loss: Array
+    trial: Array
+    solutions: Array
+    converged: Array
+
+
+class _Solving(NamedTuple):
+    number: Array
+    solutions: Array
+    converged: Array
+
+
 @jax.jit(static_argnames="steps")
 def fit_pooled(
     columns: Float[Array, "chunk fold column subject"],
@@ -244,52 +265,49 @@ def fit_pooled(
         zero = jnp.zeros((n_folds, size, size + 1), dtype), jnp.zeros(1 + 2 * TRENDS, dtype)
         return lax.fori_loop(0, len(columns) * n_folds, add, zero)
 
-    def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, _, accepted, accepted_loss, trial, solutions, _ = state
-        blocks, sums = moments(trial)
-        total, loss = blocks.sum(0), sums[0]
+    def iterate(state: _Descent) -> _Descent:
+        blocks, sums = moments(state.trial)
+        total, loss, is_last = blocks.sum(0), sums[0], state.number >= most
         dispersion = jnp.maximum(sums[1 : 1 + TRENDS] / (sums[1 + TRENDS :] + 1e-12), 1)
         # Dropping a term raises the loss a little, so only a clear rise is an overshoot.
-        sound = loss < accepted_loss + 5 * dispersion[0] + 0.01 * accepted_loss
+        sound = loss < state.loss + 5 * dispersion[0] + 0.01 * state.loss
 
-        def solve(inner: tuple[Array, ...]) -> tuple[Array, ...]:
-            k, solutions, _ = inner
+        def solve(inner: _Solving) -> _Solving:
+            k = inner.number
             matrix = total - jnp.where(k > 0, blocks[k - 1], 0)
-            solution = _newton_step(matrix, trial, prior, dispersion[channel], steps)
-            solutions = lax.dynamic_update_index_in_dim(solutions, solution, k, 0)
-            change = solutions[0] - trial
-            return k + 1, solutions, change @ total[:, :-1] @ change < tolerance * dispersion[0]
+            solution = _newton_step(matrix, state.trial, prior, dispersion[channel], steps)
+            solutions = lax.dynamic_update_index_in_dim(inner.solutions, solution, k, 0)
+            change = solutions[0] - state.trial
+            converged = change @ total[:, :-1] @ change < tolerance * dispersion[0]
+            return _Solving(k + 1, solutions, converged)
 
-        def unsolved(inner: tuple[Array, ...]) -> Array:
-            k, _, converged = inner
-            return sound & ((k == 0) | (converged | (count >= most)) & (k < n_solves))
+        def unsolved(inner: _Solving) -> Array:
+            """Every step solves for all subjects, and the last also without each fold."""
+            folds_wait = (inner.converged | is_last) & (inner.number < n_solves)
+            return sound & ((inner.number == 0) | folds_wait)
 
-        first: tuple[Array, ...] = (jnp.array(0), solutions, jnp.array(False))
+        first = _Solving(jnp.array(0), state.solutions, jnp.array(False))
         _, solutions, converged = lax.while_loop(unsolved, solve, first)
-        return (
-            count + 1,
-            sound & (converged | (count >= most)) | (count >= most + 30),
-            jnp.where(sound, trial, accepted),
-            jnp.where(sound, loss, accepted_loss),
-            jnp.where(sound, solutions[0], (accepted + trial) / 2),
-            solutions,
-            converged,
+        return _Descent(
+            number=state.number + 1,
+            finished=sound & (converged | is_last) | (state.number >= most + _MOST_HALVINGS),
+            accepted=jnp.where(sound, state.trial, state.accepted),
+            loss=jnp.where(sound, loss, state.loss),
+            trial=jnp.where(sound, solutions[0], (state.accepted + state.trial) / 2),
+            solutions=solutions,
+            converged=converged,
         )
 
-    zero, no = jnp.zeros(size, dtype), jnp.array(False)
-    unfitted = jnp.zeros((n_solves, size), dtype)
-    start: tuple[Array, ...] = (
-        jnp.array(1),
-        no,
-        zero,
-        jnp.array(jnp.inf, dtype),
-        zero,
-        unfitted,
-        no,
+    zero, no, solutions = (
+        jnp.zeros(size, dtype),
+        jnp.array(False),
+        jnp.zeros((n_solves, size), dtype),
     )
-    _, _, accepted, _, _, solutions, converged = lax.while_loop(lambda s: ~s[1], iterate, start)
+    unfitted = _Descent(jnp.array(1), no, zero, jnp.array(jnp.inf, dtype), zero, solutions, no)
+    found = lax.while_loop(lambda state: ~state.finished, iterate, unfitted)
     held_out = None
     if n_folds > 1:
         predict = jax.vmap(pooled_deviation, (0, 0, None, None))
-        held_out = predict(solutions[1:], columns[0], terms, knots)
-    return PooledSolution(jnp.where(converged, solutions[0], accepted), held_out, converged)
+        held_out = predict(found.solutions[1:], columns[0], terms, knots)
+    best = jnp.where(found.converged, found.solutions[0], found.accepted)
+    return PooledSolution(best, held_out, found.converged)

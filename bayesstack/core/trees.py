@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from bayesstack.core.arrays import Array, namespace, put
+from bayesstack.core.control import over
 from bayesstack.core.losses import Index, Loss, Quadratic, noise_of
 from bayesstack.core.numbers import ratio
 
@@ -124,19 +125,16 @@ def _grow(
 ) -> tuple[_Splits, Array]:
     """One whole tree's splits, and each subject's leaf."""
     (n_columns, n_bins), n = cost.shape, bins.shape[1]
-    cells, width = (
-        bins + n_bins * jnp.arange(n_columns, dtype=bins.dtype)[:, None],
-        2 ** (DEPTH - 1),
-    )
-    parts = jnp.concatenate([near.score, near.information[None]]).T
+    parts, width = jnp.concatenate([near.score, near.information[None]]).T, 2 ** (DEPTH - 1)
 
     def level(node: jax.Array, depth: jax.Array) -> tuple[jax.Array, _Splits]:
-        sums = jnp.zeros((width * n_columns * n_bins, parts.shape[1]), parts.dtype)
-        sums = sums.at[cells + node * (n_columns * n_bins)].add(parts, mode="promise_in_bounds")
+        def histogram(column: Array) -> Array:
+            sums = jnp.zeros((width * n_bins, parts.shape[1]), parts.dtype)
+            return sums.at[column + node * n_bins].add(parts, mode="promise_in_bounds")
+
+        sums = over(histogram, bins).reshape(n_columns, width, n_bins, -1).transpose(3, 1, 0, 2)
         allowed = jnp.where(root[:, None] | (depth > 0), cost, jnp.inf)
-        splits = _best_splits(
-            sums.T.reshape(-1, width, n_columns, n_bins), allowed, noise, precision
-        )
+        splits = _best_splits(sums, allowed, noise, precision)
         right = bins[splits.column[node], jnp.arange(n)] > splits.cut[node]
         return 2 * node + right, splits
 

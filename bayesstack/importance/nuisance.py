@@ -11,9 +11,10 @@ import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 
+from bayesstack.core.chunks import row_chunks
 from bayesstack.core.estimation.debiasing import CurvesAt
 from bayesstack.core.fitting.solver import call
-from bayesstack.core.mapping import map_over, row_chunks
+from bayesstack.core.mapping import map_over
 from bayesstack.core.sample import Features
 from bayesstack.core.stacking.risk_table import step_values
 from bayesstack.core.stacking.stacked_curves import StackedCurves

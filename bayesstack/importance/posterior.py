@@ -8,11 +8,12 @@ import numpy as np
 from jax.tree_util import Partial
 
 from bayesstack.core.arrays import Array, stack
+from bayesstack.core.chunks import row_chunks
 from bayesstack.core.estimation.debiasing import Grid, observed_by, summarise
 from bayesstack.core.estimation.evaluation import values_of
 from bayesstack.core.estimation.measures import Measure
 from bayesstack.core.estimation.scoring import Scoring
-from bayesstack.core.mapping import map_over, row_chunks
+from bayesstack.core.mapping import map_over
 from bayesstack.core.sample import Sample, Survival
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.importance.curve_source import Curves

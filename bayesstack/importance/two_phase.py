@@ -124,7 +124,7 @@ class FirstPhase:
             weights = (sample.weight * members * apart)[:, sampled]
             targets = np.broadcast_to(own[cells][:, sampled], (count, cells.sum(), sampled.sum()))
             problem = RealProblem.on_all(sample[np.flatnonzero(sampled)], targets, weights)
-            expected = solve(Mixture(SMOOTH), problem).predict(sample.features, folds)
+            expected = solve(Mixture(SMOOTH), problem).predict_by(sample.features, folds)
             correction = expected * balance * members
             values[cells] += correction.sum(1)
             full[cells] += correction

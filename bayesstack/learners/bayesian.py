@@ -50,7 +50,7 @@ class PosteriorSolver(Solver):
             return self._infer(problem, pooled, problem.knots, masks, 1)
         shape = (len(problem.targets), len(problem.masks), problem.targets.shape[1])
         fit, chosen, target = np.indices(shape).reshape(3, -1)
-        data = RealData(problem.targets[fit, target], problem.fit_weights[fit])  # type: ignore[arg-type]
+        data = RealData(problem.targets[fit, target], problem.fit_weights[fit])
         knots = time_knots(np.zeros((len(fit), 1)), np.ones((len(fit), 1)), dummy=True)
         return self._infer(problem, data, knots, problem.masks[chosen], shape[1] * shape[2])
 

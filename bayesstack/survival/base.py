@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from bayesstack.core.mapping import row_chunks
+from bayesstack.core.chunks import row_chunks
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.stacking.risk_table import RiskTable, step_values
 from bayesstack.data.features import Encoder, as_frame, refuse_outcome_in

@@ -9,9 +9,10 @@ import pandas as pd
 from jax import Array
 
 from bayesstack.core.arrays import running_total, take
+from bayesstack.core.chunks import row_chunks
 from bayesstack.core.cox import cox_loss, risk_sets
 from bayesstack.core.curves import ratio
-from bayesstack.core.mapping import map_over, row_chunks
+from bayesstack.core.mapping import map_over
 from bayesstack.core.network import Network, forward, map_outputs
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.stacking.regressions import Bins

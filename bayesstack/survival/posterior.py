@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from jax.tree_util import Partial
 
-from bayesstack.core.mapping import map_over, row_chunks
+from bayesstack.core.chunks import row_chunks
+from bayesstack.core.mapping import map_over
 from bayesstack.core.pooled import Spans
 from bayesstack.core.sample import Features
 from bayesstack.core.stacking.risk_table import step_values

@@ -95,10 +95,9 @@ class Cohort:
         """The weighted share of subjects that models are fitted to."""
         return float(self.sample.weight[self.trained].sum() / self.sample.weight.sum())
 
-    def predictors(self) -> Array:
-        """2 x subject: the fit without each subject, and one with it if there is any."""
-        seen = put(self.folds, self.trained, (self.folds[self.trained] + 1) % self.count)
-        return namespace(self.folds).stack([self.folds, seen])
+    def seen_by(self) -> Array:
+        """A fit that was trained on each subject if there is any, or else its own fold's."""
+        return put(self.folds, self.trained, (self.folds[self.trained] + 1) % self.count)
 
 
 class Sets(NamedTuple):

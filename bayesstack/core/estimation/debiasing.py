@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
 from bayesstack import runtime
 from bayesstack.core.arrays import Array, Tree, bucket, namespace, pad, take
+from bayesstack.core.chunks import by_chunks, by_own_fold, own_fold
 from bayesstack.core.curves import debiased_curves, just_before
 from bayesstack.core.estimation.cohort import Cohort
 from bayesstack.core.fitting.solver import chunk_of
-from bayesstack.core.mapping import by_chunks, compiled, map_over
+from bayesstack.core.mapping import map_over
 from bayesstack.core.sample import Features, Survival
 from bayesstack.core.stacking.risk_table import distinct_times, thinned_times
 
@@ -94,12 +95,6 @@ def _debias(
     return summaries, debiased.T if whole else None
 
 
-@compiled
-def _of_own_fold(values: Array, folds: Array) -> Array:
-    xp = namespace(values)
-    return xp.moveaxis(values[folds, ..., xp.arange(len(folds))], 0, -1)
-
-
 class Debiased(NamedTuple):
     """Debiased outcomes.
 
@@ -123,38 +118,45 @@ class Debiaser:
     grid: Grid
     over_draws: bool = False
 
-    def _by_chunks[T](
+    def _width(self, whole: bool) -> int:
+        columns = self.cohort.sample.values.shape[1]
+        return 4 * len(self.grid.times) + 8 * columns + whole * self.cohort.count * 100
+
+    def _of_chunk(self, whole: bool, rows: Array, folds: np.ndarray) -> tuple[Array, Array | None]:
+        """Some folds' summaries of some subjects, and their curves if whole ones are needed."""
+        outcome, features = self.cohort.outcome, self.cohort.sample.features
+        assert isinstance(outcome, Survival)
+        own, at = outcome[rows], self.curves_at(chunk_of(features, rows), rows)
+        shared = at, self.grid.positions(own.time), own.event, self.grid
+        brief = len(folds) * len(rows) <= runtime.BRIEF_ROWS and not self.over_draws
+        return map_over(_debias, folds, *shared, brief=brief, whole=whole)
+
+    def under_every_fold[T](
         self, subjects: np.ndarray, whole: bool, keep: Callable[[Tree, Array], T]
     ) -> T:
-        """``keep`` takes every fold's summaries and curves for a chunk, and its subjects' folds."""
-        cohort, outcome, values = self.cohort, self.cohort.outcome, self.cohort.sample.values
-        assert isinstance(outcome, Survival)
-        by_subject = self.grid.positions(outcome.time), outcome.event
+        """What ``keep`` makes of each chunk of some subjects.
+
+        It takes their summaries with their curves as fold x time x subject, and their numbers.
+        """
 
         def of_chunk(positions: Array) -> T:
             rows = take(subjects, positions)
-            at = self.curves_at(chunk_of(cohort.sample.features, rows), rows)
-            brief = cohort.count * len(rows) <= runtime.BRIEF_ROWS and not self.over_draws
-            shared = at, *take(by_subject, rows), self.grid
-            found = map_over(_debias, np.arange(cohort.count), *shared, brief=brief, whole=whole)
-            return keep(found, take(cohort.folds, rows))
+            return keep(self._of_chunk(whole, rows, np.arange(self.cohort.count)), rows)
 
-        width = 4 * len(self.grid.times) + 8 * values.shape[1] + whole * cohort.count * 100
-        return by_chunks(of_chunk, len(subjects), width, like=values)
-
-    def under_every_fold(self, subjects: np.ndarray) -> tuple[Array, Array]:
-        """Some subjects' summaries, and their debiased curves as fold x time x subject."""
-        return self._by_chunks(subjects, True, lambda found, _: found)
+        return by_chunks(of_chunk, len(subjects), self._width(whole), self.cohort.sample.values)
 
     def run(self, whole: bool) -> Debiased:
         """Debias every subject, with every fold's values only for the training rows."""
-        trained, n = self.cohort.trained, len(self.cohort.sample)
+        cohort, training = self.cohort, None
+        everybody = len(cohort.trained) == len(cohort.sample)
 
-        def keep(found: Tree, folds: Array) -> Debiased:
-            own = jax.tree.map(lambda values: _of_own_fold(values, folds), found)
-            return Debiased(found[0][:, : TIME + 1] if len(trained) == n else None, *own)
+        def keep(found: Tree, rows: Array) -> Tree:
+            own = own_fold(found, take(cohort.folds, rows)) if everybody else None
+            return found[0][:, : TIME + 1], own
 
-        training, held_out, curves = self._by_chunks(np.arange(n), whole, keep)
-        if 0 < len(trained) < n:
-            training = self._by_chunks(trained, whole, lambda found, _: found[0][:, : TIME + 1])
-        return Debiased(training, held_out, curves if curves is None else curves.T)
+        if len(cohort.trained):
+            training, own = self.under_every_fold(cohort.trained, whole, keep)
+        if not everybody:
+            passing = cohort.folds, cohort.count, self._width(whole), cohort.sample.values
+            own = by_own_fold(partial(self._of_chunk, whole), *passing)
+        return Debiased(training, own[0], own[1].T if whole else None)

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesstack import runtime
-from bayesstack.core.arrays import Array, namespace
+from bayesstack.core.arrays import Array, namespace, put
+from bayesstack.core.chunks import own_fold
 from bayesstack.core.estimation.cohort import Cohort, Sets
 from bayesstack.core.estimation.debiasing import RISK, TIME, Debiased, Debiaser
 from bayesstack.core.estimation.derived import with_derived_columns
@@ -79,6 +81,22 @@ def _tidy(predictions: Array, *, double: bool) -> Array:
     return xp.round(predictions / unit) * unit
 
 
+def _held_out_and_seen(second: Ensemble, features: Features, cohort: Cohort) -> tuple[Array, Array]:
+    rows, seen_by = cohort.trained, cohort.seen_by()
+    if len(rows) == len(features):
+        every = second.predict(features)
+        return own_fold(every, cohort.folds), own_fold(every, seen_by)
+    held_out = second.predict_by(features, cohort.folds)
+    return held_out, put(held_out, np.s_[:, rows], second.predict_by(features[rows], seen_by[rows]))
+
+
+def _by_target(values: Array, sets: int, targets: tuple[str, ...]) -> dict[str, Array]:
+    """From output x subject, where a set's outputs are each target at each time."""
+    by_set = values.reshape(sets, -1, values.shape[-1])
+    parts = [by_set] if len(targets) == 1 else namespace(values).split(by_set, len(targets), axis=1)
+    return dict(zip(targets, parts, strict=True))
+
+
 def fit_oracles(
     learner: Solver,
     cohort: Cohort,
@@ -101,16 +119,11 @@ def fit_oracles(
         outcomes = debiased.training[:, list(needed.values())]
         outcomes = outcomes.reshape(cohort.count, -1, len(cohort.trained))
     second, features, ensembles = _regressions(learner, cohort, sets, outcomes)
-    values = second.predict(features, cohort.predictors())
-    shape = 2, len(sets.masks), len(needed), -1, len(features)
-    both = dict(zip(needed, namespace(values).moveaxis(values.reshape(shape), 2, 0), strict=True))
-    del values
+    tidy = partial(_tidy, double=runtime.double_precision())
+    both = map(tidy, _held_out_and_seen(second, features, cohort))
+    held_out, seen = (_by_target(values, len(sets.masks), tuple(needed)) for values in both)
     if debiaser is not None and "ranking" in targets:
-        both["ranking"] = refined_rankings(
-            second, features, both["restricted_mean"], sets.masks, debiaser
-        )
-    double = runtime.double_precision()
-    held_out, seen = (
-        {t: _tidy(pair[k], double=double) for t, pair in both.items()} for k in range(2)
-    )
+        means = [held_out["restricted_mean"], seen["restricted_mean"]]
+        scores = refined_rankings(second, features, means, sets.masks, debiaser)
+        held_out["ranking"], seen["ranking"] = map(tidy, scores)
     return Predictions(held_out, seen, cohort.trained_share), ensembles

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesstack.core.arrays import Array, Tree, namespace, take
+from bayesstack.core.chunks import by_own_fold
 from bayesstack.core.control import cond, over
 from bayesstack.core.estimation.debiasing import TIME, Debiaser
 from bayesstack.core.fitting.basis import Basis
 from bayesstack.core.fitting.screening import Budget, Slots, screen, term_masks
 from bayesstack.core.fitting.solver import Ensemble
-from bayesstack.core.mapping import by_chunks, compiled, each, map_over
+from bayesstack.core.mapping import compiled, each, map_over
 from bayesstack.core.numbers import standardisation, tiny
 from bayesstack.core.pooled import Terms
 from bayesstack.core.ranking import pair_weights, refine_ranking
@@ -62,27 +63,25 @@ def _refine(item: Tree, partner: jax.Array, held_out: jax.Array, last: Array) ->
 
 
 @compiled
-def _changes(coefficients: Array, terms: Terms, columns: Array, fits: Array) -> Array:
-    """What the fits named for 2 x subject add to the scores."""
-    by_fold = over(lambda fold: fold[0] @ fold[1].design(columns), (coefficients, terms))
-    xp = namespace(by_fold)
-    return xp.moveaxis(by_fold[fits, ..., xp.arange(fits.shape[1])], 1, -1)
+def _changes(coefficients: Array, terms: Terms, columns: Array) -> Array:
+    """Fold x set x time x subject: what each fold's refinement adds to the scores."""
+    return over(lambda fold: fold[0] @ fold[1].design(columns), (coefficients, terms))
 
 
 def refined_rankings(
-    oracles: Ensemble, features: Features, means: Array, masks: Array, debiaser: Debiaser
-) -> Array:
-    """Scores from restricted means, both as 2 x set x time x subject: held out, and seen.
+    oracles: Ensemble, features: Features, means: list[Array], masks: Array, debiaser: Debiaser
+) -> list[Array]:
+    """Scores from restricted means, held out and seen, each as set x time x subject.
 
     The oracles read the features, and their last outputs are the restricted means. ``masks`` is set
     x encoded column.
     """
-    cohort, sample, (_, n_sets, n_times, n) = debiaser.cohort, debiaser.cohort.sample, means.shape
+    cohort, sample, (n_sets, n_times, _) = debiaser.cohort, debiaser.cohort.sample, means[0].shape
     rng = Stream.RANKING.generator(sample.seed)
     rows = rng.permutation(cohort.trained[sample.weight[cohort.trained] > 0])[:_ROWS]
     if (size := len(rows) * (cohort.count - 1) // cohort.count) < _FEWEST:
-        return -means
-    summaries, curves = debiaser.under_every_fold(rows)
+        return [-mean for mean in means]
+    summaries, curves = debiaser.under_every_fold(rows, True, lambda found, _: found)
     starts = -oracles.predict(features[rows]).reshape(cohort.count, n_sets, -1, len(rows))
     weights = sample.weight[rows] * (cohort.folds[rows] != np.arange(cohort.count)[:, None])
     by_fold = weights, summaries[:, TIME], starts[:, :, -n_times:], curves
@@ -98,15 +97,17 @@ def refined_rankings(
     parts = [(np.arange(cut) + shifts) % cut, cut + (np.arange(size - cut) + shifts) % (size - cut)]
     pairing = np.concatenate(parts, 1), np.arange(size) >= cut
     coefficients = scales * map_over(_refine, items, *pairing, debiaser.grid.last)
-    predictors = cohort.predictors()
 
-    def changes(subjects: Array) -> Array:
+    def changes(subjects: Array, folds: np.ndarray) -> Array:
         columns = basis.columns(take(sample.values, subjects))
-        return _changes(coefficients, terms, columns, take(predictors, np.s_[:, subjects]))
+        return _changes(*take((coefficients, terms), folds), columns)
 
-    width = len(basis.source) + cohort.count * n_sets * n_times
-    return cond(
-        coefficients.any(),
-        lambda: by_chunks(changes, n, width, sample.values) - means,
-        lambda: -means,
-    )
+    def refined() -> list[Array]:
+        width, fits = (
+            len(basis.source) + cohort.count * n_sets * n_times,
+            (cohort.folds, cohort.seen_by()),
+        )
+        found = [by_own_fold(changes, own, cohort.count, width, sample.values) for own in fits]
+        return [change - mean for change, mean in zip(found, means, strict=True)]
+
+    return cond(coefficients.any(), refined, lambda: [-mean for mean in means])

@@ -1,7 +1,7 @@
 """What fits a batch of regressions, and the ensemble that comes back."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import ClassVar, Protocol
 
 import jax
@@ -11,10 +11,11 @@ from jax.tree_util import Partial
 
 from bayesstack import runtime
 from bayesstack.core.arrays import Array, Tree, namespace, take
+from bayesstack.core.chunks import by_chunks, by_own_fold
 from bayesstack.core.control import indices, over
 from bayesstack.core.fitting.layout import Layout
 from bayesstack.core.fitting.problems import PooledProblem, Problem
-from bayesstack.core.mapping import by_chunks, compiled, divided, map_over
+from bayesstack.core.mapping import divided, map_over
 from bayesstack.core.sample import Features
 
 
@@ -39,9 +40,9 @@ def chunk_of(features: Features, rows: Array) -> Features:
     return replace(features, values=divided(take(features.values, rows)))
 
 
-def _every_fit(at: Callable[[Features], Partial], features: Features, fits: int) -> Array:
-    brief = fits * len(features) <= runtime.BRIEF_ROWS
-    return map_over(call, np.arange(fits), at(features), brief=brief)
+def _some_fits(fitted: Fit, features: Features, rows: Array, fits: np.ndarray) -> Array:
+    brief = len(fits) * len(rows) <= runtime.BRIEF_ROWS
+    return map_over(call, fits, fitted.at(chunk_of(features, rows)), brief=brief)
 
 
 @jax.tree_util.register_dataclass
@@ -78,23 +79,22 @@ class Ensemble:
         parts = tuple(part.at(features) for part in self.parts)
         return Partial(_mix, parts, self.weights * self.scale[:, None], self.centre)
 
-    def predict(self, features: Features, fits: Array | None = None) -> Array:
-        """Every fit's predictions as fit x output x subject.
+    def _width(self, features: Features) -> int:
+        return self.centre.size + 8 * features.values.shape[1]
 
-        Or, if ``fits`` names one for each of ... x subject, theirs as ... x output x subject.
-        """
+    def predict(self, features: Features) -> Array:
+        """Every fit's predictions, as fit x output x subject."""
+        of_chunk, fits = partial(_some_fits, self, features), np.arange(len(self.weights))
+        return by_chunks(
+            lambda rows: of_chunk(rows, fits), len(features), self._width(features), features.values
+        )
 
-        def of_chunk(rows: Array) -> Array:
-            values = _every_fit(self.at, chunk_of(features, rows), len(self.weights))
-            return values if fits is None else _chosen(values, take(fits, np.s_[..., rows]))
-
-        width = self.centre.size + 8 * features.values.shape[1]
-        return by_chunks(of_chunk, len(features), width, like=features.values)
-
-
-@compiled
-def _chosen(values: Array, fits: Array) -> Array:
-    return values[fits, :, namespace(values).arange(fits.shape[-1])].swapaxes(-1, -2)
+    def predict_by(self, features: Features, fits: Array) -> Array:
+        """Output x subject, each from the fit that is named for the subject."""
+        of_chunk = partial(_some_fits, self, features)
+        return by_own_fold(
+            of_chunk, fits, len(self.weights), self._width(features), features.values
+        )
 
 
 def _mix(parts: tuple[Partial, ...], weights: Array, centre: Array, fit: Array) -> Array:
@@ -158,7 +158,7 @@ class Solver:
             training, rows = take(by_fold, fold)
             fit, features = self.fit(problem.reweighted(training)), sample.features[rows]
             return by_chunks(
-                lambda some: _every_fit(fit.at, features[some], len(problem.fit_weights)),
+                lambda some: _some_fits(fit, features, some, np.arange(len(problem.fit_weights))),
                 len(features),
                 32 * len(problem.fit_weights) + 8 * sample.values.shape[1],
                 like=features.values,
