@@ -42,7 +42,7 @@ def test_the_demo_runs_from_an_install(source, run, tmp_path):
 def test_the_oldest_dependencies_pass_a_short_test(run, tmp_path):
     run(UV, "venv", "--python", sys.executable, "env")
     run(UV, "pip", "install", "--python", "env", "--resolution", "lowest-direct", ROOT)
-    run(UV, "pip", "install", "--python", "env", "pytest", "hypothesis")
+    run(UV, "pip", "install", "--python", "env", "pytest", "hypothesis", "beartype")
     assert "pandas==2.2" in run(UV, "pip", "freeze", "--python", "env")
     tests = [
         "test_files.py",

@@ -19,7 +19,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.stats import norm
 from matplotlib import pyplot
 
 import bayesstack as bs
@@ -35,42 +34,43 @@ X, y = bs.datasets.load_gbsg()
 bs.vim(X, y, measure=bs.Measure("net benefit", net_benefit), times=[1000]).plot()
 
 # %% [markdown]
-# ## A simulation under `vmap`
+# ## A power study under `vmap`
 #
-# The core is pure functions of arrays, so a whole study compiles into one program. Here we check
-# double robustness: the debiased AUC should be right when the survival curve is wrong, as long as
-# the censoring curve is right.
+# `core.importance` is the whole estimator as a pure function, so a study compiles into one program:
+# simulate a cohort, fit the curves and oracles, and test. How strong must a marker be before a
+# trial of 300 patients shows that it adds to a known score, with which it is correlated?
+#
+# Compiling takes a minute or two, once. On a GPU, raise the number of cohorts.
 
 # %%
-grid = np.linspace(0.02, 1, 50)
+large, small = np.array([[True, True]]), np.array([[True, False]])  # with the marker, and without
 
 
-def debiased_auc(key, slope, n=1000):
-    x, noise, other = jax.random.normal(key, (3, n))
-    event_time, censoring_time = jnp.exp(0.8 * x + noise), jnp.exp(0.3 - 0.5 * x + other)
-    survival = norm.cdf(slope * x[:, None] - jnp.log(grid))  # right only if the slope is 0.8
-    censoring = norm.cdf(0.3 - 0.5 * x[:, None] - jnp.log(grid))
+def trial(key, effect, n=300):
+    folds_key, data_key, times_key = jax.random.split(key, 3)
+    score, own = jax.random.normal(data_key, (2, n))
+    marker = 0.5 * score + 0.75**0.5 * own
+    waits = jax.random.exponential(times_key, (2, n))
+    event_time, censoring_time = waits[0] * jnp.exp(-0.7 * score - effect * marker), 2 * waits[1]
     time, event = jnp.minimum(event_time, censoring_time), event_time <= censoring_time
-    curves = core.debiased_curves(time, event, grid, survival, censoring)
-
-    def auc(happened):
-        value, influence = core.influence(core.auc, jnp.ones((1, n)), -x[None], happened[None])
-        return value, jnp.sqrt((influence**2).sum())
-
-    return auc(1 - curves[:, -1]), auc(1 - survival[:, -1])[0], auc(1.0 * (event_time <= 1))[0]
+    x = jnp.column_stack([score, marker])
+    return core.importance(folds_key, x, time, event, large, small, times=[1.0])
 
 
-keys = jax.random.split(jax.random.key(0), 300)
-(estimate, se), plug_in, uncensored = jax.jit(jax.vmap(debiased_auc, (0, None)))(keys, 0.4)
-truth = uncensored.mean()
-print(
-    f"95% intervals cover the truth in {jnp.mean(abs(estimate - truth) < 1.96 * se):.0%} of cohorts"
-)
+effects, cohorts = np.array([0, 0.2, 0.4, 0.6]), 30
+keys = jax.random.split(jax.random.key(0), len(effects) * cohorts)
+found = jax.jit(jax.vmap(trial))(keys, np.repeat(effects, cohorts))
+power = (found.p_value < 0.05).reshape(len(effects), cohorts).mean(1)
+gain = found.estimate.reshape(len(effects), cohorts)
 
 # %%
-figure, ax = pyplot.subplots(layout="constrained")
-ax.hist(estimate, 20, color="0.7", label="debiased")
-ax.hist(plug_in, 8, histtype="step", hatch="//", color="black", label="the wrong curve alone")
-ax.axvline(truth, color="black", linestyle="--", label="truth")
-ax.set(xlabel="AUC at time 1", ylabel="Cohorts")
-legend = ax.legend(loc="upper center")
+figure, (left, right) = pyplot.subplots(1, 2, figsize=(9, 3.5), layout="constrained")
+left.errorbar(
+    np.exp(effects), power, np.sqrt(power * (1 - power) / cohorts), color="black", marker="o"
+)
+left.axhline(0.05, color="0.5", linestyle="--")
+left.set(xlabel="Hazard ratio per SD of the marker", ylabel="Share with p < 0.05 (± 1 SE)")
+right.boxplot(
+    np.transpose(gain), tick_labels=np.exp(effects).round(2), medianprops={"color": "black"}
+)
+labels = right.set(xlabel="Hazard ratio per SD of the marker", ylabel="Estimated gain in AUC")

@@ -12,11 +12,12 @@ import pytest
 from matplotlib import pyplot
 
 import bayesstack as bs
-from bayesstack import programs
+from bayesstack import programs, runtime
 
 ROOT = Path(__file__).parents[1]
 matplotlib.use("agg")
 programs.MOST_KEPT = 1000  # the files share programs, which would otherwise be traced again
+runtime.DEVICE_ROWS = 10**6  # compiling for the device takes half a minute; see test_engine.py
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

@@ -29,9 +29,11 @@ def laplace(gbsg):
 
 
 @pytest.mark.filterwarnings("error::bayesstack.errors.AnalysisWarning")
-def test_nuts_converges_on_gbsg_and_the_approximations_agree(gbsg, laplace):
+def test_nuts_converges_on_gbsg_and_the_approximations_agree(gbsg):
     import arviz as az
 
+    gbsg = gbsg[0][["nodes", "pgr", "hormon"]], gbsg[1]
+    laplace = bs.GlobalStacking(Bayesian()).fit(*gbsg)
     nuts = bs.GlobalStacking(Bayesian(method="nuts")).fit(*gbsg)
     tree = nuts.to_arviz()
     summary = az.summary(tree, kind="diagnostics", round_to="none")

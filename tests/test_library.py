@@ -12,11 +12,17 @@ from scipy.special import expit
 from sklearn.linear_model import RidgeCV
 
 import bayesstack as bs
+from bayesstack.core.arrays import to_host
 from bayesstack.core.dense import penalised_step
-from bayesstack.core.fitting.problems import time_knots
+from bayesstack.core.fitting.layout import Layout
+from bayesstack.core.fitting.mixture import SMOOTH
+from bayesstack.core.fitting.problems import binary_problem, time_knots
+from bayesstack.core.fitting.terms import sharing_programs
 from bayesstack.core.losses import PooledLogLoss, SquaredError
+from bayesstack.core.sample import Features, Sample
 from bayesstack.core.trees import Search, fit_trees, predict_trees, without_columns
 from bayesstack.learners import BoostedTrees, Interactions, Ridge, SuperLearner
+from bayesstack.runtime import numerics
 
 seeds = st.integers(0, 10**6)
 
@@ -176,3 +182,21 @@ def test_early_exits_in_a_tiny_cell_do_not_give_it_a_vast_hazard():
     weight[cell[2:]] = 0
     model = bs.LocalStacking(Interactions()).fit(X, bs.surv(time, np.ones(1000)), weight)
     assert model.predict_survival_function(X[cell[:1]], 0.1).to_numpy().item() > 0.5
+
+
+def test_a_large_cohorts_shortcuts_change_no_pooled_fit():
+    """Blocks with no weight are skipped, and candidates with few terms get their own program."""
+    X, y = bs.datasets.make_lognormal(48_000)
+    weights = 1.0 * (np.arange(48_000) % 2)[None]
+    sample = Sample.of(Features.of(X.to_numpy()), np.ones(48_000), None, 0)
+    solver = sharing_programs(SMOOTH)[0, 1, 2, 3]
+    plain = binary_problem(sample, y["event"].to_numpy(float), weights + 1e-15)
+    with numerics():
+        sample = Sample.of(Features.of(jnp.asarray(sample.values)), sample.weight, None, 0)
+        quick = binary_problem(sample, y["event"].to_numpy(float), weights)
+        layout = Layout.of(quick, 5)
+        found = to_host(solver.cross_validate(quick, layout))
+    assert not layout.weights(weights[0]).any(2).all()
+    expected = solver.cross_validate(plain, Layout.of(plain, 5))
+    np.testing.assert_allclose(found[0].coefficients, expected[0].coefficients, atol=1e-9)
+    np.testing.assert_allclose(found[1], expected[1], atol=1e-9)

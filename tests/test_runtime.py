@@ -20,11 +20,19 @@ print(json.dumps(table["estimate"].tolist()))
 """
 FOUR_DEVICES = """
 import json, jax, numpy, bayesstack as bs
-from bayesstack.core.mapping import map_over
+from bayesstack import runtime
+from bayesstack.core import mapping
 def where(item):
     return jax.lax.axis_index("item")
-table = bs.vim(*bs.datasets.load_gbsg(), times=[1000, 2000]).table
-print(json.dumps([map_over(where, numpy.arange(7)).tolist(), table.to_dict("list")]))
+def divided(rows, divide=mapping.divided):
+    shares.add((found := divide(rows)).addressable_data(0).shape[0] / len(rows))
+    return found
+runtime.DEVICE_ROWS, bs.core.fitting.solver.divided, shares = 0, divided, set()
+glm = bs.learners.Linear(penalty=0)
+asked = {"nuisance": bs.LocalStacking(glm), "oracle": glm, "inference": "paired"}
+table = bs.vim(*bs.datasets.load_gbsg(), times=[1000, 2000], **asked).table
+devices = mapping.map_over(where, numpy.arange(7)).tolist()
+print(json.dumps([devices, list(shares), table.to_dict("list")]))
 """
 
 
@@ -33,11 +41,14 @@ def test_a_new_process_gives_the_same_answer_and_is_left_as_it_was(gbsg_result, 
     assert json.loads(done.stdout) == gbsg_result.table["estimate"].tolist()
 
 
-def test_four_devices_divide_the_work_and_agree_with_one(gbsg_result, fresh_process):
+def test_four_devices_divide_the_fits_and_the_rows_and_agree_with_one(gbsg, fresh_process):
     done = fresh_process("-c", FOUR_DEVICES, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
-    devices, table = json.loads(done.stdout)
-    assert devices == [0, 0, 1, 1, 2, 2, 3]
-    np.testing.assert_allclose(pd.DataFrame(table)[NUMBERS], gbsg_result.table[NUMBERS], atol=1e-6)
+    devices, shares, table = json.loads(done.stdout)
+    assert (devices, shares) == ([0, 0, 1, 1, 2, 2, 3], [0.25])
+    glm = bs.learners.Linear(penalty=0)
+    asked = {"nuisance": bs.LocalStacking(glm), "oracle": glm, "inference": "paired"}
+    alone = bs.vim(*gbsg, times=[1000, 2000], **asked).table
+    np.testing.assert_allclose(pd.DataFrame(table)[NUMBERS], alone[NUMBERS], atol=1e-9)
 
 
 def test_two_processes_agree_with_one_and_only_the_first_writes(gbsg, fresh_process, tmp_path):

@@ -7,9 +7,12 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 from sklearn.linear_model import LogisticRegression
 
 import bayesstack as bs
+from bayesstack import programs
+from bayesstack.core import least_squares
 
 DATA = Path(__file__).parent / "data"
 MAKER = runpy.run_path(str(DATA / "make_saved.py"))
@@ -23,6 +26,45 @@ def test_files_of_every_version_keep_opening_and_can_be_saved_again(path, tmp_pa
     expected = json.loads((path.parent / "answers.json").read_text())[path.stem]
     bs.save(bs.load(path), tmp_path / "again.nc")
     np.testing.assert_allclose(MAKER["answer"](bs.load(tmp_path / "again.nc")), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "constant", "value"),
+    [
+        ("real_Interactions", "core.least_squares.HINGES", (-2.0, -0.5, 0.5, 3.0)),
+        ("stacked_Linear", "core.stacking.blending.HANDOVER", (0.9, 2.0)),
+        ("stacked_MLP", "learners.mlp._TREND_SCALE", (5.0, 5.0, 5.0)),
+    ],
+)
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_file_holds_the_constants_that_it_needs(version, name, constant, value, monkeypatch):
+    monkeypatch.setattr(f"bayesstack.{constant}", value)
+    monkeypatch.setattr(programs, "_KEPT", type(programs._KEPT)())  # they have the old value
+    least_squares.predict_linear.clear_cache()
+    folder = DATA / f"saved-{version}"
+    found = MAKER["answer"](bs.load(folder / f"{name}.nc"))
+    expected = json.loads((folder / "answers.json").read_text())[name]
+    np.testing.assert_allclose(found, expected, rtol=1e-9)
+
+
+def test_xarray_alone_reads_a_result(gbsg_result, tmp_path):
+    bs.save(gbsg_result, tmp_path / "result.nc")
+    dataset, table = xarray.load_dataset(tmp_path / "result.nc"), gbsg_result.table
+    found = dataset.drop_dims("subject").to_dataframe().reset_index()
+    pd.testing.assert_frame_equal(found[table.columns], table, check_dtype=False)
+    xarray.testing.assert_equal(dataset["influence"], gbsg_result.influence)
+    xarray.testing.assert_equal(bs.load(tmp_path / "result.nc").influence, gbsg_result.influence)
+    assert dataset.attrs["inference"] == "guarded"
+
+
+def test_labels_of_any_kind_are_saved(tmp_path):
+    index = pd.MultiIndex.from_product([pd.date_range("2020", periods=29), ["é", "b"]])
+    groups = {("a", 1): ["nodes"], 2: ["grade"]}
+    frames = X.set_axis(index), Y["time"].set_axis(index)
+    result = bs.vim(*frames, measure="mse", groups=groups, oracle=bs.learners.Linear())
+    bs.save(result, tmp_path / "result.nc")
+    xarray.testing.assert_equal(bs.load(tmp_path / "result.nc").influence, result.influence)
+    assert xarray.load_dataset(tmp_path / "result.nc")["group"].values.tolist() == ["('a', 1)", "2"]
 
 
 def test_version_1_fits_are_reused_and_give_their_own_gain():

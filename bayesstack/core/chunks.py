@@ -26,6 +26,25 @@ def row_chunks(rows: int, width: int) -> list[tuple[np.ndarray, int]]:
     ]
 
 
+@jax.jit(donate_argnums=0)
+def _written(whole: jax.Array, rows: Array, part: Array) -> jax.Array:
+    return whole.at[..., rows].set(part)
+
+
+def _assembled[T](function: Callable[[np.ndarray], T], chunks: list[np.ndarray], rows: int) -> T:
+    """Each chunk's results are written into their places as they come, and not all held."""
+    wholes: list[Array] = []
+    for numbers in steps(chunks):
+        parts, tree = jax.tree.flatten(function(numbers))
+        wholes = wholes or [namespace(a).empty((*a.shape[:-1], rows), a.dtype) for a in parts]
+        for k, part in enumerate(parts):
+            if isinstance(part, jax.Array):
+                wholes[k] = _written(jnp.asarray(wholes[k]), numbers, part)
+            else:
+                wholes[k][..., numbers] = part
+    return jax.tree.unflatten(tree, wholes)
+
+
 def by_chunks[T](function: Callable[[Array], T], rows: int, width: int, like: Tree) -> T:
     """A function of row numbers for all rows, a chunk at a time. They are its results' last axis.
 
@@ -33,8 +52,7 @@ def by_chunks[T](function: Callable[[Array], T], rows: int, width: int, like: Tr
     """
     chunks = row_chunks(rows, width)
     if not is_traced(like):
-        parts = [take(function(numbers), np.s_[..., :real]) for numbers, real in steps(chunks)]
-        return jax.tree.map(lambda *a: namespace(a).concatenate(a, -1), *parts)
+        return _assembled(function, [numbers for numbers, _ in chunks], rows)
     if len(chunks) == 1:
         return function(jnp.arange(rows))
     numbers = jnp.arange(len(chunks) * len(chunks[0][0])).clip(max=rows - 1)
@@ -42,11 +60,6 @@ def by_chunks[T](function: Callable[[Array], T], rows: int, width: int, like: Tr
     return jax.tree.map(
         lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)[..., :rows], found
     )
-
-
-@compiled
-def _in_places[T](parts: list[T], places: Array) -> T:
-    return jax.tree.map(lambda *a: namespace(a).concatenate(a, -1)[..., places], *parts)
 
 
 def by_own_fold[T](
@@ -64,13 +77,12 @@ def by_own_fold[T](
 
     if is_traced(folds, like) or len(row_chunks(len(folds), width)) < count:
         return by_chunks(of_all_folds, len(folds), width, like)
-    size, places, parts = len(row_chunks(len(folds), width)[0][0]), np.empty(len(folds), int), []
+    size = len(row_chunks(len(folds), width)[0][0])
     members = [np.flatnonzero(folds == fold) for fold in range(count)]
-    chunks = [own[k : k + size] for own in members for k in range(0, len(own), size)]
-    for number, rows in enumerate(steps(chunks)):
-        places[rows] = number * size + np.arange(len(rows))
-        parts.append(take(function(np.resize(rows, size), folds[rows[:1]]), 0))
-    return _in_places(parts, places)
+    chunks = [
+        np.resize(own[k : k + size], size) for own in members for k in range(0, len(own), size)
+    ]
+    return _assembled(lambda rows: take(function(rows, folds[rows[:1]]), 0), chunks, len(folds))
 
 
 @compiled

@@ -31,11 +31,11 @@ class _Descent(NamedTuple):
 
 def penalised_step(
     design: Float[Array, "column subject"],
-    information: Float[Array, "*batch subject"],
-    gradient: Float[Array, "*batch column"],
-    penalty: Float[Array, "*batch"],
-    free: Bool[Array, "*batch column"] | bool = True,
-) -> Float[Array, "*batch column"]:
+    information: Float[Array, "*#batch subject"],
+    gradient: Float[Array, "*#batch column"],
+    penalty: Float[Array, "*#batch"],
+    free: Bool[Array, "*#batch column"] | bool = True,
+) -> Float[Array, "*#batch column"]:
     """Solve ``(X'HX + penalty) step = gradient`` by conjugate gradients. Batch axes broadcast.
 
     X is centred under H, which profiles out a constant. Columns that are not free stay at zero.
@@ -105,7 +105,7 @@ def fit_dense(
 
     Args:
         loss: The outcomes.
-        weights: Each fit's training weights. The first fit has everybody.
+        weights: Each fit's training weights. The first fit has the most subjects.
         judges: The weights of the subjects on which each fit is judged; zeros for none.
         design: Standardised columns.
         free: The columns that may be used.

@@ -27,7 +27,7 @@ class LinearModel(NamedTuple):
     link: Float[Array, "*batch link"]
 
 
-def _link_basis(index: Array, spread: Array, hinges: Any = HINGES) -> Array:
+def _link_basis(index: Array, spread: Array, hinges: Any) -> Array:
     """A constant, the standardised index and smooth hinges of it, as link x subject."""
     z = (index / spread[..., None])[..., None, :]
     row = jnp.arange(len(hinges) + 2)[:, None]
@@ -35,7 +35,7 @@ def _link_basis(index: Array, spread: Array, hinges: Any = HINGES) -> Array:
     return jnp.where(row == 0, 1, jnp.where(row == 1, z, hinge))
 
 
-def _through_link(model: LinearModel, product: Array, hinges: Any = HINGES) -> Array:
+def _through_link(model: LinearModel, product: Array, hinges: Any) -> Array:
     index = product + model.intercept[..., None]
     return index + (model.link[..., None] * _link_basis(index, model.spread, hinges)).sum(-2)
 
@@ -123,7 +123,7 @@ def fit_least_squares(
         product = jnp.einsum("kctd,fdn->kctfn", coefficients, design)
         index = product + intercept[..., None, None]
         flat = (*index.shape[::2][:2], -1)
-        basis = _link_basis(index[:, -1].reshape(flat), spread[:, -1])
+        basis = _link_basis(index[:, -1].reshape(flat), spread[:, -1], HINGES)
         both = jnp.concatenate([basis, (observed - index[:, -1]).reshape(flat)[:, :, None]], 2)
         system = jnp.einsum("ktan,ktbn->ktab", both * link_weight.reshape(flat[0], 1, 1, -1), both)
         noise = jnp.maximum(variances - explained[:, -1], 1e-3 * variances)
@@ -134,7 +134,7 @@ def fit_least_squares(
         inner = jax.tree.map(lambda a: jnp.moveaxis(a[-n_folds:], 0, 2), models)
         own = jnp.moveaxis(jnp.diagonal(product[-n_folds:], 0, 0, 3), -1, 2)
         used = (coefficients != 0).any((0, 1, 2))
-        return jax.tree.map(lambda a: a[0], models), _through_link(inner, own), used
+        return jax.tree.map(lambda a: a[0], models), _through_link(inner, own, HINGES), used
 
     def next_set(first: Any, item: tuple[Array, Array]) -> tuple[Any, Any]:
         mask, is_first = item

@@ -155,37 +155,13 @@ def map_over(
         return jax.tree.map(lambda *a: namespace(a).concatenate(a)[:count], *results)
 
 
-def _one_by_one(
-    function: Callable[..., Any],
-    items: Sequence[Callable[[], Tree]],
-    first: Tree,
-    shared: tuple,
-    brief: bool,
-    static: dict[str, Any],
-) -> list[Tree]:
-    """On one CPU: a program for a single item, which threads call."""
-    to_numpy, shared = namespace(first, shared) is np, to_device(shared)
-    bound = functools.partial(function, **static)
-    program = _program(bound, (function, *static.items()), (first, *shared), brief)
-    jobs = [lambda make=make: _finished(program(make(), *shared), to_numpy) for make in items]
-    return _in_threads(jobs, runtime.threads(len(jobs)))
-
-
 def _in_batches(
-    function: Callable[..., Any],
-    items: Sequence[Callable[[], Tree]],
-    first: Tree,
-    shared: tuple,
-    brief: bool,
-    static: dict[str, Any],
+    run: Callable[..., Tree], items: Sequence[Callable[[], Tree]], shared: tuple, size: int
 ) -> list[Tree]:
-    """On accelerators or several devices: as many items at once as there is memory for."""
-    devices, results = jax.device_count(), []
-    size = devices * runtime.lanes(-(-len(items) // devices), numbers_in(first, shared))
+    results = []
     for start in steps(range(0, len(items), size)):
         batch = [make() for make in items[start : start + size]]
-        whole = stack(batch + batch[-1:] * (size - len(batch)))
-        found = map_over(function, whole, *shared, brief=brief, **static)
+        found = run(stack(batch + batch[-1:] * (size - len(batch))), *shared)
         results += [take(found, k) for k in range(len(batch))]
     return results
 
@@ -199,6 +175,7 @@ def each(
     wanted: Array | None = None,
     brief: bool = False,
     light: bool = False,
+    at_a_time: int | None = None,
     **static: Any,
 ) -> Tree:
     """Like ``map_over``, for sizeable pieces of work such as fits. Items are made as needed.
@@ -211,6 +188,7 @@ def each(
         wanted: The only items to do, in that shape, as for ``over_some``.
         brief: See ``runtime.compiler_options``.
         light: Whether the function takes NumPy's arrays too, and should then not be compiled.
+        at_a_time: The most items that a device may work on at once.
         **static: Hashable settings.
     """
     count, first = int(np.prod(shape)), item_of(*[0] * len(shape))
@@ -230,7 +208,27 @@ def each(
     items = [functools.partial(item_of, *index) for index in np.argwhere(mask).tolist()]
     if light and namespace(first, shared) is np:
         return with_zeros([function(make(), *shared, **static) for make in steps(items)], mask)
-    alone = jax.device_count() == 1 and not runtime.is_accelerator()
+    devices, most, to_numpy = (
+        jax.device_count(),
+        at_a_time or len(items),
+        namespace(first, shared) is np,
+    )
     with runtime.numerics():
-        run = _one_by_one if alone else _in_batches
-        return with_zeros(run(function, items, first, shared, brief, static), mask)
+        if devices > 1 or runtime.is_accelerator():
+            lanes = runtime.lanes(min(-(-len(items) // devices), most), numbers_in(first, shared))
+            run = functools.partial(map_over, function, brief=brief, **static)
+            return with_zeros(_in_batches(run, items, shared, devices * lanes), mask)
+        # On one CPU, threads call a program for a single item.
+        shared, bound = to_device(shared), functools.partial(function, **static)
+        program = _program(bound, (function, *static.items()), (first, *shared), brief)
+        jobs = [lambda make=make: _finished(program(make(), *shared), to_numpy) for make in items]
+        return with_zeros(_in_threads(jobs, runtime.threads(most)), mask)
+
+
+def by_size(function: Callable[[int, np.ndarray], Tree], sizes: np.ndarray) -> Tree:
+    """Join the results of ``each`` for items that are padded to different sizes.
+
+    The function takes a size and the mask of the items that are wanted at it.
+    """
+    parts = [function(size, sizes == size) for size in np.unique(sizes).tolist()]
+    return jax.tree.map(lambda *a: sum(a[1:], a[0]), *parts)

@@ -76,7 +76,7 @@ def mse(weights: Vector, prediction: Vector, observed: Vector) -> Array:
 
 def r_squared(weights: Vector, prediction: Vector, observed: Vector) -> Fraction:
     """The share of an uncensored outcome's variance that is explained."""
-    variance = -mse(weights, weights @ observed, observed)
+    variance = weights @ (observed - weights @ observed) ** 2
     return variance + mse(weights, prediction, observed), variance
 
 

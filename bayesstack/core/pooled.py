@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Bool, Float, Int
 
-from bayesstack.core.arrays import Array, namespace
+from bayesstack.core.arrays import Array, listed, namespace
 from bayesstack.core.gram import Prior, damping, forward_select, ridge, solve_positive
 
 TRENDS = 3
@@ -254,8 +254,15 @@ def fit_pooled(
     )
     n_solves = 1 if n_folds == 1 else n_folds + 1
 
+    with_weight: Array = jnp.arange(n_folds)
+    n_blocks: Array | int = n_folds
+    if len(columns) > 1:  # blocks in which nobody has weight are skipped
+        used = listed(spans.weight.any(2).ravel(), len(columns) * n_folds)
+        with_weight, n_blocks = used.positions, used.number
+
     def moments(coefficients: Array) -> tuple[Array, Array]:
         def add(k: Array, total: tuple[Array, Array]) -> tuple[Array, Array]:
+            k = with_weight[k]
             block, own = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[k], (columns, spans))
             matrix, sums = _moments(coefficients, block, own, terms, knots)
             matrix += total[0][k % n_folds]
@@ -263,7 +270,7 @@ def fit_pooled(
             return blocks, total[1] + sums
 
         zero = jnp.zeros((n_folds, size, size + 1), dtype), jnp.zeros(1 + 2 * TRENDS, dtype)
-        return lax.fori_loop(0, len(columns) * n_folds, add, zero)
+        return lax.fori_loop(0, n_blocks, add, zero)
 
     def iterate(state: _Descent) -> _Descent:
         blocks, sums = moments(state.trial)

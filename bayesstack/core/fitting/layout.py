@@ -17,6 +17,11 @@ type InnerFolds = int | Callable[[Sample], np.ndarray]
 """A number of folds, or what gives each subject's."""
 
 
+_RANDOM_CHUNKS = 2  # those that screening and the Super Learner's weights may read
+# From so many chunks, one fit without the first is validated; and from so many, it is also kept.
+_ONE_HELD_OUT, _NO_REFIT = 4, 8
+
+
 class Layout(NamedTuple):
     """Row numbers, and which of them are real. The first chunk is a random sample of each fold."""
 
@@ -34,7 +39,14 @@ class Layout(NamedTuple):
         if chunks > 1:
             order = Stream.LAYOUT.generator(sample.seed).permutation(order)
         rows, real = side_by_side(numbers[order], count, chunks * width)
-        parts = order[rows], np.asarray(real)
+        rows = order[rows]
+        if chunks > _RANDOM_CHUNKS and isinstance(weights := problem.fit_weights, np.ndarray):
+            # Subjects who are in the same fits go together, so that a fit can skip whole blocks.
+            pattern = np.unique(np.packbits(weights > 0, axis=0), axis=1, return_inverse=True)[1]
+            rest = np.s_[:, _RANDOM_CHUNKS * width :]
+            keys = np.where(real, pattern.ravel()[rows], len(sample))[rest]
+            rows[rest] = np.take_along_axis(rows[rest], np.argsort(keys, stable=True), 1)
+        parts = rows, real
         return cls(*(a.reshape(-1, chunks, width).swapaxes(0, 1) for a in parts))
 
     def first(self) -> "Layout":
@@ -61,17 +73,20 @@ class Layout(NamedTuple):
         """Who trains each fit as fit x subject, and the fit that predicts each inner fold.
 
         Fit 0 has everybody, and each other lacks one fold. But if the first chunk is a small part
-        of the subjects, a single fit without that chunk serves every fold.
+        of the subjects, a single fit without that chunk serves every fold; and if it is a very
+        small part, that is the only fit.
         """
         (chunks, folds, _), everybody = self.rows.shape, np.ones(subjects)
-        if chunks >= 4:
+        if chunks >= _ONE_HELD_OUT:
             others = self.first().without_each_fold(subjects).min(0)
+            if chunks >= _NO_REFIT:
+                return others[None], np.zeros(folds, int)
             return np.vstack([everybody, others]), np.ones(folds, int)
         return np.vstack([everybody, self.without_each_fold(subjects)]), 1 + np.arange(folds)
 
     def sample(self, most: int) -> np.ndarray:
         """About ``most`` real rows, from the first chunks."""
-        chunks = max(most // self.rows[0].size, 1)
+        chunks = np.clip(most // self.rows[0].size, 1, _RANDOM_CHUNKS)
         return self.rows[:chunks][self.real[:chunks]]
 
 

@@ -5,10 +5,21 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from bayesstack.core.arrays import Array, Tree, namespace, stack, take
+from bayesstack.core.arrays import (
+    Array,
+    Tree,
+    listed,
+    namespace,
+    on_device,
+    stack,
+    sums_by,
+    take,
+    to_host,
+)
 from bayesstack.core.fitting.basis import Basis
 from bayesstack.core.fitting.layout import Layout
 from bayesstack.core.fitting.priors import term_prior
@@ -27,7 +38,7 @@ from bayesstack.core.fitting.screening import (
 from bayesstack.core.fitting.solver import Fit, Solver
 from bayesstack.core.gram import Prior
 from bayesstack.core.least_squares import HINGES, LinearModel, fit_least_squares, predict_linear
-from bayesstack.core.mapping import compiled, each
+from bayesstack.core.mapping import by_size, compiled, each
 from bayesstack.core.pooled import Knots, Terms, fit_pooled, pooled_deviation
 from bayesstack.core.sample import Features, Sample
 from bayesstack.limits import check_memory
@@ -139,8 +150,18 @@ def _prepare(shapes: tuple[Shape, ...], problem: Problem, layout: Layout) -> _Pr
     return _Prepared(basis, layout.columns(columns), terms, priors, steps)
 
 
-def _fit_pooled(item: Tree, columns: Array, steps: int | None) -> Tree:
-    return fit_pooled(columns, *item, steps=steps)
+def _fit_pooled(item: Tree, columns: Array, steps: int | None, width: int) -> Tree:
+    """The fit is given only the terms that its prior allows, if there are at most ``width``."""
+    spans, terms, knots, prior = item
+    if width == (size := len(terms.left)):
+        return fit_pooled(columns, *item, steps=steps)
+    used = listed(jnp.isfinite(prior.cost[:size]), width)
+    terms = Terms(used.of(terms.left), used.of(terms.right), terms.varying)
+    cost = jnp.append(jnp.where(used.real, used.of(prior.cost), np.inf), prior.cost[size:])
+    precision = jnp.append(prior.precision[used.positions], prior.precision[size:])
+    found = fit_pooled(columns, spans, terms, knots, Prior(precision, cost), steps=steps)
+    own, rest = found.coefficients[:width], found.coefficients[width:]
+    return found._replace(coefficients=jnp.append(sums_by(used.positions, own, size), rest))
 
 
 def _pooled_terms(ready: _Prepared, problem: PooledProblem, layout: Layout) -> tuple[Fit, Array]:
@@ -149,8 +170,15 @@ def _pooled_terms(ready: _Prepared, problem: PooledProblem, layout: Layout) -> t
     def item_of(fit: Array, candidate: Array) -> Tree:
         return *take(by_fit, fit), take(ready.priors, (fit, candidate))
 
-    shape = ready.priors.cost.shape[:2]
-    found = each(_fit_pooled, item_of, shape, ready.columns, steps=ready.steps)
+    size, shape = ready.terms.left.shape[1], ready.priors.cost.shape[:2]
+    fit_some = partial(each, _fit_pooled, item_of, shape, ready.columns, steps=ready.steps)
+    if on_device(ready.columns) and len(layout.rows) > 1:
+        # In a large cohort, candidates with few terms are worth a program of their own.
+        counts = np.isfinite(to_host(ready.priors.cost))[..., :size].sum(2)
+        widths = np.where(counts <= size // 3, size // 3, size)
+        found = by_size(lambda width, wanted: fit_some(wanted=wanted, width=width), widths)
+    else:
+        found = fit_some(width=size)
     fit = PooledTermsFit(ready.basis, ready.terms, problem.knots, found.coefficients)
     return fit, jax.tree.map(lambda values: values.swapaxes(2, 3), found.held_out)
 

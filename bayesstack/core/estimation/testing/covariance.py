@@ -29,7 +29,7 @@ from bayesstack.core.estimation.testing.evidence import Evidence, Part
 from bayesstack.core.estimation.testing.remainder import Explainer
 from bayesstack.core.estimation.testing.scores import DRAWS, Found, Multipliers, Residual
 from bayesstack.core.estimation.testing.span import Span
-from bayesstack.core.mapping import each
+from bayesstack.core.mapping import by_size, each
 from bayesstack.core.numbers import tiny
 from bayesstack.core.sample import Sample
 
@@ -39,6 +39,7 @@ SHARES = {"trends": 0.8, "bends": 0.08, "curves": 0.03, "products": 0.07, "learn
 _PARTS = 9  # two for each family of directions, and one that is learned
 _WELL_FOLLOWED = 0.6  # of the mean chance of follow-up: from here on, a subject has full weight
 _PARTNERS = 200  # kept columns that the group may interact with: those that go most with the risk
+_MANY_ROWS = 100_000  # beyond which one group needs about a gigabyte
 _LEAST_VARIANCE = 0.1  # of the mean
 
 
@@ -166,6 +167,8 @@ def covariance_tests(
     trust, widths = _trust(words, followed, sets.masks[large_sets]), sets.added.sum(1)
     pairs = namespace(sets).stack([sets.large, sets.small], axis=1)
 
+    at_a_time = 1 if len(sample) > _MANY_ROWS else None
+
     def item_of(group: Array) -> Tree:
         pair = take(pairs, group)
         own = [Fitted(fit.outcome, take(fit.predictions, pair), fit.measures) for fit in fits]
@@ -173,15 +176,19 @@ def covariance_tests(
 
     def test(widest: int, wanted: Array | None = None) -> Tree:
         return each(
-            _test_group, item_of, widths.shape, *shared, wanted=wanted, light=True, widest=widest
+            _test_group,
+            item_of,
+            widths.shape,
+            *shared,
+            wanted=wanted,
+            light=True,
+            at_a_time=at_a_time,
+            widest=widest,
         )
 
     if on_device(words):  # a program pads each group to the widest, so those of a size share one
         sizes = 4 ** np.ceil(np.log2(np.maximum(widths, 1)) / 2)
-        by_size = [
-            test(int(widths[sizes == size].max()), sizes == size) for size in np.unique(sizes)
-        ]
-        found, used, own_share = jax.tree.map(lambda *a: sum(a[1:], a[0]), *by_size)
+        found, used, own_share = by_size(test, np.minimum(sizes, max(widths.max(), 1)).astype(int))
     else:
         found, used, own_share = test(room(widths.max(), sets.masks.shape[1]))
     by_time = jax.tree.map(lambda a: a.swapaxes(0, 1), found)
