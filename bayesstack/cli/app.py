@@ -223,9 +223,6 @@ def demo(out: Out = Path("bayesstack-demo"), overwrite: Overwrite = False) -> No
 
 
 def _run(command: str, options: dict[str, Any]) -> None:
-    from bayesstack.collector import collector_paused
-
-    with collector_paused():
-        from bayesstack.cli import jobs
+    from bayesstack.cli import jobs
 
     jobs.run(command, SimpleNamespace(**options))

@@ -1,6 +1,6 @@
 """Loops and branches that are JAX's on traced arrays, and Python's on any others."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -92,22 +92,22 @@ def _with_entry(whole: Tree, index: tuple[Array, ...], entry: Tree) -> Tree:
     return jax.tree.map(lambda a, part: a.at[index].set(part), whole, entry)
 
 
-def with_zeros[T](results: Sequence[T], wanted: np.ndarray) -> T:
-    """The results for the positions in a mask, stacked in its shape with zeros for the others."""
-    places = [tuple(index) for index in np.argwhere(wanted).tolist()]
-    if namespace(results[0]) is jnp:  # a single concatenation of them all compiles slowly
-        whole = _zeros(results[0], wanted.shape)
-        for index, result in zip(places, results, strict=True):
+def with_zeros[T](results: Iterable[T], wanted: np.ndarray) -> T:
+    """The results for the positions in a mask, stacked in its shape with zeros for the others.
+
+    Each is put in its place as it comes, so they are not all held twice.
+    """
+    whole: Tree = None
+    for index, result in zip(map(tuple, np.argwhere(wanted).tolist()), results, strict=True):
+        if namespace(result) is jnp:
+            whole = _zeros(result, wanted.shape) if whole is None else whole
             whole = _with_entry(whole, index, result)
-        return whole
-
-    def filled(*parts: Array) -> Array:
-        whole = np.zeros((*wanted.shape, *parts[0].shape), parts[0].dtype)
-        for index, part in zip(places, parts, strict=True):
-            whole[index] = part
-        return whole
-
-    return jax.tree.map(filled, *results)
+            continue
+        if whole is None:
+            whole = jax.tree.map(lambda a: np.zeros((*wanted.shape, *a.shape), a.dtype), result)
+        for array, part in zip(*map(jax.tree.leaves, (whole, result)), strict=True):
+            array[index] = part
+    return whole
 
 
 def mean_over(function: Callable[[jax.Array], jax.Array], items: jax.Array) -> jax.Array:

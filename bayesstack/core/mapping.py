@@ -5,7 +5,8 @@ Results are of the kind that came in. NumPy's arrays give NumPy's, and JAX's sta
 
 import contextvars
 import functools
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
@@ -86,15 +87,16 @@ def compiled[F: Callable[..., Any]](function: F) -> F:
     return cast(F, call)
 
 
-def _in_threads[T](jobs: Sequence[Callable[[], T]], count: int) -> list[T]:
+def _in_threads[T](jobs: Sequence[Callable[[], T]], count: int) -> Iterator[T]:
     def run(job: Callable[[], T]) -> T:
         with runtime.numerics():
             return job()
 
     with ThreadPoolExecutor(count) as pool:
-        running = [pool.submit(contextvars.copy_context().run, run, job) for job in jobs]
+        running = deque(pool.submit(contextvars.copy_context().run, run, job) for job in jobs)
         try:
-            return [job.result() for job in steps(running)]
+            for _ in steps(jobs):
+                yield running.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -107,7 +109,7 @@ def at_once[T](jobs: Sequence[Callable[[], T]], values: Array) -> list[T]:
     """
     if is_traced(values) or jax.device_count() > 1 or values.size > runtime.SMALL_JOB:
         return [job() for job in jobs]
-    return _in_threads(jobs, len(jobs) if runtime.threads(len(jobs)) > 1 else 1)
+    return list(_in_threads(jobs, len(jobs) if runtime.threads(len(jobs)) > 1 else 1))
 
 
 def _finished(result: Tree, to_numpy: bool) -> Tree:
@@ -151,19 +153,17 @@ def map_over(
             arguments = batches[0], shared
             program = _program(run, (*identity, by_rows), arguments, brief, out_shardings=whole)
         jobs = [lambda b=batch: _finished(program(b, shared), to_numpy) for batch in batches]
-        results = _in_threads(jobs, len(jobs))
+        results = list(_in_threads(jobs, len(jobs)))
         return jax.tree.map(lambda *a: namespace(a).concatenate(a)[:count], *results)
 
 
 def _in_batches(
     run: Callable[..., Tree], items: Sequence[Callable[[], Tree]], shared: tuple, size: int
-) -> list[Tree]:
-    results = []
+) -> Iterator[Tree]:
     for start in steps(range(0, len(items), size)):
         batch = [make() for make in items[start : start + size]]
         found = run(stack(batch + batch[-1:] * (size - len(batch))), *shared)
-        results += [take(found, k) for k in range(len(batch))]
-    return results
+        yield from (take(found, k) for k in range(len(batch)))
 
 
 def each(
@@ -207,7 +207,7 @@ def each(
     mask = np.ones(shape, bool) if wanted is None else np.asarray(to_host(wanted))
     items = [functools.partial(item_of, *index) for index in np.argwhere(mask).tolist()]
     if light and namespace(first, shared) is np:
-        return with_zeros([function(make(), *shared, **static) for make in steps(items)], mask)
+        return with_zeros((function(make(), *shared, **static) for make in steps(items)), mask)
     devices, most, to_numpy = (
         jax.device_count(),
         at_a_time or len(items),

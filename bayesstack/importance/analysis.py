@@ -31,13 +31,14 @@ from bayesstack.progress import stage
 
 @dataclass(frozen=True)
 class Repeat:
-    """Everything that one repeat found. ``draws`` are those of a Bayesian nuisance."""
+    """One repeat's fits and, once it is scored, its findings and a Bayesian nuisance's draws."""
 
     curves: Curves | None
     scoring: Scoring
     oracles: OracleFit
-    findings: list[Finding]
-    draws: np.ndarray | None
+    rng: np.random.Generator
+    findings: tuple[Finding, ...] = ()
+    draws: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -79,14 +80,15 @@ class Analysis:
             return self._run(replace(sample, features=features))
 
     def _run(self, sample: Sample) -> tuple[list[Repeat], dict[str, Evidence] | None]:
+        question, evidence = self.question, None
         repeats = [
-            self._repeat(k, replace(sample, seed=sample.seed + k)) for k in range(len(self.folds))
+            self._fit(k, replace(sample, seed=sample.seed + k)) for k in range(len(self.folds))
         ]
-        if self.question.inference.mode != "guarded":
-            return repeats, None
-        with stage("Scoring covariances"), runtime.one_blas_thread():
-            tested = [(repeat.scoring, repeat.oracles.values) for repeat in repeats]
-            return repeats, to_host(covariance_evidence(self.question.measures, tested))
+        if question.inference.mode == "guarded":  # before influence values take up memory
+            with stage("Scoring covariances"), runtime.one_blas_thread():
+                tested = [(repeat.scoring, repeat.oracles.values) for repeat in repeats]
+                evidence = to_host(covariance_evidence(question.measures, tested))
+        return list(map(self._scored, repeats)), evidence
 
     def _stage[T](self, name: str, number: int, compute: Callable[[], T]) -> T:
         key = f"{name}-{number}-{self.key}"
@@ -135,9 +137,9 @@ class Analysis:
 
         return self._stage("oracles", number, fit)
 
-    def _score(
-        self, measure: Measure, scoring: Scoring, oracles: OracleFit, rng: np.random.Generator
-    ) -> Finding:
+    def _finding(self, measure: Measure, repeat: Repeat) -> Finding:
+        scoring, oracles = repeat.scoring, repeat.oracles
+
         def adjust(cells: Predictiveness) -> Predictiveness:
             cells, first_phase = require_finite(measure, cells), self.study.first_phase
             if first_phase is None:
@@ -146,14 +148,14 @@ class Analysis:
 
         scored = scoring.estimate(measure, oracles.values, self.question.inference.alpha, adjust)
         judged = scoring.judged(measure, oracles.predictions[measure.target])
-        return self.question.finding(measure, scoring, judged, scored, rng)
+        return self.question.finding(measure, scoring, judged, scored, repeat.rng)
 
-    def _repeat(self, number: int, sample: Sample) -> Repeat:
+    def _fit(self, number: int, sample: Sample) -> Repeat:
         question, source, folds = self.question, self.source, self.folds[number]
         rng, count = Stream.SUBJECTS.generator(sample.seed), int(folds.max()) + 1
         cohort = Cohort.of(sample, self.study.outcome, folds, count, self.training_rows, rng)
         self._check_size(cohort)
-        curves = debiaser = debiased = draws = None
+        curves = debiaser = debiased = None
         if source is not None and self.grid is not None:
             if source.ready:
                 curves = source.curves(number, cohort)
@@ -166,14 +168,15 @@ class Analysis:
                 debiased = debiaser.run(whole="ranking" in question.targets)
         oracles = self._oracles(number, cohort, debiaser, debiased)
         scoring = Scoring.of(cohort, self.sets, question.inference.mode, self.grid, debiased)
+        return Repeat(curves, scoring, oracles, rng)
+
+    def _scored(self, repeat: Repeat) -> Repeat:
+        measures, curves, draws = self.question.measures, repeat.curves, None
         with stage("Scoring"):
-            findings = [
-                self._score(measure, scoring, oracles, rng) for measure in question.measures
-            ]
+            findings = tuple(self._finding(measure, repeat) for measure in measures)
         if curves is not None and is_bayesian(curves):
             with stage("Mapping over posterior draws"):
-                draws = importance_draws(
-                    curves, scoring, question.measures, oracles.predictions, rng
-                )
+                predictions = repeat.oracles.predictions
+                draws = importance_draws(curves, repeat.scoring, measures, predictions, repeat.rng)
                 draws += [finding.comparison.allowance for finding in findings]
-        return Repeat(curves, scoring, oracles, findings, draws)
+        return replace(repeat, findings=findings, draws=draws)

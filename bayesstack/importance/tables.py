@@ -1,5 +1,6 @@
 """From the core's scores to labelled tables: the steps that every route into an analysis shares."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -84,7 +85,7 @@ class Question:
         return to_host(Finding(scored.comparison, scored.cells, resampled, uncorrected))
 
     def tables(
-        self, repeats: list[list[Finding]], evidence: dict[str, Evidence] | None = None
+        self, repeats: Sequence[Sequence[Finding]], evidence: dict[str, Evidence] | None = None
     ) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
         """The table and its diagnostics, from repeat x measure findings and any tests."""
         columns, shares, tests = {}, {}, []
@@ -112,7 +113,7 @@ class Question:
         }
 
     def influence(
-        self, repeats: list[list[Finding]], plan: Evaluation, subjects: pd.Index | None
+        self, repeats: Sequence[Sequence[Finding]], plan: Evaluation, subjects: pd.Index | None
     ) -> Influence:
         """The sets' predictiveness and influence values, averaged over the repeats."""
         by_measure = [[finding.cells for finding in own] for own in zip(*repeats, strict=True)]
