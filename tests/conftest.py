@@ -9,12 +9,16 @@ import jax
 import matplotlib
 import numpy as np
 import pytest
+from jaxtyping import install_import_hook
 from matplotlib import pyplot
 
 import bayesstack as bs
 from bayesstack import programs, runtime
 
 ROOT = Path(__file__).parents[1]
+KERNELS = "cox curves dense gram least_squares losses measures network pooled ranking trees"
+# Their axis annotations are checked on every call. Nothing has imported them yet.
+install_import_hook([f"bayesstack.core.{name}" for name in KERNELS.split()], "beartype.beartype")
 matplotlib.use("agg")
 programs.MOST_KEPT = 1000  # the files share programs, which would otherwise be traced again
 runtime.DEVICE_ROWS = 10**6  # compiling for the device takes half a minute; see test_engine.py

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jaxtyping import TypeCheckError
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -148,3 +149,8 @@ def test_selection_drops_noise_and_does_not_shrink_signal():
     found = np.array(core.forward_select(x.T @ x, x.T @ y, prior, y.var(), 2000.0, steps=16))
     np.testing.assert_allclose(found[[3, 7]], np.linalg.lstsq(x[:, [3, 7]], y)[0], atol=0.003)
     assert np.abs(np.delete(found, [3, 7])).sum() < 0.02
+
+
+def test_the_kernels_axes_are_checked_under_test():
+    with pytest.raises(TypeCheckError, match="subject=3"):
+        core.brier(jnp.ones(3), jnp.ones(1), jnp.ones(3))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpyro import distributions, handlers
 from numpyro.distributions import constraints
@@ -21,7 +22,7 @@ from bayesstack.bayes.likelihood import (
     pooled_log_likelihood,
     real_log_likelihood,
 )
-from bayesstack.core.arrays import Array, take
+from bayesstack.core.arrays import take
 from bayesstack.core.pooled import Knots
 from bayesstack.errors import InputError
 from bayesstack.programs import UsersCode
@@ -72,10 +73,8 @@ class Density:
                 raise InputError(f"The model's site {name!r} is discrete. Sum it out instead.")
             shape = biject_to(support).inverse_shape(jnp.shape(site["value"]))
             free = isinstance(getattr(support, "base_constraint", support), type(constraints.real))
-            start[name], scale[name] = (
-                jnp.full(shape, 0.0 if free else -1.5),
-                np.full(shape, not free),
-            )
+            start[name] = jnp.full(shape, 0.0 if free else -1.5)
+            scale[name] = np.full(shape, not free)
         self.start, self._unravel = ravel_pytree(start)
         self.is_scale = np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(scale)])
 

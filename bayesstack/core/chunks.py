@@ -1,15 +1,19 @@
 """Passes over a cohort's rows, a chunk at a time, so that memory does not grow with it."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bayesstack import runtime
-from bayesstack.core.arrays import Array, Tree, bucket, is_traced, namespace, take
-from bayesstack.core.mapping import compiled
+from bayesstack.core.arrays import Array, Tree, bucket, is_traced, namespace, on_device, take
+from bayesstack.core.mapping import compiled, in_threads
 from bayesstack.progress import steps
+
+_CHUNKS_AT_A_TIME = 2
 
 
 def row_chunks(rows: int, width: int) -> list[tuple[np.ndarray, int]]:
@@ -33,13 +37,18 @@ def _written(whole: jax.Array, rows: Array, part: Array) -> jax.Array:
 
 def _assembled[T](function: Callable[[np.ndarray], T], chunks: list[np.ndarray], rows: int) -> T:
     """Each chunk's results are written into their places as they come, and not all held."""
-    wholes: list[Array] = []
-    for numbers in steps(chunks):
-        parts, tree = jax.tree.flatten(function(numbers))
-        wholes = wholes or [namespace(a).empty((*a.shape[:-1], rows), a.dtype) for a in parts]
-        for k, part in enumerate(parts):
+    first, rest = function(chunks[0]), [partial(function, numbers) for numbers in chunks[1:]]
+    # A user's model may not be safe in a thread, and several devices need one order of programs.
+    if on_device(first) and jax.device_count() == 1:
+        others = in_threads(rest, runtime.threads(_CHUNKS_AT_A_TIME))
+    else:
+        others = (job() for job in steps(rest))
+    parts, tree = jax.tree.flatten(first)
+    wholes = [namespace(a).empty((*a.shape[:-1], rows), a.dtype) for a in parts]
+    for numbers, result in zip(chunks, chain([first], others), strict=True):
+        for k, part in enumerate(jax.tree.leaves(result)):
             if isinstance(part, jax.Array):
-                wholes[k] = _written(jnp.asarray(wholes[k]), numbers, part)
+                wholes[k] = _written(wholes[k], numbers, part)
             else:
                 wholes[k][..., numbers] = part
     return jax.tree.unflatten(tree, wholes)

@@ -30,6 +30,9 @@ from bayesstack.core.arrays import (
 from bayesstack.core.control import numbers_in, over, over_some, with_zeros
 from bayesstack.progress import steps
 
+type Function = Callable[..., Any]
+
+_FEW_ITEMS = 10  # so few, such as folds, are taken one by one, which wastes none on padding
 _DIVIDED, _WHOLE = PartitionSpec("item"), PartitionSpec()
 
 
@@ -58,18 +61,23 @@ def divided(rows: Array) -> Array:
 
 
 def _program(
-    function: Callable[..., Any], identity: tuple, arguments: tuple, brief: bool, **settings: Any
-) -> Callable[..., Any]:
+    function: Function,
+    identity: tuple,
+    arguments: tuple,
+    brief: bool,
+    variant: str = "",
+    **settings: Any,
+) -> Function:
     """``identity`` starts with the module-level function that ``function`` is made from."""
     numbers = sum(np.size(leaf) for leaf in jax.tree.leaves(arguments))
     options = runtime.compiler_options(int(numbers), brief)
-    key = identity, tuple(options.items()), runtime.is_accelerator()
+    key = identity, variant, tuple(options.items()), runtime.is_accelerator()
     return programs.compiled(
         function, identity[0].__name__, key, arguments, compiler_options=options, **settings
     )
 
 
-def compiled[F: Callable[..., Any]](function: F) -> F:
+def compiled[F: Function](function: F) -> F:
     """Make a function one program on JAX's arrays, while it runs as it is on NumPy's.
 
     Its positional arguments are arrays, and its keywords are hashable settings.
@@ -87,7 +95,9 @@ def compiled[F: Callable[..., Any]](function: F) -> F:
     return cast(F, call)
 
 
-def _in_threads[T](jobs: Sequence[Callable[[], T]], count: int) -> Iterator[T]:
+def in_threads[T](jobs: Sequence[Callable[[], T]], count: int) -> Iterator[T]:
+    """The results of jobs in order, from so many threads that have our settings."""
+
     def run(job: Callable[[], T]) -> T:
         with runtime.numerics():
             return job()
@@ -109,7 +119,7 @@ def at_once[T](jobs: Sequence[Callable[[], T]], values: Array) -> list[T]:
     """
     if is_traced(values) or jax.device_count() > 1 or values.size > runtime.SMALL_JOB:
         return [job() for job in jobs]
-    return list(_in_threads(jobs, len(jobs) if runtime.threads(len(jobs)) > 1 else 1))
+    return list(in_threads(jobs, len(jobs) if runtime.threads(len(jobs)) > 1 else 1))
 
 
 def _finished(result: Tree, to_numpy: bool) -> Tree:
@@ -117,7 +127,7 @@ def _finished(result: Tree, to_numpy: bool) -> Tree:
 
 
 def map_over(
-    function: Callable[..., Any], items: Tree, /, *shared: Tree, brief: bool = False, **static: Any
+    function: Function, items: Tree, /, *shared: Tree, brief: bool = False, **static: Any
 ) -> Tree:
     """``function(item, *shared, **static)`` in JAX for each of many small items, stacked.
 
@@ -129,32 +139,58 @@ def map_over(
     def mapped(items: Tree, shared: tuple) -> Tree:
         return over(lambda item: function(item, *shared, **static), items, numbers)
 
-    count, devices = len(jax.tree.leaves(items)[0]), jax.device_count()
+    count = _count(items)
     numbers = numbers_in(items) // count + numbers_in(shared)
     if is_traced(items, shared):
         return jax.jit(mapped, inline=True)(items, shared)
-    to_numpy, identity = namespace(items, shared) is np, (function, "mapped", *static.items())
-    by_rows = not all(getattr(a, "is_fully_replicated", True) for a in jax.tree.leaves(shared))
-    share = -(-count // (1 if by_rows else devices if devices > 1 else runtime.threads(count)))
-    parts = devices if devices > 1 and not by_rows else -(-count // share)
+    to_numpy = namespace(items, shared) is np
+    program_for = functools.partial(
+        _program, identity=(function, "mapped", *static.items()), brief=brief
+    )
+    divide = _among_threads if jax.device_count() == 1 else _among_devices
     with runtime.numerics():
-        items = jax.tree.map(lambda a: pad(a, parts * share, mode="edge"), items)
-        if devices == 1:
-            batches = [take(items, slice(k * share, (k + 1) * share)) for k in range(parts)]
-            shared = to_device(shared)
-            program = _program(mapped, identity, (batches[0], shared), brief)
-        else:
-            batches, whole = [items], NamedSharding(_mesh(), _WHOLE)
-            run: Callable[..., Any] = mapped
-            if not by_rows:
-                batches, shared = [to_device(items, _DIVIDED)], to_device(shared)
-                specs: dict[str, Any] = {"in_specs": (_DIVIDED, _WHOLE), "out_specs": _DIVIDED}
-                run = jax.shard_map(mapped, mesh=whole.mesh, check_vma=False, **specs)
-            arguments = batches[0], shared
-            program = _program(run, (*identity, by_rows), arguments, brief, out_shardings=whole)
-        jobs = [lambda b=batch: _finished(program(b, shared), to_numpy) for batch in batches]
-        results = list(_in_threads(jobs, len(jobs)))
-        return jax.tree.map(lambda *a: namespace(a).concatenate(a)[:count], *results)
+        parts = [_finished(part, to_numpy) for part in divide(mapped, program_for, items, shared)]
+        return jax.tree.map(lambda *a: namespace(a).concatenate(a)[:count], *parts)
+
+
+def _count(items: Tree) -> int:
+    return len(jax.tree.leaves(items)[0])
+
+
+def _in_parts(items: Tree, parts: int) -> tuple[Tree, int]:
+    """Items padded so that they divide evenly, and how many there are in a part."""
+    share = -(-_count(items) // parts)
+    return jax.tree.map(lambda a: pad(a, parts * share, mode="edge"), items), share
+
+
+def _among_threads(
+    mapped: Function, program_for: Function, items: Tree, shared: tuple
+) -> list[Tree]:
+    count, shared = _count(items), to_device(shared)
+    singly = count <= _FEW_ITEMS and not runtime.is_accelerator()
+    items, share = _in_parts(items, count if singly else runtime.threads(count))
+    batches = [take(items, slice(start, start + share)) for start in range(0, count, share)]
+    program = program_for(mapped, arguments=(batches[0], shared))
+    jobs = [lambda batch=batch: jax.block_until_ready(program(batch, shared)) for batch in batches]
+    return list(in_threads(jobs, runtime.threads(len(jobs))))
+
+
+def _among_devices(
+    mapped: Function, program_for: Function, items: Tree, shared: tuple
+) -> list[Tree]:
+    whole = NamedSharding(_mesh(), _WHOLE)
+    if not all(getattr(a, "is_fully_replicated", True) for a in jax.tree.leaves(shared)):
+        # The rows are divided already, and the compiler divides the work as they are.
+        return [program_for(mapped, arguments=(items, shared), out_shardings=whole)(items, shared)]
+    arguments = to_device(_in_parts(items, jax.device_count())[0], _DIVIDED), to_device(shared)
+    by_item = jax.shard_map(
+        mapped, mesh=whole.mesh, in_specs=(_DIVIDED, _WHOLE), out_specs=_DIVIDED, check_vma=False
+    )
+    return [
+        program_for(by_item, arguments=arguments, out_shardings=whole, variant="by item")(
+            *arguments
+        )
+    ]
 
 
 def _in_batches(
@@ -167,7 +203,7 @@ def _in_batches(
 
 
 def each(
-    function: Callable[..., Any],
+    function: Function,
     item_of: Callable[..., Tree],
     shape: tuple[int, ...],
     /,
@@ -208,11 +244,9 @@ def each(
     items = [functools.partial(item_of, *index) for index in np.argwhere(mask).tolist()]
     if light and namespace(first, shared) is np:
         return with_zeros((function(make(), *shared, **static) for make in steps(items)), mask)
-    devices, most, to_numpy = (
-        jax.device_count(),
-        at_a_time or len(items),
-        namespace(first, shared) is np,
-    )
+    devices = jax.device_count()
+    most = at_a_time or len(items)
+    to_numpy = namespace(first, shared) is np
     with runtime.numerics():
         if devices > 1 or runtime.is_accelerator():
             lanes = runtime.lanes(min(-(-len(items) // devices), most), numbers_in(first, shared))
@@ -222,7 +256,7 @@ def each(
         shared, bound = to_device(shared), functools.partial(function, **static)
         program = _program(bound, (function, *static.items()), (first, *shared), brief)
         jobs = [lambda make=make: _finished(program(make(), *shared), to_numpy) for make in items]
-        return with_zeros(_in_threads(jobs, runtime.threads(most)), mask)
+        return with_zeros(in_threads(jobs, runtime.threads(most)), mask)
 
 
 def by_size(function: Callable[[int, np.ndarray], Tree], sizes: np.ndarray) -> Tree:

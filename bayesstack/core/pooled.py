@@ -305,11 +305,9 @@ def fit_pooled(
             converged=converged,
         )
 
-    zero, no, solutions = (
-        jnp.zeros(size, dtype),
-        jnp.array(False),
-        jnp.zeros((n_solves, size), dtype),
-    )
+    zero = jnp.zeros(size, dtype)
+    no = jnp.array(False)
+    solutions = jnp.zeros((n_solves, size), dtype)
     unfitted = _Descent(jnp.array(1), no, zero, jnp.array(jnp.inf, dtype), zero, solutions, no)
     found = lax.while_loop(lambda state: ~state.finished, iterate, unfitted)
     held_out = None

@@ -101,11 +101,9 @@ class Analysis:
         return value
 
     def _check_size(self, cohort: Cohort) -> None:
-        question, (n, columns), trained = (
-            self.question,
-            cohort.sample.values.shape,
-            len(cohort.trained),
-        )
+        question = self.question
+        n, columns = cohort.sample.values.shape
+        trained = len(cohort.trained)
         outputs = len(self.sets.masks) * len(question.times)
         kept = 2 * len(question.targets) + len(question.measures)
         numbers = n * (3 * columns + outputs * (3 + len(self.folds) * kept))
@@ -167,6 +165,7 @@ class Analysis:
                 )
                 debiased = debiaser.run(whole="ranking" in question.targets)
         oracles = self._oracles(number, cohort, debiaser, debiased)
+        cohort = replace(cohort)  # without what the fits kept of the training rows
         scoring = Scoring.of(cohort, self.sets, question.inference.mode, self.grid, debiased)
         return Repeat(curves, scoring, oracles, rng)
 

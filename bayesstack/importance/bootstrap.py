@@ -6,11 +6,11 @@ import numpy as np
 
 from bayesstack.core.arrays import Array, to_host
 from bayesstack.core.chunks import row_chunks
-from bayesstack.core.estimation.evaluation import Function, values_of
+from bayesstack.core.estimation.evaluation import values_of
 from bayesstack.core.estimation.inference import GUARD
 from bayesstack.core.estimation.measures import Measure
 from bayesstack.core.estimation.scoring import Scoring
-from bayesstack.core.mapping import map_over
+from bayesstack.core.mapping import Function, map_over
 from bayesstack.progress import steps
 
 

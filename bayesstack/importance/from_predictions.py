@@ -88,7 +88,7 @@ def vim_from_predictions(
         for name in ("grid", "event_survival", "censoring_survival")
         if getattr(curves, name) is None
     ]
-    steps = debiased = None
+    time_grid = debiased = None
     diagnostics = Diagnostics()
     if isinstance(outcome, Survival):
         if not absent:
@@ -99,13 +99,13 @@ def vim_from_predictions(
             source = GivenCurves(np.array([landmarks.max()]), np.ones((1, 2, n, 1)))
         else:
             raise InputError(f"Some subjects are censored, so {listing(absent)} must be given too.")
-        steps = Grid.of(
+        time_grid = Grid.of(
             outcome, landmarks, None if absent else source.grid, read_floor(censoring_floor)
         )
-        debiaser = Debiaser(source.on(steps.times), cohort, steps)
+        debiaser = Debiaser(source.on(time_grid.times), cohort, time_grid)
         debiased = debiaser.run(whole=measures[0].target == "ranking")
         diagnostics["landmarks"] = landmark_table(
-            outcome, weight, landmarks, debiased.held_out, steps.floor
+            outcome, weight, landmarks, debiased.held_out, time_grid.floor
         )
         warn_of_floor(diagnostics["landmarks"])
     elif len(absent) < 3:
@@ -115,7 +115,10 @@ def vim_from_predictions(
     sets = np.eye(2, dtype=bool)
     comparisons = Comparisons(("large vs small",), sets, first, second, "given predictions", sets)
     question, rng = Question(measures, comparisons, landmarks, how), generator(random_state)
-    scoring, findings = Scoring.of(cohort, Sets(sets, first, second), how.mode, steps, debiased), []
+    scoring, findings = (
+        Scoring.of(cohort, Sets(sets, first, second), how.mode, time_grid, debiased),
+        [],
+    )
     for one in measures:
         scored = scoring.compare(one, predictions, partial(require_finite, one))
         findings.append(question.finding(one, scoring, predictions, scored, rng))

@@ -84,12 +84,10 @@ def importance_draws(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Weighting x draw x measure x time x group: equal weights, then Dirichlet(1, ..., 1) ones."""
-    sample, outcome, grid, plan = (
-        scoring.cohort.sample,
-        scoring.cohort.outcome,
-        scoring.grid,
-        scoring.plan,
-    )
+    sample = scoring.cohort.sample
+    outcome = scoring.cohort.outcome
+    grid = scoring.grid
+    plan = scoring.plan
     assert isinstance(curves, CurvePair) and isinstance(outcome, Survival) and grid is not None
     check_memory(
         12 * plan.rows.size * len(grid.times), "The posterior of the importance", "Use fewer rows."

@@ -99,10 +99,8 @@ class Study:
 
     def folds(self, folds: Any, repeats: Any, split: bool, fixed: list[np.ndarray]) -> np.ndarray:
         """Fold numbers as repeat x subject: those that reused fits fix, the user's, or random."""
-        repeats, strata = (
-            whole_number(repeats, "repeats"),
-            strata_of(self.outcome, self.sample.weight),
-        )
+        repeats = whole_number(repeats, "repeats")
+        strata = strata_of(self.outcome, self.sample.weight)
         if np.ndim(folds):
             fixed, folds = [*fixed, self.labelled_folds(folds)], None
         if fixed:

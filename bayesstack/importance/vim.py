@@ -122,11 +122,11 @@ def vim(
         how,
         baseline is not None,
     )
-    source, steps, fixed = None, None, []
+    source, time_grid, fixed = None, None, []
     if isinstance(outcome, Survival):
         source = CurveSource.read(nuisance, study)
         given = source.grid if grid is None else read_grid(grid)
-        steps = Grid.of(outcome, question.times, given, read_floor(censoring_floor))
+        time_grid = Grid.of(outcome, question.times, given, read_floor(censoring_floor))
         fixed = [] if source.folds is None else [source.folds]
     elif not (nuisance is None and grid is None and censoring_floor is None):
         raise InputError("y is not censored, so nuisance, grid and censoring_floor have no use.")
@@ -135,10 +135,8 @@ def vim(
         fixed.append(oracle.folds)
     else:
         oracle = as_solver(oracle, "oracle")
-    assigned, sets = (
-        study.folds(folds, repeats, how.split, fixed),
-        question.comparisons.encoded(study.encoder),
-    )
+    assigned = study.folds(folds, repeats, how.split, fixed)
+    sets = question.comparisons.encoded(study.encoder)
     if training_rows is not None:
         training_rows = whole_number(training_rows, "training_rows", 100)
 
@@ -146,11 +144,11 @@ def vim(
     if checkpoint is not None:
         import joblib
 
-        fits = source, oracle, steps, training_rows, study.sample.seed, sorted(question.targets)
+        fits = source, oracle, time_grid, training_rows, study.sample.seed, sorted(question.targets)
         known = study.digests, assigned, sets.masks, joblib.hash(fits)
         key = digest(*known, double_precision(), __version__)[:16]
     analysis = Analysis(
-        study, question, sets, assigned, source, steps, oracle, training_rows, checkpoint, key
+        study, question, sets, assigned, source, time_grid, oracle, training_rows, checkpoint, key
     )
     with display(progress):
         done, evidence = analysis.run()

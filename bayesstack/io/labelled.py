@@ -24,10 +24,8 @@ def labelled_result(result: ImportanceResult) -> xarray.Dataset:
     codes, labels = zip(
         *(pd.factorize(result.table[a], use_na_sentinel=False) for a in _AXES), strict=True
     )
-    shape, dataset = (
-        tuple(map(len, labels)),
-        xarray.Dataset(coords=dict(zip(_AXES, map(_plain, labels), strict=True))),
-    )
+    shape = tuple(map(len, labels))
+    dataset = xarray.Dataset(coords=dict(zip(_AXES, map(_plain, labels), strict=True)))
     for name, column in result.table.drop(columns=list(_AXES)).select_dtypes("number").items():
         values = np.full(shape, np.nan)
         values[codes] = column

@@ -115,10 +115,8 @@ class NetworkSolver(Solver):
     def fit(self, problem: Problem) -> Fit:
         """See ``Solver``."""
         sample = problem.sample
-        inputs, rng = (
-            NetworkInputs.fit(sample.values, sample.weight),
-            Stream.NETWORKS.generator(sample.seed),
-        )
+        inputs = NetworkInputs.fit(sample.values, sample.weight)
+        rng = Stream.NETWORKS.generator(sample.seed)
         x = inputs(sample.values)
         if isinstance(problem, PooledProblem):
             plan, scale = self.training.plan(x, len(_TREND_SCALE), rng), np.array(_TREND_SCALE)

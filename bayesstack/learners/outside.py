@@ -208,11 +208,9 @@ class Outside(Solver):
 
         def fit_one(target: np.ndarray, mask: np.ndarray, weight: np.ndarray) -> Any:
             used = weight > 0
-            rows, y, weight = (
-                problem.sample.features.values[used][:, mask],
-                target[used],
-                weight[used],
-            )
+            rows = problem.sample.features.values[used][:, mask]
+            y = target[used]
+            weight = weight[used]
             if not (_is_classifier(self.estimator) and rows.size and np.ptp(y) > 0):
                 return self._fit(rows, y, weight, problem.sample.seed)
             share = (y - y.min()) / np.ptp(y)

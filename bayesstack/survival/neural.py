@@ -114,10 +114,8 @@ def _train_hit(
     def loss(network: Network, rows: Array, weight: Array) -> Array:
         cause, interval, position = take(subjects, rows)
         mass = jax.nn.softmax(offset + forward(network, x[rows]) @ _shared_shapes(causes, bins))
-        cells, passed = (
-            mass[:, :-1].reshape(-1, causes, bins),
-            jnp.moveaxis(shares[..., position], 2, 0),
-        )
+        cells = mass[:, :-1].reshape(-1, causes, bins)
+        passed = jnp.moveaxis(shares[..., position], 2, 0)
         own = jnp.arange(len(rows)), jnp.maximum(cause, 0)
         survived = mass[:, -1] + (cells * (1 - passed)).sum((1, 2))
         likelihood = jnp.where(cause >= 0, cells[*own, interval], survived)

@@ -99,11 +99,9 @@ def _likely(sample: Sample, masks: Array, questions: tuple[Array, ...], outputs:
 
 def _stand_in(cohort: Cohort, visible: Array, column: Array) -> tuple[Array, Array]:
     """Everybody's fitted values of a column from the visible ones, and whether they explain it."""
-    training, features, xp = (
-        cohort.training,
-        cohort.sample.features,
-        namespace(cohort.sample.values),
-    )
+    training = cohort.training
+    features = cohort.sample.features
+    xp = namespace(cohort.sample.values)
     inputs, target = replace(features, values=features.values * visible), training.values[:, column]
     own = replace(training, features=inputs[cohort.trained])
     formula = solve(Mixture(), RealProblem.on_all(own, target[None, None], own.weight[None]))

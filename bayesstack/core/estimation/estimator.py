@@ -104,10 +104,10 @@ def _checked(
     with jax.default_matmul_precision("highest"):
         found = _estimate(x, Survival(time, happened), masks, times, folds, how)
     large, small = masks if how.masks is None else how.masks.array()
-    valid = (
-        jnp.isfinite(x).all() & (jnp.isfinite(time) & (time >= 0) & (happened | (event == 0))).all()
-    )
-    valid &= ((folds >= 0) & (folds < how.count)).all() & ((happened & used).sum() >= how.count)
+    valid = jnp.isfinite(x).all() & (jnp.isfinite(time) & (time >= 0)).all()
+    valid &= (happened | (event == 0)).all() & ((happened & used).sum() >= how.count)
+    sizes = (folds == np.arange(how.count)[:, None]).sum(1)
+    valid &= (sizes.sum() == len(folds)) & (sizes.min() >= 2)
     ended = time <= times[:, None]
     followed = (ended & happened & used).any(1) & (~ended & used).any(1)
     valid = valid & followed[:, None] & (large >= small).all(1)
@@ -132,6 +132,22 @@ def _known(values: Any, name: str, length: int) -> np.ndarray:
     if is_traced(values) or np.shape(values) != (length,):
         raise InputError(f"{name} must be {length} values that are known before tracing.")
     return np.asarray(values)
+
+
+def _read_folds(
+    key: jax.Array, event: Array, folds: Any, count: int | None, split: bool
+) -> tuple[Array, int]:
+    """Each subject's fold, and their number."""
+    if np.ndim(folds) == 0:
+        count = int(folds) * (1 + split)
+    elif is_traced(folds):
+        count = count or 5 * (1 + split)
+    else:
+        labels, folds = np.unique(_known(folds, "folds", len(event)), return_inverse=True)
+        count = len(labels)
+    if count < 2:
+        raise InputError(f"There must be at least 2 folds, and there are {count}.")
+    return folds if np.ndim(folds) else random_folds(key, event, count), count
 
 
 def importance(
@@ -191,23 +207,15 @@ def importance(
             "column, subject, subject, and twice group x column; and times must be a vector."
         )
     choose("inference", inference, dict.fromkeys(MODES))
-    if np.ndim(folds) == 0:
-        fold_count = int(folds) * (1 + (inference == "split"))  # type: ignore[arg-type]
-        folds = random_folds(key, event, fold_count)
-    elif is_traced(folds):
-        fold_count = fold_count or 5 * (1 + (inference == "split"))
-    else:
-        labels, folds = np.unique(_known(folds, "folds", n), return_inverse=True)
-        fold_count = len(labels)
-    if fold_count < 2 or not 0 < alpha < 1:
-        raise InputError("There must be at least 2 folds, and alpha must be between 0 and 1.")
+    folds, fold_count = _read_folds(key, event, folds, fold_count, inference == "split")
+    if not 0 < alpha < 1:
+        raise InputError(f"alpha is {alpha!r}; give a number between 0 and 1.")
     weight = np.ones(n) if sample_weight is None else _known(sample_weight, "sample_weight", n)
     if not (np.isfinite(weight).all() and weight.min() >= 0 < weight.max()):
         raise InputError("sample_weight must be finite and not negative, and not all zero.")
     owner = np.arange(width) if features is None else _known(features, "features", width)
-    masks: Array = (
-        jnp.stack([large, small]) if is_traced(large, small) else np.stack([large, small])
-    )
+    xp: Any = jnp if is_traced(large, small) else np
+    masks = xp.stack([large, small]).astype(bool)
     how = _Settings(
         read_measures([measure], "censored")[0],
         _engine(nuisance, "stacker", Stacker(), "nuisance"),
@@ -220,10 +228,10 @@ def importance(
         seed_from(random_state),
         _Known.of(effective_weights(weight)),
         _Known.of(np.unique(owner, return_inverse=True)[1]),
-        None if is_traced(masks) else _Known.of(masks.astype(bool)),
+        None if is_traced(masks) else _Known.of(masks),
     )
     run = functools.partial(_checked, how=how)
-    arrays = x, time, event, masks.astype(bool), times.reshape(-1), folds
+    arrays = x, time, event, masks, times.reshape(-1), folds
     if is_traced(arrays):
         return jax.jit(run)(*arrays)
     return programs.compiled(run, "importance", (how, jax.config.jax_enable_x64), arrays)(*arrays)

@@ -1,7 +1,6 @@
 """Predictiveness of every feature set at every time, with its influence values."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,10 +9,8 @@ from bayesstack import runtime
 from bayesstack.core.arrays import Array, Tree, bucket, distinct, namespace, pad, put, room, take
 from bayesstack.core.estimation.cohort import Sets
 from bayesstack.core.folds import fold_sizes, side_by_side
-from bayesstack.core.mapping import each
+from bayesstack.core.mapping import Function, each
 from bayesstack.core.measures import influence, predictiveness
-
-type Function = Callable[..., Any]
 
 
 class Contrasts(NamedTuple):
@@ -93,6 +90,9 @@ class Evaluation(NamedTuple):
         predictions: Array,
         observed: Array,
     ) -> Tree:
+        # On the host, padding lets similar cohorts share a program, and is sliced off for nothing.
+        places = pad(self.places, self.rows.size) if namespace(predictions) is np else self.places
+
         def item_of(time: Array, cell: Array) -> Tree:
             prediction = take(predictions, (take(self.sets, cell), time))
             return time, take(self.folds, cell), take(prediction, self.rows)
@@ -100,7 +100,7 @@ class Evaluation(NamedTuple):
         shared = (
             self.weights(weight),
             take(observed, np.s_[:, self.rows]),
-            pad(self.places, self.rows.size),
+            places,
         )
         shape = len(observed), len(self.sets)
         return each(kernel, item_of, shape, *shared, brief=_is_brief(observed), function=function)

@@ -41,10 +41,8 @@ def _refit(item: Tree, design: jax.Array) -> Array:
 def _ridge_part(first: RidgeFit, factor: Array, problem: RealProblem) -> RidgeFit:
     (scaling, design), n_sets = problem.sample.once(standardised), len(problem.masks)
     coefficients = pad(first.coefficients * factor[..., None], len(design), axis=2)
-    by_fit, batches = (
-        (coefficients, first.penalty, padded(problem.fit_weights)),
-        -(-n_sets // _SETS_A_CALL),
-    )
+    by_fit = (coefficients, first.penalty, padded(problem.fit_weights))
+    batches = -(-n_sets // _SETS_A_CALL)
     free = pad(pad(problem.masks, len(design), axis=1), batches * _SETS_A_CALL, mode="edge")
 
     def item_of(fit: Array, batch: Array) -> Tree:

@@ -28,12 +28,10 @@ def _prepare(item: Tree, basis: Basis, columns: Array, masks: Array, size: int) 
     """One fold's item for ``_refine``, from its first training subjects; its terms and scales."""
     xp, (weight, restricted, start, curves) = namespace(item), item
     own = xp.argsort(weight == 0, stable=True)[:size]
-    weight, target, start, columns = (
-        weight[own],
-        restricted[:, own].T,
-        start[..., own],
-        columns[:, own],
-    )
+    weight = weight[own]
+    target = restricted[:, own].T
+    start = start[..., own]
+    columns = columns[:, own]
     centre, scale = standardisation(target, weight)
     slots = Slots(_MAINS + _PRODUCTS, 0, 0, len(basis.carriers) > 1)
     terms = screen(
@@ -103,10 +101,8 @@ def refined_rankings(
         return _changes(*take((coefficients, terms), folds), columns)
 
     def refined() -> list[Array]:
-        width, fits = (
-            len(basis.source) + cohort.count * n_sets * n_times,
-            (cohort.folds, cohort.seen_by()),
-        )
+        width = len(basis.source) + cohort.count * n_sets * n_times
+        fits = (cohort.folds, cohort.seen_by())
         found = [by_own_fold(changes, own, cohort.count, width, sample.values) for own in fits]
         return [change - mean for change, mean in zip(found, means, strict=True)]
 

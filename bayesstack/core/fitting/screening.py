@@ -210,10 +210,8 @@ def screen(
         pool = kept(
             leading & (is_carrier | (basis.shape >= SQUARE)), _WAVY_FEATURES * (1 + MOST_CURVES)
         )
-        wave, scores = (
-            pool.of(basis.shape >= WAVE),
-            _product_strength(pool.of(columns), residual, weight),
-        )
+        wave = pool.of(basis.shape >= WAVE)
+        scores = _product_strength(pool.of(columns), residual, weight)
         allowed = _pairs_of(basis, pool) & (wave[:, None] | wave)
         found.append(_best_pairs(pool, scores, allowed, slots.wavy))
     left, right, real = (

@@ -93,11 +93,9 @@ class Stacker:
         hazard_ensemble, hazard_held_out = solver.mix(hazard_problem, layout)
         hazards = StackedCurves("local", self.form, tables, hazard_times, hazard_ensemble)
 
-        folds, judged, grids = (
-            len(weights),
-            outcome[layout.rows[0].ravel()],
-            over(judging_grid, tables),
-        )
+        folds = len(weights)
+        judged = outcome[layout.rows[0].ravel()]
+        grids = over(judging_grid, tables)
         judging = layout.first().weights(weights).reshape(folds, -1)
         items = (
             tuple(a.reshape(folds, -1, *a.shape[1:]) for a in (held_out, hazard_held_out)),

@@ -7,7 +7,7 @@ import numpy as np
 from bayesstack.core.arrays import Array, Picked, kept, namespace, put, strongest
 from bayesstack.core.control import over, while_loop
 from bayesstack.core.estimation.testing.dictionary import Dictionary
-from bayesstack.core.estimation.testing.span import MOST_A_STEP
+from bayesstack.core.estimation.testing.span import MOST_A_STEP, SHORTLIST
 from bayesstack.core.trees import NODES
 
 _LEAST_BOX, _LEAST_CUT = 10, 14
@@ -20,11 +20,25 @@ class Batch(NamedTuple):
     rivals: Array
 
 
-def links(fitted: Array) -> Array:
+def joined(batches: list[Batch]) -> Batch:
+    """Several as one."""
+    rows, rivals = zip(*batches, strict=True)
+    return Batch(namespace(rows).vstack(rows), sum(rivals))
+
+
+def shapes(words: Dictionary, columns: Array, strength: Array) -> Batch:
+    """The strongest functions of some columns."""
+    usable = words.functions_of(columns)
+    best = strongest(namespace(strength).where(usable, strength, -np.inf), SHORTLIST)
+    return Batch(best.of(words.rows), usable.sum())
+
+
+def links(fitted: Array) -> Batch:
     """Four bent functions of each standardised fit."""
     xp, squares = namespace(fitted), fitted**2
     waves = xp.cos(2 * fitted) * squares.any(1, keepdims=True)
-    return xp.vstack([squares, squares * fitted, xp.tanh(fitted), waves])
+    rows = xp.vstack([squares, squares * fitted, xp.tanh(fitted), waves])
+    return Batch(rows, rows.any(1).sum())
 
 
 def likely_products(words: Dictionary, trends: Picked, targets: Array) -> Batch:

@@ -35,7 +35,7 @@ class Dictionary:
 
     Attributes:
         rows: Function x subject, with zeros for those that are padding.
-        single: The same in float32, which is enough for screening, where memory's speed tells.
+        single: For NumPy, the same in float32: enough for screening, where memory's speed tells.
         source: The encoded column behind each function; -1 for padding.
         owner: The feature behind it.
         is_bend: Which are bends.
@@ -48,7 +48,7 @@ class Dictionary:
     """
 
     rows: Array
-    single: Array
+    single: Array | None
     source: Array
     owner: Array
     is_bend: Array
@@ -79,8 +79,8 @@ class Dictionary:
 
     def strength(self, values: Array) -> Array:
         """Variable x function: squared correlations."""
-        weighted = (standardise(values, self.weight) * self.weight).astype(np.float32)
-        return (weighted @ self.single.T) ** 2
+        rows = self.rows if self.single is None else self.single
+        return ((standardise(values, self.weight) * self.weight).astype(rows.dtype) @ rows.T) ** 2
 
     @property
     def most_linear(self) -> int:
@@ -127,7 +127,7 @@ def _dictionary(
         loadings = _principal_components(trends * xp.sqrt(weight), static["components"])
     return Dictionary(
         rows,
-        rows.astype(np.float32),
+        rows.astype(np.float32) if xp is np else None,
         source,
         owner[source],
         basis.shape == SQUARE,

@@ -45,10 +45,8 @@ class Part(NamedTuple):
 
     def rough_p_values(self, sizes: Array) -> Array:
         """The same for other sizes, by Wilson and Hilferty's quick approximation."""
-        root, variance = (
-            namespace(sizes).cbrt(self._chi_squared(sizes) / self.df),
-            2 / (9 * self.df),
-        )
+        root = namespace(sizes).cbrt(self._chi_squared(sizes) / self.df)
+        variance = 2 / (9 * self.df)
         return self.factor * special(root).ndtr((1 - variance - root) / variance**0.5)
 
     def lower_limit(self, level: Any) -> Array:

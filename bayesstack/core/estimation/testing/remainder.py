@@ -4,16 +4,18 @@ No outcome is involved, so the fit is made in the sample itself, and can be gene
 term costs one degree of freedom, while a missing one lets the oracles' error pass for an effect.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesstack.core.arrays import Array, Picked, namespace, pad, strongest, sums_by, widened
+from bayesstack.core.arrays import Array, Picked, namespace, pad, strongest, sums_by, take, widened
 from bayesstack.core.control import cond, switch, while_loop
 from bayesstack.core.estimation.testing import candidates
 from bayesstack.core.estimation.testing.candidates import Batch
 from bayesstack.core.estimation.testing.dictionary import Dictionary, standardise
-from bayesstack.core.estimation.testing.span import MOST_A_STEP, SHORTLIST, Span
+from bayesstack.core.estimation.testing.span import MOST_A_STEP, Span
 
 _ROUNDS = 3
 _MOST_SPENT = 0.6  # of the degrees of freedom
@@ -47,6 +49,12 @@ class _Search(NamedTuple):
     left: Array
     relevance: Array
     growing: Array
+
+
+class _Trying(NamedTuple):
+    number: Array
+    span: Span
+    left: Array
 
 
 class Explainer(NamedTuple):
@@ -102,83 +110,73 @@ class Explainer(NamedTuple):
                 found,
             )
         span, left = found.span, found.left
-        selected = (
-            (targets * span.weight) @ span.rows.T * (xp.arange(len(span.rows)) >= self.linear)
-        )
+        is_selected = xp.arange(len(span.rows)) >= self.linear
+        selected = (targets * span.weight) @ span.rows.T * is_selected
         earlier = self._leaders(left, real).of(targets - left)
         after = self._replace(span=span, relevance=found.relevance, earlier=earlier)
         return after, Remainder(left, selected @ span.rows, real)
 
     def _round(self, search: _Search, targets: Array, real: Array, cuts: bool) -> _Search:
         """Try each batch of terms. The costly ones wait until a first round has found something."""
-        words, weight, left, first = self.words, self.words.weight, search.left, search.number == 0
-        xp, usable, strength = (
-            namespace(words, left),
-            words.functions_of(self.kept),
-            words.strength(left).sum(0),
-        )
-        clues = strength
-        if (
-            cuts
-        ):  # a trend has left no trace in the residuals, and a product shows only in their size
+        words, left, first = self.words, search.left, search.number == 0
+        xp = namespace(words, left)
+        clues = strength = words.strength(left).sum(0)
+        if cuts:  # a trend has left no trace in the residuals; a product shows only in their size
             others = xp.vstack([targets, abs(left)])
             clues = cond(first, lambda: strength + words.strength(others).sum(0), lambda: strength)
         relevance = search.relevance + sums_by(words.source.clip(0), clues, len(self.kept))
-        columns = words.source[words.trends]
-        trends = strongest(xp.where(usable[words.trends], relevance[columns], -np.inf), _PAIRED)
-        leaders = self._leaders(left, real)
-        leading, most = (
-            standardise(leaders.of(left), weight),
-            max(len(leaders.real), len(self.earlier)),
+        by_trend = xp.where(
+            words.trends_of(self.kept), relevance[words.source[words.trends]], -np.inf
         )
+        trends, leaders = strongest(by_trend, _PAIRED), self._leaders(left, real)
+        most = max(len(leaders.real), len(self.earlier))
         fitted = cond(
             first,
             lambda: widened(self.earlier, most),
             lambda: widened(leaders.of(targets - left), most),
         )
-        links = candidates.links(standardise(fitted, weight))
-        shapes = strongest(xp.where(usable, strength, -np.inf), SHORTLIST).of(words.rows)
-        rows, rivals = [shapes, links], usable.sum() + links.any(1).sum()
-        if cuts:
-            found = candidates.boxes(words, trends, leading)
-            rows, rivals = [shapes, found.rows, links], rivals + found.rivals
-        mixed, products = (
-            Batch(xp.vstack(rows), rivals),
-            candidates.likely_products(words, trends, leading),
-        )
-        ranked = pad(trends.of(columns + 1), _PAIRED) - 1
-        length = max(len(mixed.rows), MOST_A_STEP, words.each**2)
+        leading = standardise(leaders.of(left), words.weight)
+        found = [candidates.shapes(words, self.kept, strength)]
+        found += [candidates.boxes(words, trends, leading)] if cuts else []
+        found += [candidates.links(standardise(fitted, words.weight))]
+        ready = candidates.joined(found), candidates.likely_products(words, trends, leading)
+        count = xp.where(first, len(ready), len(ready) + len(_CROSSED))
 
-        def batch_of(number: Array) -> Batch:
-            def as_long(batch: Batch) -> Batch:
-                return Batch(widened(batch.rows, length), batch.rivals)
+        def next_batch(state: _Trying) -> _Trying:
+            return self._try(state, _batch(words, trends, ready, state.number), real.sum())
 
-            def pair() -> Batch:
-                return as_long(candidates.crossed(words, ranked[xp.array(_CROSSED)[number - 2]]))
-
-            return switch(number, [lambda: as_long(mixed), lambda: as_long(products), pair])
-
-        def try_batch(state: tuple[Array, Span, Array]) -> tuple[Array, Span, Array]:
-            number, span, left = state
-            batch, noise = batch_of(number), real.sum() / self._freedom(span)
-            affordable = span.size <= _MOST_SPENT * words.size + 1e-3
-            affordable &= span.size - self.linear <= _most_terms(len(weight))
-            wider = cond(
-                affordable & (batch.rivals > 0),
-                lambda: span.with_best(*batch, left, noise),
-                lambda: span,
-            )
-            return (
-                number + 1,
-                wider,
-                cond(wider.size > span.size, lambda: wider.residuals(left), lambda: left),
-            )
-
-        count = xp.where(first, 2, 2 + len(_CROSSED))
-        _, span, left = while_loop(
-            lambda s: s[0] < count, try_batch, (xp.array(0), search.span, left)
-        )
+        start = _Trying(xp.array(0), search.span, left)
+        _, span, left = while_loop(lambda state: state.number < count, next_batch, start)
         return _Search(search.number + 1, span, left, relevance, span.size > search.span.size)
+
+    def _try(self, state: _Trying, batch: Batch, targets: Array) -> _Trying:
+        """Take what is significant in a batch for so many targets, if there is room."""
+        number, span, left = state
+        has_room = span.size <= _MOST_SPENT * self.words.size + 1e-3
+        has_room &= span.size - self.linear <= _most_terms(left.shape[1])
+        wider = cond(
+            has_room & (batch.rivals > 0),
+            lambda: span.with_best(*batch, left, targets / self._freedom(span)),
+            lambda: span,
+        )
+        still_left = cond(wider.size > span.size, lambda: wider.residuals(left), lambda: left)
+        return _Trying(number + 1, wider, still_left)
+
+
+def _batch(words: Dictionary, trends: Picked, ready: tuple[Batch, ...], number: Array) -> Batch:
+    """One that is ready or, after those, two leading columns crossed; all of one traced length."""
+    length = max(words.each**2, *(len(batch.rows) for batch in ready))
+    columns = pad(trends.of(words.source[words.trends] + 1), _PAIRED) - 1
+
+    def as_long(batch: Batch) -> Batch:
+        return Batch(widened(batch.rows, length), batch.rivals)
+
+    def crossed() -> Batch:
+        pair = take(np.array(_CROSSED), number - len(ready))
+        return as_long(candidates.crossed(words, columns[pair]))
+
+    branches: list[Callable[[], Batch]] = [partial(as_long, batch) for batch in ready]
+    return switch(number, [*branches, crossed])
 
 
 def _most_terms(subjects: int) -> int:

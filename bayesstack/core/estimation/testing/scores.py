@@ -136,10 +136,8 @@ class Residual(NamedTuple):
 
         def sum_of_squares() -> Found:
             spread = self.weight * xp.sqrt(self.squares + self.variance)
-            (scale, df), mean = (
-                chi_squared_like(_unit_rows(directions * spread)),
-                robust @ precision**2,
-            )
+            scale, df = chi_squared_like(_unit_rows(directions * spread))
+            mean = robust @ precision**2
             unit = z @ z * self._unit((z * precision) @ directions)
             part = Part(z @ z, mean - scale * df, scale, df, parts, unit)
             return Found.of(part, null.sum(0) - count + mean)
