@@ -83,8 +83,8 @@ class Density:
         deviation = deviation_of(self.program, self.design)
         if isinstance(self.data, RealData):
             noise = numpyro.sample("noise", distributions.LogNormal(-0.5, 1.0))
-            return real_log_likelihood(deviation, self.data, 1e-3 + noise)
-        return pooled_log_likelihood(deviation, self.data, self.knots)
+            return jnp.asarray(real_log_likelihood(deviation, self.data, 1e-3 + noise))
+        return jnp.asarray(pooled_log_likelihood(deviation, self.data, self.knots))
 
     def _evaluate(self, flat: Array) -> tuple[Array, dict[str, Array]]:
         free, jacobians = self._unravel(flat), []
