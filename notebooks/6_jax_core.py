@@ -40,7 +40,7 @@ bs.vim(X, y, measure=bs.Measure("net benefit", net_benefit), times=[1000]).plot(
 # simulate a cohort, fit the curves and oracles, and test. How strong must a marker be before a
 # trial of 300 patients shows that it adds to a known score, with which it is correlated?
 #
-# Compiling takes a minute or two, once. On a GPU, raise the number of cohorts.
+# Compiling takes about two minutes, once. On a GPU, raise the number of cohorts.
 
 # %%
 large, small = np.array([[True, True]]), np.array([[True, False]])  # with the marker, and without
