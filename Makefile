@@ -2,13 +2,17 @@
 BIN := .venv/bin
 UV := .uv/bin/uv
 
-.PHONY: demo test lint docs notebooks lab wheel lock install
+.PHONY: demo test slow lint docs notebooks lab wheel lock install
 
 demo: install
 	$(BIN)/bayesstack demo
 
 test: install
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+
+# The tests that `make test` leaves out, to stay within ten minutes.
+slow: install
+	$(BIN)/pytest -q -n 2 -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -18,7 +18,9 @@ def main(subjects, cohorts, tests):
     failed = 0
     if tests:
         files = [f"tests/test_{name}.py" for name in NUMERICAL]
-        failed = subprocess.run([sys.executable, "-m", "pytest", "-q", *files], cwd=ROOT).returncode
+        failed = subprocess.run(
+            [sys.executable, "-m", "pytest", "-q", "-m", "slow or not slow", *files], cwd=ROOT
+        ).returncode
     rows = []
     for title, job in {
         "gbsg": {"arguments": {"times": [1000, 2000], "inference": "split"}},

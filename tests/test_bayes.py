@@ -28,12 +28,11 @@ def laplace(gbsg):
     return bs.GlobalStacking(Bayesian()).fit(*gbsg)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::bayesstack.errors.AnalysisWarning")
-def test_nuts_converges_on_gbsg_and_the_approximations_agree(gbsg):
+def test_nuts_converges_on_gbsg_and_the_approximations_agree(gbsg, laplace):
     import arviz as az
 
-    gbsg = gbsg[0][["nodes", "pgr", "hormon"]], gbsg[1]
-    laplace = bs.GlobalStacking(Bayesian()).fit(*gbsg)
     nuts = bs.GlobalStacking(Bayesian(method="nuts")).fit(*gbsg)
     tree = nuts.to_arviz()
     summary = az.summary(tree, kind="diagnostics", round_to="none")

@@ -83,6 +83,7 @@ def test_a_finished_run_is_never_overwritten_unasked(run):
     assert json.loads(Path("results/run.json").read_text())["settings"]["seed"] == 1
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_table(run, fresh_process, tmp_path, monkeypatch):
     arguments = [*VIM, "--repeats", 2, "--stacking", "local", "--learner", "glm", "--oracle", "glm"]
     run(*arguments, "--out", "whole")

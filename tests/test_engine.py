@@ -34,6 +34,7 @@ def assert_same(found, table):
         np.testing.assert_allclose(np.ravel(values), table[name], rtol=0, atol=1e-8, err_msg=name)
 
 
+@pytest.mark.slow
 def test_it_lowers_for_accelerators_in_float32_with_no_callback(monkeypatch):
     monkeypatch.setattr(runtime, "is_accelerator", lambda: True)
     cohorts = [jnp.stack([a, a]) for a in plain(0)]
@@ -68,6 +69,7 @@ def test_settings_and_an_accelerators_batches_give_vims_answer(x64, monkeypatch,
     assert not compilations
 
 
+@pytest.mark.slow
 def test_mapped_over_cohorts_it_equals_vim(x64):
     cohorts, keys = [plain(0), awkward(1)], jax.random.split(jax.random.key(0), 2)
     mapped = jax.vmap(core.importance, (0, 0, 0, 0, None, None, None))
@@ -82,6 +84,7 @@ def test_mapped_over_cohorts_it_equals_vim(x64):
     assert set(result.diagnostics["tests"]["test"]) == {"guard", "covariance"}
 
 
+@pytest.mark.slow
 def test_on_the_device_and_fold_by_fold_it_is_the_same(monkeypatch):
     x, time, event = awkward(1)
     asked = {"times": TIMES, "folds": 2, "training_rows": 130}

@@ -269,7 +269,8 @@ def test_sizes_past_the_limits_are_refused(monkeypatch):
         bs.vim(X, Y)
 
 
-@settings(max_examples=12)
+@pytest.mark.slow
+@settings(max_examples=20)
 @given(st.integers(0, 10**6))
 def test_small_awkward_cohorts_give_finite_results_or_our_errors(seed):
     rng = np.random.default_rng(seed)

@@ -184,6 +184,7 @@ def test_early_exits_in_a_tiny_cell_do_not_give_it_a_vast_hazard():
     assert model.predict_survival_function(X[cell[:1]], 0.1).to_numpy().item() > 0.5
 
 
+@pytest.mark.slow
 def test_a_large_cohorts_shortcuts_change_no_pooled_fit():
     """Blocks with no weight are skipped, and candidates with few terms get their own program."""
     X, y = bs.datasets.make_lognormal(48_000)

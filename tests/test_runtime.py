@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import bayesstack as bs
 
@@ -41,6 +42,7 @@ def test_a_new_process_gives_the_same_answer_and_is_left_as_it_was(gbsg_result, 
     assert json.loads(done.stdout) == gbsg_result.table["estimate"].tolist()
 
 
+@pytest.mark.slow
 def test_four_devices_divide_the_fits_and_the_rows_and_agree_with_one(gbsg, fresh_process):
     done = fresh_process("-c", FOUR_DEVICES, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
     devices, shares, table = json.loads(done.stdout)
@@ -51,6 +53,7 @@ def test_four_devices_divide_the_fits_and_the_rows_and_agree_with_one(gbsg, fres
     np.testing.assert_allclose(pd.DataFrame(table)[NUMBERS], alone[NUMBERS], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_two_processes_agree_with_one_and_only_the_first_writes(gbsg, fresh_process, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -110,6 +113,7 @@ def test_chunks_of_rows_change_nothing(gbsg, gbsg_result, monkeypatch):
     np.testing.assert_allclose(table[NUMBERS], gbsg_result.table[NUMBERS], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_models_may_be_trained_on_a_sample_while_everybody_is_scored():
     result = bs.vim(
         *bs.datasets.make_lognormal(20_000), times=[0.9], groups=["x1"], training_rows=700

@@ -14,6 +14,7 @@ TRUTH = pd.read_csv(Path(__file__).parent / "data/lognormal_truth.csv")
 GROUPS = {"x1": ["x1"], "x2": ["x2"], "x6": ["x6"], "x1+x6": ["x1", "x6"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("design", "wrong"),
     [

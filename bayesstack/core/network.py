@@ -74,7 +74,7 @@ def train[P](
     training: Float[Array, "batch row"],
     validation: tuple[Int[Array, " held"], Float[Array, " held"]],
     schedule: Schedule,
-) -> tuple[P, Float[Array, ""]]:
+) -> tuple[P, Int[Array, ""]]:
     """Minimise ``loss(parameters, rows, weights)``, keeping the best parameters on validation.
 
     Args:
