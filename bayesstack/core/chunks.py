@@ -84,9 +84,10 @@ def by_own_fold[T](
     def of_all_folds(rows: Array) -> T:
         return own_fold(function(rows, np.arange(count)), take(folds, rows))
 
-    if is_traced(folds, like) or len(row_chunks(len(folds), width)) < count:
+    in_order = row_chunks(len(folds), width)
+    if is_traced(folds, like) or len(in_order) < count:
         return by_chunks(of_all_folds, len(folds), width, like)
-    size = len(row_chunks(len(folds), width)[0][0])
+    size = len(in_order[0][0])
     members = [np.flatnonzero(folds == fold) for fold in range(count)]
     chunks = [
         np.resize(own[k : k + size], size) for own in members for k in range(0, len(own), size)

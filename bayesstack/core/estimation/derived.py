@@ -18,7 +18,6 @@ from bayesstack.core.arrays import (
     kept,
     namespace,
     strongest,
-    sums_by,
     take,
 )
 from bayesstack.core.control import over_some
@@ -44,10 +43,8 @@ def _questions(sets: Sets) -> tuple[Array, Array, Array]:
     added, (count, width) = sets.added, sets.masks.shape
     narrow = added & (added.sum(1, keepdims=True) <= _WIDEST_GROUP)
     at = kept(narrow.ravel(), len(added) * _WIDEST_GROUP)
-    asked = sums_by(
-        sets.small[at.positions // width] * width + at.positions % width, at.real, count * width
-    )
-    positions, real = kept(asked > 0, len(at.real))
+    pairs = sets.small[at.positions // width] * width + at.positions % width
+    positions, real = kept(Picked(pairs, at.real).mask(count * width), len(at.real))
     return positions // width, positions % width, real
 
 

@@ -7,7 +7,15 @@ import jax
 import numpy as np
 from scipy.special import ndtr
 
-from bayesstack.core.arrays import Array, kept, namespace, room, running_total, sums_by, take
+from bayesstack.core.arrays import (
+    Array,
+    Picked,
+    kept,
+    namespace,
+    room,
+    running_total,
+    take,
+)
 from bayesstack.core.control import cond, over
 from bayesstack.core.mapping import compiled
 from bayesstack.core.numbers import (
@@ -119,7 +127,7 @@ class Basis:
     @property
     def is_carrier(self) -> Array:
         """For each column."""
-        return sums_by(self.carriers, self.carriers > 0, len(self.shape)) > 0
+        return Picked(self.carriers, self.carriers > 0).mask(len(self.shape))
 
     def columns(self, values: Array, multiple: int = 1) -> Array:
         """The basis at some rows, as column x subject, padded with zeros to a multiple."""

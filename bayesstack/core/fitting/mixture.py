@@ -95,7 +95,8 @@ class Mixture(Solver):
 def _attempt(solver: Solver, problem: Problem, layout: Layout) -> tuple[Fit, Array] | Exception:
     try:
         fit, held_out = solver.cross_validate(problem, layout)
-        if solver.may_fail and not (is_traced(held_out) or np.isfinite(held_out.sum())):
+        is_checked = not (isinstance(solver, TermSolver) or is_traced(held_out))
+        if is_checked and not np.isfinite(held_out.sum()):
             raise InputError("Its predictions are not finite.")
     except Exception as error:
         if not solver.may_fail:

@@ -198,8 +198,9 @@ def screen(
     if slots.products:
         factors = min(_FACTORS, 2 * len(basis.carriers))
         pool = _best(parent + 2 * is_carrier, is_carrier | (basis.shape == SQUARE), factors)
-        paired = _product_strength(pool.of(columns), residual, weight)
-        allowed = _pairs_of(basis, pool) & _supported_products(pool.of(columns), weight)
+        in_pool = pool.of(columns)
+        paired = _product_strength(in_pool, residual, weight)
+        allowed = _pairs_of(basis, pool) & _supported_products(in_pool, weight)
         bonus = pool.of(parent + 6 * is_carrier)
         scores = paired + bonus[:, None] + bonus
         found.append(_best_pairs(pool, scores, allowed, slots.plain, budget.pairs))
