@@ -7,6 +7,7 @@ from . import metrics as metrics
 from . import plots as plots
 from .core.estimation.measures import Measure as Measure
 from .data.outcome import surv as surv
+from .data.visits import landmark as landmark
 from .errors import AnalysisWarning as AnalysisWarning
 from .errors import InputError as InputError
 from .importance.from_predictions import vim_from_predictions as vim_from_predictions

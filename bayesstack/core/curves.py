@@ -1,20 +1,21 @@
 """From hazards to survival curves, and from survival curves to debiased ones."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import ArrayLike, Float, Shaped
 
-from bayesstack.core.arrays import Array
+from bayesstack.core.arrays import Array, Tree, namespace
 from bayesstack.core.numbers import ratio
 
 
 def accumulate(
     combine: Callable[[Array, Array], Array], values: Float[Array, "*batch time"]
 ) -> Float[Array, "*batch time"]:
-    """Running product or minimum along time, from 1. A scan compiles faster than `cumprod`."""
+    """Running product, minimum or difference along time, from 1. A scan compiles quickly."""
 
     def step(total: jax.Array, value: jax.Array) -> tuple[jax.Array, jax.Array]:
         total = jnp.asarray(combine(total, value))
@@ -44,10 +45,32 @@ def product_integral(
     return accumulate(jnp.multiply, 1 - hazard if form == "product" else jnp.exp(-hazard))
 
 
+def in_turn(hazards: Array) -> Array:
+    """From each cause's hazard among all at risk, to that among those whom earlier causes left."""
+    return ratio(hazards, 1 - (hazards.cumsum(0) - hazards))
+
+
+def curves_from(hazards: Float[Array, "stratum *batch time"], form: str) -> Array:
+    """The *kinds* of curve, from hazards as ``stacked_hazards`` gives them.
+
+    They are survival and censoring and then, if causes compete, one minus each one's incidence.
+    """
+    if len(hazards) == 2:
+        return product_integral(hazards, form)
+    steps = hazards if form == "product" else -jnp.expm1(-hazards)
+    spared, by_cause = jnp.ones_like(steps[0]), []
+    for step in steps[:-1]:
+        by_cause.append(spared * step)
+        spared *= 1 - step
+    both = product_integral(jnp.stack([1 - spared, steps[-1]]))
+    free_of = accumulate(jnp.subtract, just_before(both[0]) * jnp.stack(by_cause))
+    return jnp.concatenate([both, free_of.clip(0)])
+
+
 def chance_at_risk(
-    remaining: Float[Array, "2 *batch time"],
-    share: Float[Array, "2 *batch"],
-    entered: Float[Array, "2 *batch time"] | None = None,
+    remaining: Float[Array, "stratum *batch time"],
+    share: Float[Array, "stratum *batch"],
+    entered: Float[Array, "stratum *batch time"] | None = None,
 ) -> Float[Array, "*batch time"]:
     """P(W < t <= Y | x), from the arguments of ``stacked_hazards``."""
     return (share[..., None] * just_before(remaining) * (1 if entered is None else entered)).sum(0)
@@ -55,14 +78,15 @@ def chance_at_risk(
 
 @jax.jit
 def stacked_hazards(
-    remaining: Float[Array, "2 *batch time"],
-    share: Float[Array, "2 *batch"],
-    entered: Float[Array, "2 *batch time"] | None = None,
+    remaining: Float[Array, "stratum *batch time"],
+    share: Float[Array, "stratum *batch"],
+    entered: Float[Array, "stratum *batch time"] | None = None,
     censored_first: Float[ArrayLike, "*#time"] = 0.0,
-) -> Float[Array, "2 *batch time"]:
+) -> Float[Array, "stratum *batch time"]:
     """Event and censoring hazards by global stacking (Wolock and others, JCGS 2024).
 
-    The leading axis is the stratum: subjects with an event, then censored subjects.
+    The leading axis is the stratum: subjects with an event, those of any competing causes, and
+    then censored subjects. Each stratum's hazard is among those whom the earlier ones left.
 
     Args:
         remaining: P(Y > t | stratum, x), non-increasing.
@@ -73,10 +97,75 @@ def stacked_hazards(
     """
     leaving = share[..., None] * (just_before(remaining) - remaining)
     at_risk = chance_at_risk(remaining, share, entered)
-    event = ratio(leaving[0], at_risk - censored_first * leaving[1])
-    censoring = ratio(leaving[1] * (1 - censored_first * event), at_risk * (1 - event))
+    events = leaving[:-1].sum(0)
+    event = ratio(events, at_risk - censored_first * leaving[-1])
+    censoring = ratio(leaving[-1] * (1 - censored_first * event), at_risk * (1 - event))
     # With late entry the two regressions can disagree, and put more events than subjects in a cell.
-    return jnp.clip(jnp.stack([jnp.where(leaving[0] > at_risk, 1, event), censoring]), 0, 1)
+    by_cause: Array = jnp.where(events > at_risk, 1, event).clip(0, 1)[None]
+    if len(leaving) > 2:
+        by_cause = in_turn(by_cause * ratio(leaving[:-1], events))
+    return jnp.concatenate([by_cause, censoring[None]]).clip(0, 1)
+
+
+class FollowUp(NamedTuple):
+    """Subjects' outcomes on a grid whose cell j covers (j - 1, j]. Float32 cannot tie these places.
+
+    Attributes:
+        start: Where observation began, if entry is late.
+        stop: Where it ended; after an event, at the end of its cell.
+        event: Whether it ended in an event of any cause.
+        wanted: Whether that was the event of interest.
+    """
+
+    start: Array | None
+    stop: Array
+    event: Array
+    wanted: Array
+
+    @classmethod
+    def on(cls, grid: Array, time: Array, event: Array) -> "FollowUp":
+        """With no late entry and one cause. A censoring inside a cell is at its middle."""
+        cell = namespace(grid, time).searchsorted(grid, time)
+        inside = ~event & (grid[cell.clip(max=len(grid) - 1)] != time)
+        return cls(None, cell - 0.5 * inside, event, event)
+
+
+def debiased_steps(
+    follow: FollowUp,
+    survival: Float[Array, "subject time"],
+    observed: Float[Array, "subject time"],
+    free_of: Float[Array, "subject time"] | None = None,
+) -> Float[Array, "subject time"]:
+    """The stand-in for having had no event of interest by each time.
+
+    Args:
+        follow: The outcomes.
+        survival: The chance of no event of any cause.
+        observed: In each cell, the chance of being at risk over that of having survived.
+        free_of: One minus the incidence of the event of interest, if causes compete.
+    """
+    before = just_before(survival)
+    hazards = ratio(before - survival, before)[None]
+    ended = follow.event[None]
+    if free_of is not None:
+        own = ratio(just_before(free_of) - free_of, before).clip(0, hazards[0])
+        hazards, ended = jnp.stack([hazards[0], own]), jnp.stack([follow.event, follow.wanted])
+    start = -1 if follow.start is None else follow.start
+
+    def step(debiased: Array, cell: Tree) -> tuple[Array, Array]:
+        j, hazard, weight = cell
+        exposed = (jnp.minimum(follow.stop, j) - jnp.maximum(start, j - 1)).clip(0)
+        jump = (ended & (follow.stop == j)) * weight
+        # In this order every term is exact when nobody is censored.
+        debiased = debiased - hazard * (debiased[0] - exposed * weight) - jump
+        return debiased, debiased[-1]
+
+    by_time = (
+        jnp.arange(survival.shape[1]),
+        jnp.moveaxis(hazards, -1, 0),
+        1 / observed.T,
+    )
+    return lax.scan(step, jnp.ones_like(hazards[..., 0]), by_time)[1].T
 
 
 @jax.jit
@@ -95,21 +184,6 @@ def debiased_curves(
     it. Its mean given x is right if either curve is. It may leave [0, 1], and must not be clipped.
     ``floor`` bounds the censoring curve from below.
     """
-    time, event, grid = jnp.asarray(time), jnp.asarray(event, bool), jnp.asarray(grid)
-    survival, censoring = jnp.asarray(event_survival), jnp.asarray(censoring_survival)
-
-    def step(before: tuple[Array, ...], now: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
-        debiased, survival_before, censoring_before, followed = before
-        t, survival, censoring = now
-        hazard = ratio(survival_before - survival, survival_before)
-        died = followed & event & (time <= t)
-        exposed = jnp.where(died | (time >= t), 1, 0.5 * followed)
-        weight = 1 / jnp.maximum(censoring_before, floor)
-        # In this order every term is exact when nobody is censored.
-        debiased = debiased - hazard * (debiased - exposed * weight) - died * weight
-        return (debiased, survival, censoring, time > t), debiased
-
-    one = jnp.ones_like(survival[:, 0])
-    start: tuple[Array, ...] = (one, one, jnp.ones_like(censoring[:, 0]), jnp.ones_like(event))
-    by_time: tuple[Array, ...] = (grid, survival.T, censoring.T)
-    return lax.scan(step, start, by_time)[1].T
+    follow = FollowUp.on(jnp.asarray(grid), jnp.asarray(time), jnp.asarray(event, bool))
+    observed = jnp.maximum(just_before(jnp.asarray(censoring_survival)), floor)
+    return debiased_steps(follow, jnp.asarray(event_survival), observed)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesstack.core.arrays import Array, namespace, put, sums_by
+from bayesstack.core.clusters import renumbered
 
 
 def balanced_folds(strata: Array, count: int, shuffled: Array) -> Array:
@@ -12,6 +13,15 @@ def balanced_folds(strata: Array, count: int, shuffled: Array) -> Array:
     xp, n = namespace(strata, shuffled), len(strata)
     order = shuffled[xp.argsort(strata[shuffled], stable=True)]
     return put(np.zeros(n, int), order, np.arange(n) % count)
+
+
+def whole_cluster_folds(
+    cluster: np.ndarray, events: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Fold numbers, dealt to clusters so that events, and then sizes, are spread evenly."""
+    number = renumbered(cluster)
+    kinds = np.bincount(number, events) * (len(number) + 1) + np.bincount(number)
+    return np.asarray(balanced_folds(-kinds, count, rng.permutation(len(kinds))))[number]
 
 
 def random_folds(key: jax.Array, event: Array, count: int = 5) -> jax.Array:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from bayesstack.core.arrays import Array, take
+from bayesstack.core.clusters import Clusters
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Sample:
         width: The number of its encoded columns. The features may have gained others since.
         index: Its rows' labels, if they have any.
         seed: For anything random.
+        cluster: A number for each subject, if some are not independent.
     """
 
     features: Features
@@ -59,18 +61,30 @@ class Sample:
     width: int
     index: Any
     seed: int
+    cluster: np.ndarray | None = None
     _computed: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def of(cls, features: Features, weight: np.ndarray, index: Any, seed: int) -> Self:
+    def of(
+        cls,
+        features: Features,
+        weight: np.ndarray,
+        index: Any,
+        seed: int,
+        cluster: np.ndarray | None = None,
+    ) -> Self:
         """All of the user's rows."""
         rows, width = features.values.shape
-        return cls(features, weight, np.arange(rows), rows, width, index, seed)
+        return cls(features, weight, np.arange(rows), rows, width, index, seed, cluster)
 
     @property
     def values(self) -> Array:
         """Subject x encoded column."""
         return self.features.values
+
+    def clusters(self, means: int = 1) -> Clusters | None:
+        """See ``Clusters.of``."""
+        return None if self.cluster is None else Clusters.of(self.cluster, self.weight, means)
 
     def once[T](self, compute: Callable[..., T], *arguments: Hashable) -> T:
         """``compute(self, *arguments)``, kept for all the regressions that share these subjects."""
@@ -83,17 +97,28 @@ class Sample:
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         features, weight, subjects = self.features[rows], self.weight[rows], self.subjects[rows]
-        return replace(self, features=features, weight=weight, subjects=subjects)
+        cluster = None if self.cluster is None else self.cluster[rows]
+        return replace(self, features=features, weight=weight, subjects=subjects, cluster=cluster)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Survival:
-    """A validated censored outcome."""
+    """A validated censored outcome.
+
+    Attributes:
+        time: The end of follow-up.
+        event: Whether it ended in an event of any cause.
+        entry: Its start, if that may be after time 0.
+        cause: If causes compete: 0 for none, 1 for the event of interest, and 2, 3, ... for others.
+        causes: The user's codes for 1, 2, ...
+    """
 
     time: Array
     event: Array
     entry: Array | None = None
+    cause: Array | None = None
+    causes: tuple[int | str, ...] = field(default=(1,), metadata={"static": True})
 
     def __len__(self) -> int:
         return len(self.time)
@@ -101,9 +126,41 @@ class Survival:
     def __getitem__(self, rows: Any) -> Self:
         return take(self, rows)
 
+    @property
+    def wanted(self) -> Array:
+        """Whether follow-up ended in the event of interest."""
+        return self.event if self.cause is None else self.cause == 1
+
+    @property
+    def strata(self) -> list[Array]:
+        """A mask for each cause and then for censoring, which is their order in a tie."""
+        rivals = [self.cause == k for k in range(2, len(self.causes) + 1)]
+        return [self.wanted, *rivals, ~self.event]
+
+    def columns(self) -> list[Array]:
+        """The time, any entry, and the event or its cause."""
+        entry = [] if self.entry is None else [self.entry]
+        return [self.time, *entry, self.event if self.cause is None else self.cause]
+
+    def any_cause(self) -> "Survival":
+        """With every cause as the event."""
+        return Survival(self.time, self.event, self.entry)
+
+    def cause_specific(self, number: int = 0) -> "Survival":
+        """With one cause as the event, and the others censored: right for its hazard alone."""
+        return Survival(self.time, self.strata[number], self.entry)
+
+    def with_one_rival(self) -> "Survival":
+        """With all competing causes as one, and with the codes 1 and 2."""
+        if self.cause is None:
+            return self
+        return replace(self, cause=self.cause.clip(max=2), causes=(1, 2))
+
     def to_array(self) -> np.ndarray:
-        """A structured array, with the fields in scikit-survival's order."""
-        fields = {"event": self.event, "time": self.time, "entry": self.entry}
+        """A structured array as ``surv`` makes, with the fields in scikit-survival's order."""
+        fields = {"event": self.wanted, "time": self.time, "entry": self.entry}
+        if self.cause is not None:
+            fields["ended_by"] = np.array([None, *self.causes], object)[self.cause]
         present = {name: values for name, values in fields.items() if values is not None}
         return np.asarray(np.rec.fromarrays(list(present.values()), names=list(present)))
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.core.sample import Features
-from bayesstack.data.outcome import level_label
+from bayesstack.data.status import level_label
 from bayesstack.data.values import TEXT, refuse_rows
 from bayesstack.errors import InputError, listing
 from bayesstack.limits import MAX_LEVELS, MAX_TEXT_LEVELS, check_memory, check_shape

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.core.fitting.layout import InnerFolds
-from bayesstack.core.folds import balanced_folds
+from bayesstack.core.folds import balanced_folds, whole_cluster_folds
 from bayesstack.core.sample import Sample
+from bayesstack.data.clusters import refuse_split_clusters
 from bayesstack.data.values import read_labels, whole_number
 from bayesstack.errors import InputError
 
@@ -19,17 +20,28 @@ def fold_numbers(labels: Any, rows: int, index: pd.Index | None, other: str = "X
 
 
 def read_folds(
-    folds: Any, strata: np.ndarray, index: pd.Index | None, rng: np.random.Generator
+    folds: Any,
+    strata: np.ndarray,
+    index: pd.Index | None,
+    rng: np.random.Generator,
+    cluster: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Fold numbers from a count, or from a label per row."""
+    """Fold numbers from a count, or from a label per row. Each takes whole clusters."""
     if np.ndim(folds) == 0:
         count = whole_number(folds, "folds", 2)
         if count > len(strata):
             raise InputError(f"There are only {len(strata)} rows for {count} folds. Lower folds.")
+        if cluster is not None:
+            if count > (clusters := len(np.unique(cluster))):
+                raise InputError(
+                    f"There are only {clusters} clusters for {count} folds. Lower folds."
+                )
+            return whole_cluster_folds(cluster, strata == 1, count, rng)
         return np.asarray(balanced_folds(strata, count, rng.permutation(len(strata))))
     numbers = fold_numbers(folds, len(strata), index)
     if numbers.max() == 0:
         raise InputError("folds has one label only. Give at least two, or a count.")
+    refuse_split_clusters(numbers, cluster)
     return numbers
 
 
@@ -39,7 +51,9 @@ class _InnerLabels:
 
     def __call__(self, sample: Sample) -> np.ndarray:
         rng = np.random.default_rng(sample.seed)
-        return read_folds(self.labels, np.zeros(sample.cohort), sample.index, rng)[sample.subjects]
+        folds = read_folds(self.labels, np.zeros(sample.cohort), sample.index, rng)[sample.subjects]
+        refuse_split_clusters(folds, sample.cluster)
+        return folds
 
 
 def inner_folds(folds: Any) -> InnerFolds:

@@ -1,11 +1,13 @@
 """Outcomes: censored times in any of their usual forms, and uncensored values."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesstack.core.sample import Survival
+from bayesstack.data.status import numbered_causes, read_event, read_status, status_codes
 from bayesstack.data.values import (
     align,
     as_series,
@@ -18,63 +20,11 @@ from bayesstack.errors import InputError, listing
 from bayesstack.limits import check_shape
 
 
-def level_label(value: Any) -> str:
-    """A category as text, so that 2, 2.0 and "2" are one level."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return str(value).strip()
-
-
-def _event_codes(values: Any, name: str) -> tuple[np.ndarray, list[str]]:
-    """Each row's position among the distinct values, and those values as text."""
-    column = as_series(values, name)
-    codes, distinct = pd.factorize(column)
-    labels = [_event_label(value) for value in distinct]
-    unusable = np.array([label in ("", "inf", "-inf", "nan") for label in labels] + [True])
-    refuse_rows(unusable[codes], column, f"{name} is missing or infinite", "Fill in or drop those.")
-    return codes, labels
-
-
-def _event_label(value: Any) -> str:
-    text = level_label(value)
-    try:
-        return level_label(float(text))
-    except ValueError:
-        return {"true": "1", "false": "0"}.get(text.casefold(), text)
-
-
-def read_event(values: Any, name: str = "event", event_value: Any = None) -> np.ndarray:
-    """An event indicator. Any coding but 0/1 or false/true needs ``event_value``."""
-    codes, labels = _event_codes(values, name)
-    found = sorted(set(labels))
-    if event_value is None:
-        if not set(found) <= {"0", "1"}:
-            raise InputError(
-                f"{name} has the values {listing(found, 8)}, not 0/1 or false/true. Say which "
-                "means an event with bs.surv(..., event_value=...) or --event-value; the others "
-                "then count as censored."
-            )
-        event_value = 1
-    wanted = {_event_label(value) for value in np.atleast_1d(np.asarray(event_value, object))}
-    if wanted != {"1"} and not wanted <= set(found):
-        raise InputError(
-            f"event_value is {event_value!r}, but {name} has only the values {listing(found, 8)}."
-        )
-    # " dead" is trimmed to "dead", but whether "Dead" is the same is for the user to say.
-    folded = {label.casefold() for label in wanted}
-    if alike := [v for v in found if v not in wanted and v.casefold() in folded]:
-        raise InputError(
-            f"{name} has both {listing(sorted(wanted))} and {listing(alike)}. Spell them alike, "
-            "or give each as an event_value."
-        )
-    return np.array([label in wanted for label in labels], bool)[codes]
-
-
 def _title(values: Any, default: str) -> str:
     return f"Column {getattr(values, 'name', None) or default!r}"
 
 
-def _validated(time: Any, event: Any, entry: Any, event_value: Any = None) -> Survival:
+def _validated(time: Any, event: Any, entry: Any, *roles: Any, ended_by: Any = None) -> Survival:
     times = non_negative(time, _title(time, "time"))
     check_shape(len(times))
     if not len(times):
@@ -83,27 +33,43 @@ def _validated(time: Any, event: Any, entry: Any, event_value: Any = None) -> Su
     if entry is not None:
         entry = align(entry, len(times), index_of(time), "entry", "time")
         entry = non_negative(entry, _title(entry, "entry"))
-    return Survival(times, read_event(event, _title(event, "event"), event_value), entry)
+    wanted, by_role = read_status(event, _title(event, "event"), *roles)
+    if ended_by is None and by_role is None:
+        return Survival(times, wanted, entry)
+    cause, causes = numbered_causes(wanted, by_role if ended_by is None else ended_by)
+    return Survival(times, cause > 0, entry, cause if len(causes) > 1 else None, causes)
 
 
-def surv(time: Any, event: Any, entry: Any = None, event_value: Any = None) -> Any:
+def surv(
+    time: Any,
+    event: Any,
+    entry: Any = None,
+    event_value: Any = None,
+    competing: Any = None,
+    censored: Any = None,
+) -> Any:
     """Put a censored outcome together.
+
+    If ``event`` has more than two values, each needs one of the three roles.
 
     Args:
         time: Follow-up times, zero or more. Time differences are read as days.
         event: Whether follow-up ended in the event: 0/1, booleans, or the text of either.
         entry: When each subject came under observation, if that was after time 0.
-        event_value: The value of ``event``, or list of values, that means an event. Every other
-            value then counts as censored.
+        event_value: The value of ``event``, or list of values, that means the event. Several
+            are one cause, which is known by the first of them.
+        competing: Those that mean another cause, which prevents the event. Each is a cause.
+        censored: Those that mean that follow-up ended with no event.
 
     Returns:
         A DataFrame with the index of ``time`` if that is a Series, so that it is paired with X
-        by label. Otherwise a structured array, which is paired by position.
+        by label. Otherwise a structured array, which is paired by position. ``event`` marks the
+        event alone. With competing causes, ``ended_by`` has each cause's code.
 
     >>> surv([5, 8], ["dead", "alive"], event_value="dead")["event"].tolist()
     [True, False]
     """
-    array = _validated(time, event, entry, event_value).to_array()
+    array = _validated(time, event, entry, event_value, competing, censored).to_array()
     if not isinstance(time, pd.Series):
         return array
     frame = pd.DataFrame(array, index=time.index)
@@ -127,7 +93,7 @@ def survival_columns(y: Any) -> tuple[Any, Any, Any]:
     names = list(y.columns if isinstance(y, pd.DataFrame) else y.dtype.names)
     time = "time" if "time" in names else "duration"
     if time in names and "event" in names and len(set(names)) == len(names):
-        if unused := [name for name in names if name not in (time, "event", "entry")]:
+        if unused := [name for name in names if name not in (time, "event", "entry", "ended_by")]:
             raise InputError(
                 f"y has the column(s) {listing(unused)}, which would be ignored. Keep only "
                 "'time', 'event' and 'entry'; weights go in sample_weight."
@@ -141,10 +107,29 @@ def survival_columns(y: Any) -> tuple[Any, Any, Any]:
     )
 
 
-def read_survival(y: Any, *, no_entry: str | None = None, retrospective: bool = False) -> Survival:
-    """Validate a censored outcome. ``no_entry`` names a caller that cannot use entry times."""
+def has_roles(y: Any) -> bool:
+    """Whether ``surv`` made this outcome with competing causes."""
+    return is_censored(y) and "ended_by" in (y.columns if hasattr(y, "columns") else y.dtype.names)
+
+
+def read_survival(
+    y: Any,
+    *,
+    no_entry: str | None = None,
+    no_causes: str | None = None,
+    retrospective: bool = False,
+) -> Survival:
+    """Validate a censored outcome.
+
+    ``no_entry`` names a caller that cannot use entry times, and ``no_causes`` one that cannot use
+    competing causes.
+    """
     time, event, entry = survival_columns(y)
-    outcome = _validated(time, event, entry)
+    outcome = _validated(time, event, entry, ended_by=y["ended_by"] if has_roles(y) else None)
+    if outcome.cause is not None and (no_causes is not None or retrospective):
+        raise InputError(
+            f"y has competing causes, which {no_causes or 'a retrospective fit'} cannot allow for."
+        )
     if outcome.entry is None:
         if retrospective:
             raise InputError(
@@ -169,14 +154,16 @@ def read_survival(y: Any, *, no_entry: str | None = None, retrospective: bool = 
     return outcome
 
 
-def read_causes(y: Any) -> tuple[Survival, np.ndarray]:
-    """An outcome whose event column is 0 for censoring and 1, 2, ... for competing causes."""
+def read_causes(y: Any) -> Survival:
+    """An outcome with roles or, without them, with 0 for censoring and 1, 2, ... for the causes."""
+    if has_roles(y):
+        return read_survival(y, no_entry="DeepHit")
     time, event, entry = survival_columns(y)
-    codes, labels = _event_codes(event, _title(event, "event"))
+    codes, labels = status_codes(event, _title(event, "event"))
     if not all(label.isdecimal() for label in labels):
         raise InputError(
             f"'event' has the values {listing(labels, 8)}. Code censoring as 0 and the causes as "
-            "1, 2, ..., or name a single cause with event_value."
+            "1, 2, ..., or give the values roles with bs.surv."
         )
     causes = np.array([int(label) for label in labels], int)[codes]
     if len(causes) and causes.min() > 0 and causes.max() == 2:
@@ -185,7 +172,10 @@ def read_causes(y: Any) -> tuple[Survival, np.ndarray]:
             "an event. If 2 means the event, use bs.surv(..., event_value=2). If both are causes "
             "and nobody is censored, code them as 1 and 3."
         )
-    return read_survival(surv(time, causes > 0, entry), no_entry="DeepHit"), causes
+    outcome = read_survival(surv(time, causes > 0, entry), no_entry="DeepHit")
+    codes = np.unique(causes[causes > 0])
+    number = np.searchsorted(codes, causes, "right") if len(codes) > 1 else None
+    return replace(outcome, cause=number, causes=tuple(codes.tolist()) or (1,))
 
 
 def read_uncensored(y: Any) -> np.ndarray:
@@ -206,7 +196,7 @@ def read_uncensored(y: Any) -> np.ndarray:
 
 def require_events(outcome: Survival, weight: np.ndarray, folds: int = 1) -> None:
     """Refuse an outcome with no event, or with too few to put one in each fold."""
-    count = int((outcome.event & (weight > 0)).sum())
+    count = int((outcome.wanted & (weight > 0)).sum())
     if count == 0:
         raise InputError(
             f"There are 0 events among {len(outcome):,} subjects. Check the event column and "
@@ -217,7 +207,7 @@ def require_events(outcome: Survival, weight: np.ndarray, folds: int = 1) -> Non
 
 
 def _usable_range(outcome: Survival, weight: np.ndarray) -> tuple[float, float]:
-    first, last = outcome.time[outcome.event & (weight > 0)].min(), outcome.time[weight > 0].max()
+    first, last = outcome.time[outcome.wanted & (weight > 0)].min(), outcome.time[weight > 0].max()
     if first == last:
         raise InputError(
             f"Nobody is followed beyond the first event, at {first:g}: no time is usable."
@@ -240,6 +230,6 @@ def default_landmarks(
 ) -> np.ndarray:
     """The usable quantiles of the event times."""
     first, last = _usable_range(outcome, weight)
-    events = outcome.time[outcome.event & (weight > 0)]
+    events = outcome.time[outcome.wanted & (weight > 0)]
     quantiles = np.unique(np.quantile(events, levels))
     return quantiles[quantiles < last] if quantiles[0] < last else np.array([first])

@@ -1,8 +1,15 @@
-"""The real cohort that is bundled."""
+"""The real cohorts that are bundled."""
 
 from importlib.resources import files
 
 import pandas as pd
+
+from bayesstack.data.outcome import surv
+
+
+def _table(name: str) -> pd.DataFrame:
+    with files("bayesstack.datasets").joinpath(name).open("rb") as file:
+        return pd.read_csv(file)
 
 
 def load_gbsg() -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -12,7 +19,20 @@ def load_gbsg() -> tuple[pd.DataFrame, pd.DataFrame]:
     oestrogen receptors (fmol/l) and hormone therapy. The outcome is recurrence or death, in days.
     The data are those of R's survival package 3.8 (Royston and Altman, 2013).
     """
-    with files("bayesstack.datasets").joinpath("gbsg.csv").open("rb") as file:
-        table = pd.read_csv(file)
+    table = _table("gbsg.csv")
     y = pd.DataFrame({"time": table["rfstime"].astype(float), "event": table["status"] == 1})
     return table.drop(columns=["pid", "rfstime", "status"]).astype({"grade": "category"}), y
+
+
+def load_mgus2() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """1,384 Mayo Clinic patients with monoclonal gammopathy of undetermined significance.
+
+    The features are age, sex, haemoglobin, creatinine and the size of the serum spike, with a few
+    gaps. The event is ``"progression"`` to a plasma cell malignancy, in months from diagnosis, and
+    ``"death"`` before it competes. The data are those of R's survival package 3.8, courtesy of
+    Robert Kyle (Kyle and others, New England Journal of Medicine 2002).
+    """
+    table = _table("mgus2.csv")
+    status = table["death"].map({0: "alive", 1: "death"}).mask(table["pstat"] == 1, "progression")
+    y = surv(table["ptime"], status, event_value="progression", competing="death", censored="alive")
+    return table[["age", "sex", "hgb", "creat", "mspike"]].astype({"sex": "category"}), y

@@ -160,13 +160,15 @@ class Analysis:
             else:
                 curves = self._stage("curves", number, lambda: source.curves(number, cohort))
             with stage("Debiasing"):
-                debiaser = Debiaser(
+                debiaser = Debiaser.of(
                     curves.on(self.grid.times), cohort, self.grid, is_bayesian(curves)
                 )
                 debiased = debiaser.run(whole="ranking" in question.targets)
         oracles = self._oracles(number, cohort, debiaser, debiased)
         cohort = replace(cohort)  # without what the fits kept of the training rows
         scoring = Scoring.of(cohort, self.sets, question.inference.mode, self.grid, debiased)
+        if (first_phase := self.study.first_phase) is not None:  # all of it has influence
+            scoring = replace(scoring, clusters=first_phase.sample.clusters(count))
         return Repeat(curves, scoring, oracles, rng)
 
     def _scored(self, repeat: Repeat) -> Repeat:

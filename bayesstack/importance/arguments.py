@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesstack.core.estimation.cohort import Outcome, outcome_kind
 from bayesstack.core.sample import Survival
+from bayesstack.data.clusters import refuse_split_clusters
 from bayesstack.data.outcome import (
     check_landmarks,
     default_landmarks,
@@ -17,18 +18,17 @@ from bayesstack.data.outcome import (
 )
 from bayesstack.data.values import number_in, read_times
 from bayesstack.errors import InputError, listing
+from bayesstack.importance.origin import refuse_empty_risk_set
 
 
 def read_outcome(y: Any) -> Outcome:
-    """A censored outcome without entry times, or an uncensored one."""
-    return (
-        read_survival(y, no_entry="variable importance") if is_censored(y) else read_uncensored(y)
-    )
+    """A censored outcome, or an uncensored one."""
+    return read_survival(y) if is_censored(y) else read_uncensored(y)
 
 
 def outcome_columns(outcome: Outcome) -> list[np.ndarray]:
     """The arrays that make up an outcome."""
-    return [outcome.time, outcome.event] if isinstance(outcome, Survival) else [outcome]
+    return outcome.columns() if isinstance(outcome, Survival) else [outcome]
 
 
 def strata_of(outcome: Outcome, weight: np.ndarray) -> np.ndarray:
@@ -38,7 +38,9 @@ def strata_of(outcome: Outcome, weight: np.ndarray) -> np.ndarray:
     return np.where(weight > 0, stratum, -1)
 
 
-def check_folds(outcome: Outcome, weight: np.ndarray, folds: np.ndarray) -> None:
+def check_folds(
+    outcome: Outcome, weight: np.ndarray, folds: np.ndarray, cluster: np.ndarray | None
+) -> None:
     """Refuse an outcome that does not vary, or folds that it is too rare for."""
     count, used = int(folds.max()) + 1, weight > 0
     if isinstance(outcome, Survival):
@@ -58,6 +60,14 @@ def check_folds(outcome: Outcome, weight: np.ndarray, folds: np.ndarray) -> None
             f"With {count} folds, one has only {smallest} subject(s), and each needs 2. "
             "Lower folds."
         )
+    if cluster is not None:
+        refuse_split_clusters(folds[used], cluster[used])
+        first = np.unique(cluster[used], return_index=True)[1]
+        if np.bincount(folds[used][first], minlength=count).min() < 2:
+            raise InputError(
+                f"There are {len(first)} clusters for {count} folds, and each fold needs 2. Lower "
+                "folds or, with so few, use the cluster's label as a feature instead."
+            )
 
 
 def read_landmarks(times: Any, outcome: Outcome, weight: np.ndarray) -> np.ndarray:
@@ -68,11 +78,13 @@ def read_landmarks(times: Any, outcome: Outcome, weight: np.ndarray) -> np.ndarr
         return np.array([np.nan])
     require_events(outcome, weight)
     if times is None:
-        return default_landmarks(outcome, weight)
+        times = default_landmarks(outcome, weight)
     landmarks = read_times(times)
     check_landmarks(landmarks, outcome, weight)
     if len(np.unique(landmarks)) < len(landmarks):
         raise InputError(f"times is {listing(landmarks, 8)}. Give each time once.")
+    if outcome.entry is not None:
+        refuse_empty_risk_set(outcome, weight, landmarks.max())
     return landmarks
 
 

@@ -1,4 +1,4 @@
-"""Resampling subjects within folds, with the fits held fixed."""
+"""Resampling subjects, or clusters, within folds, with the fits held fixed."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesstack.core.arrays import Array, to_host
 from bayesstack.core.chunks import row_chunks
+from bayesstack.core.clusters import Clusters
 from bayesstack.core.estimation.evaluation import values_of
 from bayesstack.core.estimation.inference import GUARD
 from bayesstack.core.estimation.measures import Measure
@@ -20,6 +21,19 @@ def _resampled(
     return values_of(function, cells, weights, predictions, observed)
 
 
+def _units(
+    present: np.ndarray, rows: np.ndarray, clusters: Clusters | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fold x position: who is drawn, one for each cluster; and with whom each subject is drawn."""
+    positions = np.broadcast_to(np.arange(rows.shape[1]), rows.shape)
+    if clusters is None:
+        return present, positions
+    leader = np.zeros(len(clusters.starts), int)
+    leader[clusters.number[rows[present]]] = positions[present]
+    drawn_with = leader[clusters.number[rows]]
+    return present & (drawn_with == positions), drawn_with
+
+
 def deviations(
     scoring: Scoring,
     measure: Measure,
@@ -31,7 +45,7 @@ def deviations(
     """Resample x time x group: how far each importance moves, given the cells' own values."""
     plan = scoring.plan
     weights = plan.weights(scoring.cohort.sample.weight)
-    present = weights > 0
+    present, drawn_with = _units(weights > 0, plan.rows, scoring.clusters)
     chance = present / present.sum(1, keepdims=True)
     laid_out = predictions[..., plan.rows], scoring.observed(measure)[:, plan.rows]
     parts = []
@@ -39,7 +53,7 @@ def deviations(
         copies = rng.multinomial(present.sum(1), chance, (len(numbers), len(chance)))
         found = map_over(
             _resampled,
-            weights * copies,
+            weights * np.take_along_axis(copies, drawn_with[None], 2),
             (plan.sets, plan.folds),
             *laid_out,
             function=measure.function,
@@ -47,6 +61,8 @@ def deviations(
         parts.append(to_host(found)[:real])
     resampled = np.concatenate(parts)
     off = resampled[np.isfinite(resampled).all((1, 2))] - to_host(values)
+    if scoring.clusters is not None:
+        off *= scoring.clusters.inflation**0.5
     # Other resamples stand for the independent halves that splitting would have had.
     apart = np.roll(off, 1, 0)[..., plan.large] - np.roll(off, 2, 0)[..., plan.small]
     guard = np.sqrt(2) * GUARD * (scoring.mode == "guarded")

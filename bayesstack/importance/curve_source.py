@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from bayesstack.core.estimation.cohort import Cohort
+from bayesstack.core.estimation.observation import Entries
 from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.core.stacking.stacker import Stacker
@@ -44,20 +45,22 @@ class CurveSource:
     @classmethod
     def read(cls, nuisance: Any, study: Study) -> "CurveSource":
         """See ``vim``."""
+        outcome = study.outcome
+        assert isinstance(outcome, Survival)
         if isinstance(nuisance, FittedNuisance):
             study.check_same_data(nuisance)
             return cls(ready=nuisance.curves, folds=nuisance.folds)
         if isinstance(nuisance, Nuisance):
             if study.first_phase is not None:
                 raise InputError("two_phase does not work with a Nuisance of arrays.")
-            curves = GivenCurves.read(nuisance, len(study.sample), study.labels)
+            curves = GivenCurves.read(nuisance, outcome, study.labels)
             folds = None if nuisance.folds is None else study.labelled_folds(nuisance.folds)
             return cls(ready=(curves,), folds=folds)
         is_pair = isinstance(nuisance, list | tuple) and len(nuisance) == 2
         event, censoring = nuisance if is_pair else (nuisance, nuisance)
-        first = _model(event)
+        first = _model(event, outcome)
         gives_both = event is censoring and isinstance(first, Stacker)
-        return cls((first,) if gives_both else (first, _model(censoring)))
+        return cls((first,) if gives_both else (first, _model(censoring, outcome.any_cause())))
 
     @property
     def grid(self) -> np.ndarray | None:
@@ -78,16 +81,29 @@ class CurveSource:
                 curves.check_folds(cohort.count)
             return curves
         fitted = [_fit(model, cohort, censoring=k == 1) for k, model in enumerate(self.models)]
-        return CurvePair(fitted[0], fitted[1] if len(fitted) > 1 else None)
+        outcome, entries = cohort.outcome[cohort.trained], None
+        if isinstance(outcome, Survival) and outcome.entry is not None:
+            entries = Entries.fit(self.models[0], cohort.training, outcome, cohort.fit_weights)
+        return CurvePair(fitted[0], fitted[1] if len(fitted) > 1 else None, entries)
 
 
-def _model(estimator: Any) -> Any:
+def _is_ours(estimator: Any) -> bool:
+    return hasattr(estimator, "as_function")  # importing the class would import scikit-learn
+
+
+def _model(estimator: Any, outcome: Survival) -> Any:
     if estimator is None:
         return Stacker()
     if isinstance(estimator, type) or not hasattr(estimator, "predict_survival_function"):
         raise InputError(
             f"nuisance is {estimator!r}, which gives no survival curves. Give a curve estimator, "
             "a pair of them, an earlier result.nuisance, or a bs.Nuisance."
+        )
+    if not _is_ours(estimator) and (outcome.entry is not None or outcome.cause is not None):
+        design = "competing causes" if outcome.entry is None else "late entry"
+        raise InputError(
+            f"y has {design}, which the nuisance {type(estimator).__name__} cannot allow for. Use "
+            "one of our curve estimators, or a bs.Nuisance."
         )
     if not hasattr(estimator, "stacker"):
         return estimator
@@ -107,13 +123,16 @@ def _fit(model: Any, cohort: Cohort, censoring: bool) -> StackedCurves | FoldMod
         # Censoring is now the event. Moving it a little later keeps true events first in a tie.
         if np.isin(outcome.time[outcome.event], outcome.time[~outcome.event]).any():
             shift = float(np.diff(np.unique(outcome.time)).min()) / 4
-        outcome = Survival(outcome.time + shift * ~outcome.event, ~outcome.event)
+        outcome = Survival(outcome.time + shift * ~outcome.event, ~outcome.event, outcome.entry)
     frame, models = frame_of(sample.features), []
     for weight in steps(list(cohort.fit_weights)):
         used, fitted = weight > 0, None
-        if outcome.event[used].any():
+        if outcome.wanted[used].any():
             copy, y = seeded_clone(model, sample.seed), outcome[used].to_array()
             advice = "so it cannot be this nuisance."
-            fitted = fit_weighted(copy, frame[used], y, weight[used], advice)
+            if sample.cluster is not None and _is_ours(copy):
+                fitted = copy.fit(frame[used], y, weight[used], sample.cluster[used])
+            else:
+                fitted = fit_weighted(copy, frame[used], y, weight[used], advice)
         models.append(fitted)
-    return FoldModels(tuple(models), shift)
+    return FoldModels(tuple(models), shift, outcome.cause is not None)

@@ -14,11 +14,11 @@ from bayesstack.text import Report
 
 _TITLES = {
     "sample": "Subjects analysed, and how many the models were trained on",
-    "landmarks": "Follow-up at each time. The three estimates of survival should roughly agree",
+    "landmarks": "Follow-up at each time. The three estimates should roughly agree",
     "features": "How each feature was read, and how many missing values were filled in",
     "folds": "Folds",
     "learners": "Learner weights and cross-validated losses, averaged over folds",
-    "influence": "The largest share of a variance that comes from one subject",
+    "influence": "The largest share of a variance that comes from one subject, or cluster",
     "tests": "The test behind each p-value, and the share of a group's variance that is its own",
 }
 _LARGE_SHARE, _LEAST_EXPECTED = 0.05, 5
@@ -65,16 +65,34 @@ def landmark_table(
     at_risk = outcome.time >= times[:, None]
     table = RiskTable.of(outcome, weight)
     by_time = zip(held_out[CENSORING], held_out[SURVIVAL], at_risk, strict=True)
-    unfollowed = np.array([_unfollowed(*one, weight, floor) for one in by_time])
+    if outcome.entry is None:
+        unfollowed = np.array([_unfollowed(*one, weight, floor) for one in by_time])
+    else:
+        at_risk, unfollowed = (
+            at_risk & (outcome.entry < times[:, None]),
+            held_out[CENSORING] < floor,
+        )
+    marginal = step_values(table.times, table.curves, times)
+    fitted, debiased = held_out[-1] @ share, held_out[RISK] @ share
+    estimates = {
+        "survival_kaplan_meier": marginal[0],
+        "survival_fitted": fitted,
+        "survival_debiased": 1 - debiased,
+    }
+    if outcome.cause is not None:
+        estimates = {
+            "competing": (ended & outcome.strata[1]).sum(1),
+            "incidence_aalen_johansen": 1 - marginal[2],
+            "incidence_fitted": 1 - fitted,
+            "incidence_debiased": debiased,
+        }
     return pd.DataFrame(
         {
             "time": times,
             "at_risk": (at_risk & used).sum(1),
-            "events": (ended & outcome.event).sum(1),
+            "events": (ended & outcome.wanted).sum(1),
             "censored": (ended & ~outcome.event).sum(1),
-            "survival_kaplan_meier": step_values(table.times, table.curves[0], times),
-            "survival_fitted": held_out[SURVIVAL] @ share,
-            "survival_debiased": 1 - held_out[RISK] @ share,
+            **estimates,
             "least_censoring_survival": held_out[CENSORING][:, used].min(1),
             "censoring_floor": floor,
             "floored_share": unfollowed @ share,
@@ -83,9 +101,16 @@ def landmark_table(
     )
 
 
-def warn_of_floor(landmarks: pd.DataFrame) -> None:
+def warn_of_floor(landmarks: pd.DataFrame, outcome: Survival) -> None:
     """Warn where many subjects had almost no chance of being followed to a landmark."""
     for row in landmarks[landmarks["floored_share"] > _LARGE_SHARE].itertuples():
+        if outcome.entry is not None:
+            warn(
+                f"For {row.floored_share:.0%} of subjects, hardly anyone like them was under "
+                f"observation for part of the time up to {row.time:g}, so the result extrapolates "
+                "for them from the event model. Choose a later start, or an earlier time."
+            )
+            continue
         warn(
             f"At time {row.time:g} the censoring curve is below its floor of "
             f"{row.censoring_floor:.2g} for {row.floored_share:.0%} of subjects. Hardly anyone "
@@ -98,7 +123,7 @@ def fold_table(outcome: Outcome, folds: np.ndarray) -> pd.DataFrame:
     """The size of each fold, and its events."""
     table = pd.DataFrame({"fold": np.arange(folds.max() + 1), "subjects": np.bincount(folds)})
     if outcome_kind(outcome) != "continuous":
-        table["events"] = np.bincount(folds, outcome_columns(outcome)[-1]).astype(int)
+        table["events"] = np.bincount(folds, outcome_columns(outcome)[-1] == 1).astype(int)
     return table
 
 

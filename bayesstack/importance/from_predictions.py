@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from bayesstack.core.estimation.cohort import Cohort, Sets, effective_weights, outcome_kind
+from bayesstack.core.estimation.cohort import Cohort, Sets, outcome_kind
 from bayesstack.core.estimation.debiasing import Debiaser, Grid
 from bayesstack.core.estimation.measures import read_measures
 from bayesstack.core.estimation.scoring import Scoring
 from bayesstack.core.sample import Features, Sample, Survival
+from bayesstack.data.clusters import read_clusters
 from bayesstack.data.folds import fold_numbers
 from bayesstack.data.values import generator, index_of, read_matrix, read_weights
 from bayesstack.errors import InputError, listing
 from bayesstack.importance.arguments import check_folds, read_floor, read_landmarks, read_outcome
 from bayesstack.importance.comparisons import Comparisons
+from bayesstack.importance.design import Design, weights_from_start
 from bayesstack.importance.diagnostics import Diagnostics, fold_table, landmark_table, warn_of_floor
 from bayesstack.importance.inference import Inference
 from bayesstack.importance.nuisance import GivenCurves, Nuisance
@@ -40,6 +42,10 @@ def vim_from_predictions(
     bootstrap: int | None = None,
     censoring_floor: float | None = None,
     random_state: int | None = 0,
+    incidence: Any = None,
+    observation: Any = None,
+    cluster: Any = None,
+    start: float | None = None,
 ) -> ImportanceResult:
     """Compare two sets of held-out predictions. Arguments not listed here are those of ``vim``.
 
@@ -59,11 +65,16 @@ def vim_from_predictions(
         grid: The time of each column of the curves.
         event_survival: Held-out P(T > t | x), as subject x grid. Needed if anybody is censored.
         censoring_survival: Held-out P(C > t | x), likewise.
+        incidence: With competing causes, as in ``Nuisance``.
+        observation: With late entry, likewise.
     """
     how = Inference.read(inference, alpha, clip, bootstrap)
     outcome, index = read_outcome(y), index_of(y)
     n = len(outcome)
-    weight = effective_weights(read_weights(sample_weight, n, index, "y"))
+    weight, origin = weights_from_start(outcome, read_weights(sample_weight, n, index, "y"), start)
+    clusters = read_clusters(cluster, n, index, "y")
+    design = Design.of(np.ones((n, 0)), outcome, weight, clusters, origin)
+    outcome, weight = design.outcome, design.weight
     measures = read_measures(measure, outcome_kind(outcome))
     if len({m.target for m in measures}) > 1:
         names = listing(m.name for m in measures)
@@ -72,42 +83,45 @@ def vim_from_predictions(
         raise InputError("times is needed: the time that each column of the predictions is for.")
     landmarks = read_landmarks(times, outcome, weight)
     numbers = fold_numbers(folds, n, index, "y")
-    check_folds(outcome, weight, numbers)
+    check_folds(outcome, weight, numbers, clusters)
     if how.split and numbers.max() == 0:
         raise InputError("inference='split' needs at least 2 folds, and folds has one label.")
-    sample = Sample.of(Features.of(np.empty((n, 0))), weight, index, 0)
+    sample = Sample.of(Features.of(np.empty((n, 0))), weight, index, 0, clusters)
     cohort = Cohort(sample, outcome, numbers, int(numbers.max()) + 1, trained=np.arange(0))
     given = {"large": large, "small": small}
     predictions = np.array(
         [read_matrix(v, k, n, index, len(landmarks)).T for k, v in given.items()]
     )
 
-    curves = Nuisance(grid, event_survival, censoring_survival)
-    absent = [
-        name
-        for name in ("grid", "event_survival", "censoring_survival")
-        if getattr(curves, name) is None
-    ]
+    curves = Nuisance(grid, event_survival, censoring_survival, None, incidence, observation)
+    second_curve = "censoring_survival" if observation is None else "observation"
+    absent = [n for n in ("grid", "event_survival", second_curve) if getattr(curves, n) is None]
     time_grid = debiased = None
     diagnostics = Diagnostics()
     if isinstance(outcome, Survival):
         if not absent:
-            source = GivenCurves.read(curves, n, index)
+            source = GivenCurves.read(curves, outcome, index)
             source.check_folds(cohort.count)
+        elif outcome.entry is not None:
+            raise InputError(
+                "Entry is late, so grid, event_survival and observation must be given."
+            )
         elif (outcome.event | (outcome.time > landmarks.max())).all():
             # Without censoring, the curves cancel out of the debiased outcome.
-            source = GivenCurves(np.array([landmarks.max()]), np.ones((1, 2, n, 1)))
+            source = GivenCurves(
+                np.array([landmarks.max()]), np.ones((1, len(outcome.strata), n, 1))
+            )
         else:
             raise InputError(f"Some subjects are censored, so {listing(absent)} must be given too.")
         time_grid = Grid.of(
-            outcome, landmarks, None if absent else source.grid, read_floor(censoring_floor)
+            outcome, weight, landmarks, None if absent else source.grid, read_floor(censoring_floor)
         )
-        debiaser = Debiaser(source.on(time_grid.times), cohort, time_grid)
+        debiaser = Debiaser.of(source.on(time_grid.times), cohort, time_grid)
         debiased = debiaser.run(whole=measures[0].target == "ranking")
         diagnostics["landmarks"] = landmark_table(
             outcome, weight, landmarks, debiased.held_out, time_grid.floor
         )
-        warn_of_floor(diagnostics["landmarks"])
+        warn_of_floor(diagnostics["landmarks"], outcome)
     elif len(absent) < 3:
         raise InputError("y is not censored, so grid and the curves have no use.")
 
@@ -124,5 +138,7 @@ def vim_from_predictions(
         findings.append(question.finding(one, scoring, predictions, scored, rng))
     table, checks = question.tables([findings])
     diagnostics.update(folds=fold_table(outcome, numbers), **checks)
-    cells = question.influence([findings], scoring.plan, index)
-    return ImportanceResult(table, diagnostics, question.settings(weight), cells=cells)
+    cells = question.influence([findings], scoring, index)
+    return ImportanceResult(
+        table, diagnostics, question.settings(weight) | design.notes, cells=cells
+    )

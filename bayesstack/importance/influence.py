@@ -18,6 +18,7 @@ class Influence:
         cells: Group x term: the cells that each group sums.
         coefficients: Theirs in that sum.
         subjects: The labels of the user's rows.
+        cluster: Their clusters, numbered, if there are any.
     """
 
     values: tuple[Array, ...]
@@ -25,6 +26,7 @@ class Influence:
     cells: Array
     coefficients: Array
     subjects: pd.Index
+    cluster: np.ndarray | None = None
 
     def by_group(self) -> np.ndarray:
         """Subject x measure x time x group."""

@@ -3,27 +3,30 @@
 import numpy as np
 from scipy import special
 
-from bayesstack.core.sample import Features
+from bayesstack.core.clusters import independent
+from bayesstack.core.sample import Sample
 from bayesstack.data.features import Encoder
 
 _LEVEL = 0.01
 
 
-def missingness_p_values(
-    encoder: Encoder, features: Features, outcomes: np.ndarray, weight: np.ndarray
-) -> np.ndarray:
+def missingness_p_values(encoder: Encoder, sample: Sample, outcomes: np.ndarray) -> np.ndarray:
     """For each feature, a test that the outcome has one mean whether or not it is missing.
 
     ``outcomes`` is time x subject, debiased if censored. The score tests have Bonferroni's
     correction for the times and the incomplete features. A complete feature gets NaN.
     """
-    flags = features.values[:, encoder.is_flag].T
+    flags, weight = sample.values[:, encoder.is_flag].T, sample.weight
     flags, outcomes = (a - np.average(a, 1, weight, keepdims=True) for a in (flags, outcomes))
     covariance = (flags * weight) @ outcomes.T
     # The robust variance is too small if few values are missing, and the pooled one if their
     # outcomes vary more.
     robust = (flags * weight) ** 2 @ outcomes.T**2
     pooled = np.outer(flags**2 @ weight**2, np.average(outcomes**2, 1, weight))
+    if (clusters := sample.clusters()) is not None:
+        robust = np.stack(
+            [(independent(flags * weight * y, clusters) ** 2).sum(1) for y in outcomes], 1
+        )
     z = np.abs(covariance) / np.sqrt(np.maximum(np.maximum(robust, pooled), 1e-300))
     p_values = np.full(len(encoder.names), np.nan)
     p_values[encoder.owner[encoder.is_flag]] = np.minimum(2 * z.size * special.ndtr(-z.max(1)), 1)

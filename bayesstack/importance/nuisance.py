@@ -13,17 +13,20 @@ from jax.tree_util import Partial
 
 from bayesstack.core.chunks import row_chunks
 from bayesstack.core.estimation.debiasing import CurvesAt
+from bayesstack.core.estimation.observation import Entries, RowsCurves
 from bayesstack.core.fitting.solver import call
 from bayesstack.core.mapping import map_over
-from bayesstack.core.sample import Features
+from bayesstack.core.sample import Features, Survival
 from bayesstack.core.stacking.risk_table import step_values
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.data.features import Encoder, frame_of
-from bayesstack.data.values import read_curves, read_grid
-from bayesstack.errors import InputError
+from bayesstack.data.values import read_curves, read_grid, read_matrix
+from bayesstack.errors import InputError, listing
 from bayesstack.importance.arguments import digest
 from bayesstack.learners.outside import lookup
 from bayesstack.metrics.predictions import survival_at
+
+_KINDS = "event_survival", "censoring_survival", "incidence"
 
 
 @dataclass(frozen=True)
@@ -37,34 +40,52 @@ class Nuisance:
             that form keeps a fold's outcomes wholly out of the oracles that predict it.
         censoring_survival: P(C > t | x), likewise.
         folds: The fold label of each row, if the curves were cross-fitted.
+        incidence: With competing causes, P(T <= t, the event of interest | x), likewise.
+            ``event_survival`` is then the chance of no event of any cause.
+        observation: With late entry, in place of ``censoring_survival``: an enrolled subject's
+            chance of being at risk over that of surviving, as its mean in the step that ends at t.
     """
 
     grid: Any
     event_survival: Any
-    censoring_survival: Any
+    censoring_survival: Any = None
     folds: Any = None
+    incidence: Any = None
+    observation: Any = None
 
 
 @dataclass(frozen=True)
 class GivenCurves:
-    """The user's curves, as fold x 2 x subject x time. One fold's may stand for all."""
+    """The user's curves, as fold x kind x subject x time. One fold's may stand for all."""
 
     grid: np.ndarray
     curves: np.ndarray
+    late: bool = False
 
     @classmethod
-    def read(cls, given: Nuisance, rows: int, index: pd.Index | None) -> "GivenCurves":
-        """Validate them."""
-        grid, both = read_grid(given.grid), []
-        for name in ("event_survival", "censoring_survival"):
+    def read(cls, given: Nuisance, outcome: Survival, index: pd.Index | None) -> "GivenCurves":
+        """Validate those that an outcome needs."""
+        late, competing = outcome.entry is not None, outcome.cause is not None
+        names = ["event_survival", "observation" if late else "censoring_survival"]
+        names += ["incidence"] * competing
+        offered = [n for n in (*_KINDS, "observation") if getattr(given, n) is not None]
+        if set(offered) != set(names):
+            raise InputError(
+                f"y has {'' if late else 'no '}late entry and {'' if competing else 'no '}"
+                f"competing causes, so give the curves {listing(names)}, not {listing(offered)}."
+            )
+        grid, kinds = read_grid(given.grid), []
+        for name in names:
             values = getattr(given, name)
             by_fold = values if np.ndim(values) == 3 else [values]
-            both.append(np.array([read_curves(v, name, rows, index, len(grid)) for v in by_fold]))
-        if len({len(curves) for curves in both} - {1}) > 1:
-            raise InputError(
-                "event_survival and censoring_survival have different numbers of folds."
+            kinds.append(
+                np.array([_read(v, name, len(outcome), index, len(grid)) for v in by_fold])
             )
-        return cls(grid, np.stack(np.broadcast_arrays(*both), axis=1))
+        if len({len(curves) for curves in kinds} - {1}) > 1:
+            raise InputError(f"{listing(names)} have different numbers of folds.")
+        if competing and (kinds[2] < kinds[0] - 1e-6).any():
+            raise InputError("incidence and event_survival add up to more than 1.")
+        return cls(grid, np.stack(np.broadcast_arrays(*kinds), axis=1), late)
 
     def check_folds(self, count: int) -> None:
         """Refuse curves for another number of folds."""
@@ -78,9 +99,25 @@ class GivenCurves:
                 f"The curves end at {self.grid[-1]:g}, before the time {grid.max():g}. Extend "
                 "their grid, or ask for earlier times."
             )
-        return lambda _, rows: Partial(
-            _given, step_values(self.grid, self.curves[:, :, rows], grid)
-        )
+
+        def at(_: Features, rows: np.ndarray) -> Partial:
+            curves = step_values(self.grid, self.curves[:, :, rows], grid)
+            if self.late:
+                curves[:, 1] = self.curves[:, 1, rows][..., np.searchsorted(self.grid, grid)]
+            return Partial(_given, curves)
+
+        return at
+
+
+def _read(values: Any, name: str, *shape: Any) -> np.ndarray:
+    if name.endswith("survival"):
+        return read_curves(values, name, *shape)
+    curves = read_matrix(values, name, *shape)
+    if name == "incidence":
+        return read_curves(1 - curves, "One minus incidence", *shape)
+    if (curves < 0).any():
+        raise InputError("observation is negative somewhere. Give a ratio of two chances.")
+    return curves
 
 
 def _given(table: Array, fold: Array) -> Array:
@@ -93,16 +130,22 @@ class FoldModels:
 
     models: tuple[Any, ...]
     shift: float
+    competing: bool = False
 
     def on(self, grid: np.ndarray) -> Callable[[Features], Partial]:
-        """Like ``StackedCurves.on``, with one kind of curve."""
+        """Like ``StackedCurves.on``. Its own curve stands for the censoring curve too."""
+
+        def of_model(model: Any, frame: pd.DataFrame) -> list[np.ndarray]:
+            if model is None:
+                return [np.ones((len(frame), len(grid)))] * (2 + self.competing)
+            survival = survival_at(model, frame, grid + self.shift)
+            if not self.competing:
+                return [survival, survival]
+            return [survival, survival, 1 - model.predict_cumulative_incidence(frame, grid, 1)]
 
         def at(features: Features) -> Partial:
-            frame, ones = frame_of(features), np.ones((len(features), len(grid)))
-            table = [
-                ones if m is None else survival_at(m, frame, grid + self.shift) for m in self.models
-            ]
-            return Partial(lookup, np.array(table)[:, None])
+            frame = frame_of(features)
+            return Partial(lookup, np.array([of_model(model, frame) for model in self.models]))
 
         return at
 
@@ -114,19 +157,35 @@ class CurvePair:
 
     event: StackedCurves | FoldModels
     censoring: StackedCurves | FoldModels | None
+    entries: Entries | None = None
+
+    def joined(self, parts: list[RowsCurves], grid: np.ndarray) -> RowsCurves:
+        """What debiasing needs, from the event model's curves and any censoring model's."""
+
+        def both(features: Features) -> Partial:
+            return Partial(_paired, *(part(features) for part in parts))
+
+        curves = both if len(parts) > 1 else parts[0]
+        return curves if self.entries is None else self.entries.applied_to(curves, grid)
+
+    @property
+    def parts(self) -> list[StackedCurves | FoldModels]:
+        """The event model, and any censoring model."""
+        return [self.event] if self.censoring is None else [self.event, self.censoring]
+
+    @property
+    def late(self) -> bool:
+        """Whether subjects entered late."""
+        return self.entries is not None
 
     def on(self, grid: np.ndarray) -> CurvesAt:
-        """Both curves on a grid."""
-        event = self.event.on(grid)
-        if self.censoring is None:
-            return lambda features, _: event(features)
-        censoring = self.censoring.on(grid)
-        return lambda features, _: Partial(paired, event(features), censoring(features))
+        """The curves on a grid."""
+        curves = self.joined([part.on(grid) for part in self.parts], grid)
+        return lambda features, _: curves(features)
 
 
-def paired(event: Partial, censoring: Partial, *which: Array) -> Array:
-    """The first curve of one model, and the last of another."""
-    return jnp.stack([event(*which)[0], censoring(*which)[-1]])
+def _paired(event: Partial, censoring: Partial, *which: Array) -> Array:
+    return event(*which).at[1].set(censoring(*which)[1])
 
 
 @dataclass(frozen=True)
@@ -162,5 +221,7 @@ class FittedNuisance:
         for rows, real in row_chunks(len(folds), 2 * count * len(times)):
             curves = map_over(call, np.arange(count), at(features[rows], rows))
             parts.append(curves[folds[rows], :, np.arange(len(rows))][:real])
-        event, censoring = np.concatenate(parts).swapaxes(0, 1)
-        return Nuisance(times, event, censoring, folds)
+        event, second, *free_of = np.concatenate(parts).swapaxes(0, 1)
+        censoring, observation = (None, second) if self.curves[repeat].late else (second, None)
+        incidence = 1 - free_of[0] if free_of else None
+        return Nuisance(times, event, censoring, folds, incidence, observation)

@@ -7,25 +7,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from bayesstack.core.arrays import Array, stack
+from bayesstack.core.arrays import Array, stack, take
 from bayesstack.core.chunks import row_chunks
 from bayesstack.core.estimation.debiasing import Grid, observed_by, summarise
 from bayesstack.core.estimation.evaluation import values_of
 from bayesstack.core.estimation.measures import Measure
+from bayesstack.core.estimation.observation import RowsCurves, follow_up
 from bayesstack.core.estimation.scoring import Scoring
 from bayesstack.core.mapping import map_over
-from bayesstack.core.sample import Sample, Survival
+from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.importance.curve_source import Curves
-from bayesstack.importance.nuisance import CurvePair, paired
+from bayesstack.importance.nuisance import CurvePair, FoldModels
 from bayesstack.limits import check_memory
 
 DRAWS = 400
 
 
 def _posteriors(curves: Any) -> list[Any]:
-    parts = [curves.event, curves.censoring] if isinstance(curves, CurvePair) else []
-    return [p.posterior if isinstance(p, StackedCurves) else None for p in parts if p is not None]
+    parts = curves.parts if isinstance(curves, CurvePair) else []
+    return [p.posterior if isinstance(p, StackedCurves) else None for p in parts]
 
 
 def is_bayesian(curves: Any) -> bool:
@@ -41,16 +42,11 @@ def _numbered(curves: Partial, numbers: Array, draw: Array, fold: Array) -> Arra
     return curves(numbers[draw % len(numbers)], fold)
 
 
-def _draws_at(curves: CurvePair, grid: np.ndarray, sample: Sample) -> Partial:
-    parts = []
-    for part, posterior in zip((curves.event, curves.censoring), _posteriors(curves), strict=False):
-        assert part is not None
-        if isinstance(part, StackedCurves) and posterior is not None:
-            drawn = part.draws_on(grid, posterior)(sample.features)
-            parts.append(Partial(_numbered, drawn, posterior.thinned(DRAWS)))
-        else:
-            parts.append(Partial(_fixed, part.on(grid)(sample.features)))
-    return parts[0] if len(parts) == 1 else Partial(paired, *parts)
+def _draws_of(part: StackedCurves | FoldModels, grid: np.ndarray) -> RowsCurves:
+    if isinstance(part, StackedCurves) and (posterior := part.posterior) is not None:
+        drawn = part.draws_on(grid, posterior)
+        return lambda features: Partial(_numbered, drawn(features), posterior.thinned(DRAWS))
+    return lambda features: Partial(_fixed, part.on(grid)(features))
 
 
 def _one_draw(
@@ -64,8 +60,8 @@ def _one_draw(
     draw, weights = item
 
     def observe(fold: Any) -> Any:
-        number, curves, position, event = fold
-        summaries, debiased = summarise(curves(draw, number), position, event, grid)
+        number, curves, follow = fold
+        summaries, debiased = summarise(curves(draw, number), follow, grid)
         return {m.target: observed_by(m.target, summaries, debiased, grid.last) for m in measures}
 
     observed = jax.tree.map(lambda a: a.swapaxes(0, 1), jax.lax.map(observe, by_fold))
@@ -92,19 +88,18 @@ def importance_draws(
     check_memory(
         12 * plan.rows.size * len(grid.times), "The posterior of the importance", "Use fewer rows."
     )
-    at = stack([_draws_at(curves, grid.times, sample[rows]) for rows in plan.rows])
-    by_fold = (
-        np.arange(len(plan.rows)),
-        at,
-        grid.positions(outcome.time)[plan.rows],
-        outcome.event[plan.rows],
-    )
+    drawn = curves.joined([_draws_of(part, grid.times) for part in curves.parts], grid.times)
+    at = stack([drawn(sample.features[rows]) for rows in plan.rows])
+    follow = take(follow_up(outcome, sample.weight, grid.times), plan.rows)
+    by_fold = np.arange(len(plan.rows)), at, follow
     judged = [scoring.judged(m, predictions[m.target])[..., plan.rows] for m in measures]
     shared = by_fold, grid, (plan.sets, plan.folds), judged
     count = max(len(p.thinned(DRAWS)) for p in _posteriors(curves) if p is not None)
     parts = []
     for numbers, real in row_chunks(count, 2 * plan.rows.size):
         dirichlet = rng.exponential(size=(len(numbers), len(sample)))
+        if sample.cluster is not None:
+            dirichlet = dirichlet[:, sample.cluster]
         weights = plan.weights(sample.weight * np.stack([np.ones_like(dirichlet), dirichlet], 1))
         parts.append(
             map_over(_one_draw, (numbers, weights), *shared, measures=tuple(measures))[:real]

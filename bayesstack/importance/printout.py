@@ -28,7 +28,7 @@ _NOTES = {
 
 def sections(table: pd.DataFrame, diagnostics: Diagnostics, settings: dict[str, Any]) -> Sections:
     """Paragraphs and tables."""
-    found: Sections = [f"Importance: {settings['comparison']}. {settings['subjects']:,} subjects."]
+    found: Sections = [" ".join([f"Importance: {settings['comparison']}.", *_design(settings)])]
     tested = table.assign(test="split" if settings["inference"] == "split" else "guard")
     if "tests" in diagnostics:
         tested = table.merge(diagnostics["tests"], on=["group", "measure"])
@@ -37,6 +37,24 @@ def sections(table: pd.DataFrame, diagnostics: Diagnostics, settings: dict[str, 
     found += _sizes(table, settings)
     notes = _notes(tested, diagnostics, settings)
     return [*found, " ".join(notes)] if notes else found
+
+
+def _design(settings: dict[str, Any]) -> list[str]:
+    """Sentences on who was analysed, and for which risk."""
+    sentences = [f"{settings['subjects']:,} subjects."]
+    if "clusters" in settings:
+        sentences = [f"{settings['subjects']:,} rows in {settings['clusters']:,} clusters."]
+    if settings.get("copies"):
+        sentences.append("Rows that are copies in features and outcome count as one cluster.")
+    if "cause" in settings:
+        rivals = listing(settings["competing"])
+        sentences.append(
+            f"The risk is the incidence of {settings['cause']!r}, with {rivals} competing."
+        )
+    if "start" in settings:
+        entry = ", allowing for late entry" if settings["late_entry"] else ""
+        sentences.append(f"It is for those event-free at time {settings['start']:g}{entry}.")
+    return sentences
 
 
 def _first_groups(title: str, rows: pd.DataFrame) -> Sections:

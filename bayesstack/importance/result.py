@@ -57,6 +57,7 @@ class ImportanceResult(Report):
 
         It is the subject's weight times the derivative in that weight, averaged over any repeats.
         So a sum of squares is a variance with no guard, and a sum of products is a covariance.
+        With clusters, first sum within the coordinate ``cluster``.
         Permutation importance, and a result saved by version 0.1, have none.
         """
         if self.cells is None:
@@ -64,7 +65,9 @@ class ImportanceResult(Report):
         import xarray
 
         coords = {"subject": self.cells.subjects.to_numpy()} | self._labels()
-        return xarray.DataArray(self.cells.by_group(), coords, list(coords), "influence")
+        values = xarray.DataArray(self.cells.by_group(), coords, list(coords), "influence")
+        cluster = self.cells.cluster
+        return values if cluster is None else values.assign_coords(cluster=("subject", cluster))
 
     @property
     def posterior(self) -> "DataArray | None":

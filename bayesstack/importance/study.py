@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesstack.core.clusters import renumbered
 from bayesstack.core.estimation.cohort import Outcome, effective_weights
-from bayesstack.core.sample import Sample
+from bayesstack.core.sample import Sample, Survival
 from bayesstack.core.streams import Stream
+from bayesstack.data.clusters import copies, read_clusters
 from bayesstack.data.features import Encoder, as_frame, refuse_outcome_in
 from bayesstack.data.folds import fold_numbers, read_folds
 from bayesstack.data.values import align, index_of, read_weights, whole_number
@@ -21,7 +23,9 @@ from bayesstack.importance.arguments import (
     read_outcome,
     strata_of,
 )
-from bayesstack.importance.two_phase import FirstPhase, TwoPhase
+from bayesstack.importance.design import Design, weights_from_start
+from bayesstack.importance.origin import refuse_entry_in
+from bayesstack.importance.two_phase import FirstPhase, TwoPhase, is_complete
 
 _USUAL_FOLDS = 5
 
@@ -36,6 +40,7 @@ class Study:
         encoder: How the features were encoded.
         labels: Those of all the user's rows, if they have any.
         first_phase: If only a subsample of those is analysed.
+        design: What a result records of causes, the start and clusters.
     """
 
     sample: Sample
@@ -43,6 +48,7 @@ class Study:
     encoder: Encoder
     labels: pd.Index | None
     first_phase: FirstPhase | None
+    design: dict[str, Any]
 
     @classmethod
     def read(
@@ -51,6 +57,8 @@ class Study:
         y: Any,
         sample_weight: Any,
         two_phase: TwoPhase | None,
+        cluster: Any,
+        start: Any,
         seed: int,
         earlier: Encoder | None,
     ) -> "Study":
@@ -58,17 +66,37 @@ class Study:
         frame, index, first_phase = as_frame(X), index_of(X), None
         y = align(y, len(frame), index, "y")
         labels = index = index_of(y) if index is None else index
-        weight = effective_weights(read_weights(sample_weight, len(frame), index))
+        weight = read_weights(sample_weight, len(frame), index)
+        outcome = read_outcome(y) if two_phase is None or is_complete(y) else None
+        weight, origin = weights_from_start(outcome, weight, start)
+        numbers = read_clusters(cluster, len(frame), index)
         if two_phase is not None:
-            first_phase = FirstPhase.read(two_phase, X, y, weight, seed)
+            first_phase = FirstPhase.read(
+                two_phase, X, outcome, effective_weights(weight), seed, numbers
+            )
             kept = first_phase.sampled
             frame, y, index = frame[kept], (y if hasattr(y, "shape") else np.asarray(y))[kept], None
-            weight = effective_weights((weight / first_phase.probability)[kept])
+            outcome, weight = read_outcome(y), (weight / first_phase.probability)[kept]
+            numbers = None if numbers is None else renumbered(numbers[kept])
+        assert outcome is not None
         if earlier is not None and set(frame.columns) == set(earlier.names):
             frame = earlier.select(frame)
-        outcome, (encoder, features) = read_outcome(y), Encoder.fit(frame)
-        refuse_outcome_in(features, *outcome_columns(outcome))
-        return cls(Sample.of(features, weight, index, seed), outcome, encoder, labels, first_phase)
+        encoder, features = Encoder.fit(frame)
+        if isinstance(outcome, Survival):
+            refuse_entry_in(features, outcome)
+            refuse_outcome_in(features, outcome.time, outcome.wanted, outcome.columns()[-1])
+        else:
+            refuse_outcome_in(features, outcome)
+        numbers = copies(features.values, outcome) if cluster is None else numbers
+        if cluster is None and numbers is not None and first_phase is not None:
+            raise InputError(
+                "Rows of the subsample are copies, but two_phase cannot tell which other rows go "
+                "with them. Give cluster, or cluster=False if they are different subjects."
+            )
+        design = Design.of(features.values, outcome, weight, numbers, origin)
+        notes = design.notes | ({} if numbers is None else {"copies": cluster is None})
+        sample = Sample.of(features, design.weight, index, seed, numbers)
+        return cls(sample, design.outcome, encoder, labels, first_phase, notes)
 
     @cached_property
     def digests(self) -> tuple[str, str]:
@@ -83,7 +111,7 @@ class Study:
             raise InputError(
                 f"{earlier!r} was fitted to other data: the "
                 f"{'outcomes or weights' if same_features else 'features'} differ. Give the same "
-                "rows and columns, or leave it out to refit."
+                "rows, columns, cluster and start, or leave it out to refit."
             )
 
     def labelled_folds(self, labels: Any) -> np.ndarray:
@@ -108,8 +136,13 @@ class Study:
         else:
             count = whole_number(_USUAL_FOLDS if folds is None else folds, "folds", 2 - split)
             rngs = (Stream.FOLDS.generator(self.sample.seed, k) for k in range(repeats))
-            assigned = np.array([read_folds(count * (1 + split), strata, None, r) for r in rngs])
-        check_folds(self.outcome, self.sample.weight, assigned[0])
+            assigned = np.array(
+                [
+                    read_folds(count * (1 + split), strata, None, r, self.sample.cluster)
+                    for r in rngs
+                ]
+            )
+        check_folds(self.outcome, self.sample.weight, assigned[0], self.sample.cluster)
         return assigned
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.core.arrays import Array, to_host
-from bayesstack.core.estimation.evaluation import Evaluation, Predictiveness
+from bayesstack.core.estimation.evaluation import Predictiveness
 from bayesstack.core.estimation.inference import Comparison
 from bayesstack.core.estimation.measures import Measure
 from bayesstack.core.estimation.scoring import Scored, Scoring
@@ -113,7 +113,7 @@ class Question:
         }
 
     def influence(
-        self, repeats: Sequence[Sequence[Finding]], plan: Evaluation, subjects: pd.Index | None
+        self, repeats: Sequence[Sequence[Finding]], scoring: Scoring, subjects: pd.Index | None
     ) -> Influence:
         """The sets' predictiveness and influence values, averaged over the repeats."""
         by_measure = [[finding.cells for finding in own] for own in zip(*repeats, strict=True)]
@@ -125,7 +125,8 @@ class Question:
         ]
         rows = pd.RangeIndex(means[0].influence.shape[-1]) if subjects is None else subjects
         values, influence = zip(*means, strict=True)
-        return Influence(values, influence, *plan.contrasts, rows.to_flat_index())
+        cluster = None if scoring.clusters is None else scoring.clusters.number
+        return Influence(values, influence, *scoring.plan.contrasts, rows.to_flat_index(), cluster)
 
     def settings(self, weight: np.ndarray) -> dict[str, object]:
         """What a result records of how it was made."""

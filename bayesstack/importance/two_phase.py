@@ -7,17 +7,19 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesstack.core.estimation.cohort import Outcome
 from bayesstack.core.estimation.evaluation import Predictiveness
 from bayesstack.core.fitting.mixture import SMOOTH, Mixture
 from bayesstack.core.fitting.problems import RealProblem, binary_problem
 from bayesstack.core.fitting.solver import solve
-from bayesstack.core.sample import Sample
+from bayesstack.core.sample import Sample, Survival
 from bayesstack.data.features import Encoder, as_frame
 from bayesstack.data.groups import FeatureNames
-from bayesstack.data.outcome import is_censored, read_event, survival_columns
+from bayesstack.data.outcome import is_censored, survival_columns
+from bayesstack.data.status import read_event
 from bayesstack.data.values import align, as_series, finite_numbers, index_of, refuse_rows
 from bayesstack.errors import InputError, warn
-from bayesstack.importance.arguments import outcome_columns, read_outcome
+from bayesstack.importance.arguments import outcome_columns
 
 _LEAST_PROBABILITY = 0.01
 
@@ -39,6 +41,12 @@ class TwoPhase:
     always_observed: Any = None
 
 
+def is_complete(y: Any) -> bool:
+    """Whether an outcome is known for every row."""
+    columns = survival_columns(y) if is_censored(y) else [y]
+    return not any(pd.isna(np.asarray(column)).any() for column in columns if column is not None)
+
+
 @dataclass(frozen=True)
 class FirstPhase:
     """What is known of everybody, and who was sampled with what chance."""
@@ -48,7 +56,15 @@ class FirstPhase:
     probability: np.ndarray
 
     @classmethod
-    def read(cls, design: TwoPhase, X: Any, y: Any, weight: np.ndarray, seed: int) -> "FirstPhase":
+    def read(
+        cls,
+        design: TwoPhase,
+        X: Any,
+        outcome: Outcome | None,
+        weight: np.ndarray,
+        seed: int,
+        cluster: np.ndarray | None,
+    ) -> "FirstPhase":
         """Validate the design, and estimate the sampling probabilities if they are not given."""
         if not isinstance(design, TwoPhase):
             raise InputError(f"two_phase is {design!r}. Give a bs.TwoPhase.")
@@ -65,14 +81,12 @@ class FirstPhase:
                 design.always_observed, "always_observed"
             )
         known = frame.loc[:, always].set_axis(range(always.sum()), axis=1)
-        if not any(
-            pd.isna(np.asarray(c)).any()
-            for c in (survival_columns(y)[:2] if is_censored(y) else [y])
-        ):
-            known = known.assign(
-                **{f"y{k}": c for k, c in enumerate(outcome_columns(read_outcome(y)))}
-            )
-        sample = Sample.of(Encoder.fit(known)[1], weight, None, seed)
+        if outcome is not None:
+            columns = outcome_columns(outcome)
+            if isinstance(outcome, Survival):
+                columns = [*columns[:-1], *outcome.strata[:-1]]
+            known = known.assign(**{f"y{k}": column for k, column in enumerate(columns)})
+        sample = Sample.of(Encoder.fit(known)[1], weight, None, seed, cluster)
         if design.probability is None:
             problem = binary_problem(sample, sampled.astype(float), weight[None])
             deviation = solve(Mixture(), problem).predict(sample.features)[0, 0]
@@ -112,6 +126,10 @@ class FirstPhase:
         folds[others] = np.resize(
             np.random.default_rng(sample.seed).permutation(sampled_folds), len(others)
         )
+        if sample.cluster is not None:  # a cluster takes the fold of a sampled row, if it has one
+            order, of_cluster = np.argsort(sampled, stable=True), np.zeros(len(sample), int)
+            of_cluster[sample.cluster[order]] = folds[order]
+            folds = np.where(sampled, folds, of_cluster[sample.cluster])
         shape, values = weighted.values.shape, weighted.values.flatten()
         full, used = np.zeros((len(values), len(sample))), np.tile(used, (shape[0], 1))
         full[:, sampled] = weighted.influence.reshape(len(values), -1)

@@ -69,12 +69,15 @@ def vim(
     training_rows: int | None = None,
     checkpoint: MutableMapping[str, Any] | None = None,
     correction: str = "fwer",
+    cluster: Any = None,
+    start: float | None = None,
 ) -> ImportanceResult:
     """How much each group of features adds to the best possible prediction, and how sure that is.
 
     Args:
         X: Features, as a DataFrame or a 2-D array.
-        y: A censored outcome (see ``surv``), or a binary or continuous one.
+        y: A censored outcome (see ``surv``), or a binary or continuous one. With competing causes,
+            the risk is the event's incidence, and the restricted time is that not lost to it.
         measure: One or a list of ``auc``, ``brier``, ``r_squared``, ``accuracy``,
             ``survival_time_mse`` and ``c_index``. Without censoring, ``r_squared``, ``mse`` and
             ``anova``, and if binary ``auc``, ``brier``, ``accuracy`` and ``deviance``. Or a
@@ -108,12 +111,18 @@ def vim(
         checkpoint: A ``Checkpoint``, in which finished stages are kept and found again.
         correction: How ``p_adjusted`` allows for the groups. ``"fwer"`` bounds the chance of any
             false finding, and ``"fdr"`` the expected share of false ones.
+        cluster: A label for each row, shared by rows that are not independent. By default, rows
+            that are copies far beyond chance are one cluster; ``False`` stops that.
+        start: Importance is for those who are event-free at this time. By default that is 0,
+            unless entry is late and hardly anybody is observed so early.
     """
     how = Inference.read(inference, alpha, clip, bootstrap, correction)
     if two_phase is not None and how.bootstrap:
         raise InputError("two_phase does not work with bootstrap.")
     earlier = nuisance.encoder if isinstance(nuisance, FittedNuisance) else None
-    study = Study.read(X, y, sample_weight, two_phase, seed_of(random_state), earlier)
+    study = Study.read(
+        X, y, sample_weight, two_phase, cluster, start, seed_of(random_state), earlier
+    )
     outcome = study.outcome
     question = Question(
         read_measures(measure, outcome_kind(outcome)),
@@ -126,7 +135,9 @@ def vim(
     if isinstance(outcome, Survival):
         source = CurveSource.read(nuisance, study)
         given = source.grid if grid is None else read_grid(grid)
-        time_grid = Grid.of(outcome, question.times, given, read_floor(censoring_floor))
+        time_grid = Grid.of(
+            outcome, study.sample.weight, question.times, given, read_floor(censoring_floor)
+        )
         fixed = [] if source.folds is None else [source.folds]
     elif not (nuisance is None and grid is None and censoring_floor is None):
         raise InputError("y is not censored, so nuisance, grid and censoring_floor have no use.")
@@ -145,7 +156,7 @@ def vim(
         import joblib
 
         fits = source, oracle, time_grid, training_rows, study.sample.seed, sorted(question.targets)
-        known = study.digests, assigned, sets.masks, joblib.hash(fits)
+        known = study.digests, assigned, study.sample.cluster, sets.masks, joblib.hash(fits)
         key = digest(*known, double_precision(), __version__)[:16]
     analysis = Analysis(
         study, question, sets, assigned, source, time_grid, oracle, training_rows, checkpoint, key
@@ -171,6 +182,8 @@ def _diagnostics(analysis: Analysis, done: list[Repeat]) -> Diagnostics:
         "effective_size": weight.sum(),
         "trained_on": len(first.cohort.trained),
     }
+    if "clusters" in study.design:
+        sizes["clusters"] = study.design["clusters"]
     if study.first_phase is not None:
         sizes["first_phase"] = len(study.first_phase.sampled)
         sizes["least_sampling_probability"] = study.first_phase.probability.min()
@@ -180,11 +193,11 @@ def _diagnostics(analysis: Analysis, done: list[Repeat]) -> Diagnostics:
         times, floor = analysis.question.times, analysis.grid.floor
         tables = [landmark_table(study.outcome, weight, times, own, floor) for own in summaries]
         diagnostics["landmarks"] = mean_over_repeats(tables, ["time"])
-        warn_of_floor(diagnostics["landmarks"])
+        warn_of_floor(diagnostics["landmarks"], study.outcome)
     described = study.encoder.describe().reset_index()
     if study.encoder.missing.any():
         with numerics():
-            inputs = study.encoder, study.sample.features, to_host(first.target("mean")), weight
+            inputs = study.encoder, study.sample, to_host(first.target("mean"))
         described["missingness_p"] = missingness_p_values(*inputs)
     diagnostics.update(
         features=described,
@@ -215,9 +228,9 @@ def _result(
     return ImportanceResult(
         table,
         diagnostics,
-        question.settings(study.sample.weight) | run,
+        question.settings(study.sample.weight) | study.design | run,
         FittedNuisance(folds, curves, study.encoder, *study.digests) if curves else None,
         FittedOracles(folds, fits, question.comparisons, question.times, *study.digests),
         np.concatenate(draws, axis=1) if draws else None,
-        question.influence(findings, done[0].scoring.plan, study.labels),
+        question.influence(findings, done[0].scoring, study.labels),
     )

@@ -24,7 +24,7 @@ import xarray
 from bayesstack.errors import InputError
 from bayesstack.version import __version__
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _STORES = {"floats": "<f8", "integers": "<i8", "flags": "u1"}
 _STORE_OF = {"f": "floats", "i": "integers", "u": "integers", "b": "flags"}
 

@@ -35,4 +35,6 @@ def labelled_result(result: ImportanceResult) -> xarray.Dataset:
             own = {axis: _plain(array[axis].to_numpy()) for axis in array.dims if axis not in _AXES}
             dataset[name] = array.dims, array.to_numpy()
             dataset = dataset.assign_coords(own)
+            if "cluster" in array.coords:
+                dataset = dataset.assign_coords(cluster=array["cluster"].variable)
     return dataset.assign_attrs({name: str(value) for name, value in result.settings.items()})

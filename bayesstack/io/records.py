@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesstack import learners
 from bayesstack.bayes.design import Program
+from bayesstack.core.estimation.observation import Entries
 from bayesstack.core.fitting.basis import Basis
 from bayesstack.core.fitting.boosting import TreesFit
 from bayesstack.core.fitting.ridge import RidgeFit, Scaling
@@ -16,7 +17,7 @@ from bayesstack.core.fitting.terms import PooledTermsFit, RealTermsFit
 from bayesstack.core.least_squares import LinearModel
 from bayesstack.core.network import Network
 from bayesstack.core.pooled import Knots, Spans, Terms
-from bayesstack.core.sample import Features
+from bayesstack.core.sample import Features, Survival
 from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.core.stacking.stacked_curves import Blend, StackedCurves
 from bayesstack.core.trees import Trees
@@ -61,6 +62,7 @@ RECORDS: dict[str, type] = {
     "diagnostics": Diagnostics,
     "encoder": Encoder,
     "ensemble": Ensemble,
+    "entries": Entries,
     "features": Features,
     "fitted_nuisance": FittedNuisance,
     "fitted_oracles": FittedOracles,
@@ -94,6 +96,7 @@ RECORDS: dict[str, type] = {
     "spans": Spans,
     "stacked_curves": StackedCurves,
     "super_learner": learners.SuperLearner,
+    "survival": Survival,
     "terms": Terms,
     "trees": Trees,
     "trees_fit": TreesFit,

@@ -119,12 +119,15 @@ class NetworkSolver(Solver):
         rng = Stream.NETWORKS.generator(sample.seed)
         x = inputs(sample.values)
         if isinstance(problem, PooledProblem):
-            plan, scale = self.training.plan(x, len(_TREND_SCALE), rng), np.array(_TREND_SCALE)
+            plan, scale = (
+                self.training.plan(x, len(_TREND_SCALE), rng, sample.cluster),
+                np.array(_TREND_SCALE),
+            )
             knots = problem.knots._replace(trend=problem.knots.trend * scale)
             return PooledNetworkFit(
                 inputs, map_over(_fit_pooled, (problem.spans, knots), x, plan), knots
             )
-        plan = self.training.plan(x, problem.targets.shape[1], rng)
+        plan = self.training.plan(x, problem.targets.shape[1], rng, sample.cluster)
         masks = take(problem.masks, np.s_[:, inputs.source])
         networks = map_over(_fit_real, (problem.targets, problem.fit_weights), x, masks, plan)
         return RealNetworkFit(inputs, networks, masks)

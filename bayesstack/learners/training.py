@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from bayesstack.core.arrays import Array, bucket, pad
+from bayesstack.core.clusters import shuffled_rows
 from bayesstack.core.fitting.basis import Basis
 from bayesstack.core.network import Network, Schedule, initial_network, train
 from bayesstack.data.values import number_in, whole_number
@@ -91,12 +92,19 @@ class Training:
             number_in(model.validation_fraction, "validation_fraction", 0, 1, "[)"),
         )
 
-    def plan(self, x: Array, outputs: int, rng: np.random.Generator) -> Plan:
-        """Divide the rows into mini-batches and validation."""
+    def plan(
+        self, x: Array, outputs: int, rng: np.random.Generator, cluster: np.ndarray | None
+    ) -> Plan:
+        """Divide the rows into mini-batches and validation, which takes whole clusters."""
         rows = len(x)
-        held, rest = np.split(
-            rng.permutation(rows), [min(int(self.validation_fraction * rows), 4096)]
+        order, cut = (
+            shuffled_rows(rng, rows, cluster),
+            min(int(self.validation_fraction * rows), 4096),
         )
+        if cluster is not None and cut:
+            starts = np.flatnonzero(np.diff(cluster[order])) + 1
+            cut = int(starts[abs(starts - cut).argmin()]) if len(starts) else cut
+        held, rest = np.split(order, [cut])
         count = -(-len(rest) // self.batch_size)
         size = -(-len(rest) // count)
         passes = -(-32 // count)  # small cohorts are reshuffled, so that their batches vary

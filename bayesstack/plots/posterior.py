@@ -11,7 +11,7 @@ from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.data.outcome import read_survival
 from bayesstack.data.values import align, index_of, number_in, whole_number
 from bayesstack.errors import InputError
-from bayesstack.plots.style import from_zero, line, panel, plain
+from bayesstack.plots.style import line, panel, plain
 
 
 def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) -> Figure:
@@ -21,6 +21,7 @@ def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) ->
     tail = (1 - number_in(level, "level", 0, 1, "()")) / 2
     ylabel = {
         "difference": "Difference in survival",
+        "incidence": "Cumulative incidence",
         "censoring": "Probability of staying uncensored",
     }
     figure, ax = panel(ax, "Time", ylabel.get(draws.name, "Survival probability"))
@@ -73,7 +74,8 @@ def predictive_check(
     subgroup's rows to check the model there. With late entry, times are drawn given that they
     come after each subject's entry.
     """
-    outcome = read_survival(align(y, len(X), index_of(X), "y"))
+    outcome = read_survival(align(y, len(X), index_of(X), "y")).any_cause()
+    start = 0.0 if outcome.entry is None else float(outcome.entry.min())
     figure, ax = panel(ax, "Time", "Survival probability")
     event, censored = (
         model.sample_times(X, curve=curve, after=outcome.entry, random_state=random_state)
@@ -84,7 +86,7 @@ def predictive_check(
 
     def draw(outcome: Survival, **style: Any) -> None:
         table = RiskTable.of(outcome, np.ones(len(outcome)))
-        ax.step(*from_zero(table.times, table.curves[0]), where="post", **style)
+        ax.step(np.append(start, table.times), np.append(1, table.curves[0]), where="post", **style)
 
     for k in np.linspace(0, len(event) - 1, whole_number(replicates, "replicates")).astype(int):
         end = np.minimum(censored[k], model.times_[-1])

@@ -1,11 +1,13 @@
 """Penalised Cox regression."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
-from bayesstack.core.arrays import take
+from bayesstack.core.arrays import namespace, take
+from bayesstack.core.numbers import ratio
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.data.folds import read_folds
@@ -18,9 +20,16 @@ from bayesstack.survival.cox_path import CoxPaths, log_baseline
 
 
 class ProportionalHazards(CurveEstimator):
-    """Curves from a log risk and a baseline hazard. A subclass gives ``_log_risk``."""
+    """Curves from a log risk and a baseline hazard.
+
+    With competing causes it models the hazard of the event of interest, and ``competing_`` has a
+    model of each other cause's, by its code. Together they give the incidences.
+
+    A subclass gives ``_fit_hazard`` and ``_log_risk``.
+    """
 
     ties: str
+    competing_: dict[Any, "ProportionalHazards"] = {}  # noqa: RUF012, replaced by every fit
 
     @property
     def _efron(self) -> bool:
@@ -29,16 +38,57 @@ class ProportionalHazards(CurveEstimator):
     def _log_risk(self, features: Features) -> np.ndarray:
         raise NotImplementedError
 
+    def _fit_hazard(self, sample: Sample, outcome: Survival) -> None:
+        raise NotImplementedError
+
+    def _fit(self, sample: Sample, outcome: Survival) -> None:
+        self._fit_hazard(sample, outcome.cause_specific())
+        self.competing_ = {}
+        for number, code in enumerate(outcome.causes[1:], 1):
+            if (own := outcome.cause_specific(number)).event.any():
+                model = self.competing_[code] = clone(self)
+                try:
+                    model._fit_hazard(sample, own)
+                except InputError as error:
+                    raise InputError(f"For the competing cause {code!r}: {error}") from error
+
     def _fit_baseline(self, sample: Sample, outcome: Survival) -> None:
         self.times_ = np.unique(outcome.time)
         self.log_baseline_ = log_baseline(
             outcome, sample.weight, self._log_risk(sample.features), self._efron
         )
 
-    def _curves(self, features: Features) -> np.ndarray:
+    def _cumulative_hazard(self, features: Features) -> np.ndarray:
         log_hazard = self._log_risk(features)[:, None] + self.log_baseline_
-        xp = log_hazard.__array_namespace__()
-        return xp.exp(-xp.exp(log_hazard.clip(max=50)))[None]
+        return namespace(log_hazard).exp(log_hazard.clip(max=50))
+
+    def _curves(self, features: Features) -> np.ndarray:
+        return self._curves_after(features, -np.inf)
+
+    def _curves_after(self, features: Features, start: float) -> np.ndarray:
+        own, passed = (
+            self._cumulative_hazard(features),
+            np.searchsorted(self.times_, start, "right"),
+        )
+        xp, models = namespace(own), map(self.competing_.get, self.causes_[1:])
+        hazards = xp.stack(
+            [own, *(m._cumulative_hazard(features) if m else 0 * own for m in models)]
+        )
+        if passed:
+            hazards = (hazards - hazards[..., passed - 1, None]).clip(0)
+        survival = xp.exp(-hazards.sum(0, keepdims=True))
+        if len(hazards) == 1:
+            return survival
+        # The causes share each fall in survival as they share that time's hazard.
+        steps, falls = xp.diff(hazards, prepend=0), -xp.diff(survival, prepend=1)
+        incidence = (falls * ratio(steps, steps.sum(0))).cumsum(-1)
+        return xp.concatenate([survival, (1 - incidence).clip(0)])
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, cluster: Any = None) -> Self:
+        """See ``CurveEstimator.fit``. Rows may be (start, stop] intervals, with ``entry``."""
+        for model in super().fit(X, y, sample_weight, cluster).competing_.values():
+            model.encoder_ = self.encoder_
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         """The log of the relative hazard."""
@@ -58,8 +108,8 @@ class CoxPath(ProportionalHazards):
     l1_ratio: float
 
     def _start(self, sample: Sample, outcome: Survival, weights: np.ndarray) -> CoxPaths:
-        ratio = number_in(self.l1_ratio, "l1_ratio", 0, 1)
-        return CoxPaths(sample.features.values, outcome, weights, ratio, self._efron)
+        lasso = number_in(self.l1_ratio, "l1_ratio", 0, 1)
+        return CoxPaths(sample.features.values, outcome, weights, lasso, self._efron)
 
     def _finish(
         self,
@@ -111,7 +161,7 @@ class CoxNet(CoxPath):
         self.l1_ratio = l1_ratio
         self.ties = ties
 
-    def _fit(self, sample: Sample, outcome: Survival) -> None:
+    def _fit_hazard(self, sample: Sample, outcome: Survival) -> None:
         penalty = number_in(self.penalty, "penalty", 0, np.inf, "[)")
         paths = self._start(sample, outcome, sample.weight[None])
         penalties = np.array([penalty])
@@ -170,13 +220,13 @@ class CoxNetCV(CoxPath):
         rng = generator(sample.seed)
         if np.ndim(self.folds) == 0:
             require_events(outcome, sample.weight, whole_number(self.folds, "folds", 2))
-            return read_folds(self.folds, outcome.event, None, rng)
+            return read_folds(self.folds, outcome.event, None, rng, sample.cluster)
         labels = read_folds(self.folds, np.zeros(sample.cohort), sample.index, rng)[sample.subjects]
-        folds = read_folds(labels, outcome.event, None, rng)
+        folds = read_folds(labels, outcome.event, None, rng, sample.cluster)
         require_events(outcome, sample.weight, int(folds.max()) + 1)
         return folds
 
-    def _fit(self, sample: Sample, outcome: Survival) -> None:
+    def _fit_hazard(self, sample: Sample, outcome: Survival) -> None:
         one_se = choose("rule", self.rule, {"best": False, "1se": True})
         folds = self._folds(sample, outcome)
         weights = sample.weight * (folds != np.arange(-1, folds.max() + 1)[:, None])

@@ -23,15 +23,17 @@ def _no_features(X: Any, rows: int = 1) -> Any:
 class KaplanMeier(CurveEstimator):
     """One curve for everybody, allowing for late entry. X is ignored, and may be ``None``.
 
+    With competing causes, their incidences are Aalen and Johansen's.
+
     >>> from bayesstack import surv
     >>> model = KaplanMeier().fit(None, surv([1, 2, 3, 4], [1, 0, 1, 0]))
     >>> model.predict_survival_function(None, [2, 3]).to_numpy().tolist()
     [[0.75, 0.375]]
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, cluster: Any = None) -> Self:
         """Count the events and those at risk. Weights are frequencies."""
-        return super().fit(_no_features(X, len(read_survival(y))), y, sample_weight)
+        return super().fit(_no_features(X, len(read_survival(y))), y, sample_weight, cluster)
 
     def _fit(self, sample: Sample, outcome: Survival) -> None:
         self.table_ = RiskTable.of(outcome, sample.weight)
@@ -42,7 +44,11 @@ class KaplanMeier(CurveEstimator):
         return super()._features(_no_features(X))
 
     def _curves(self, features: Features) -> np.ndarray:
-        return np.broadcast_to(self.table_.curves[:, None], (2, len(features), len(self.times_)))
+        return self._curves_after(features, -np.inf)
+
+    def _curves_after(self, features: Features, start: float) -> np.ndarray:
+        curves = self.table_.after(start).curves
+        return np.broadcast_to(curves[:, None], (len(curves), len(features), len(self.times_)))
 
     def predict_censoring_function(self, X: Any, times: Any = None) -> pd.DataFrame:
         """The reverse Kaplan-Meier curve, with events first in a tie."""

@@ -5,7 +5,6 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import Array
 
 from bayesstack.core.arrays import running_total, take
@@ -17,21 +16,19 @@ from bayesstack.core.network import Network, forward, map_outputs
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.stacking.regressions import Bins
 from bayesstack.core.stacking.risk_table import RiskTable, share_of, step_values, thinned_times
-from bayesstack.data.outcome import read_causes
-from bayesstack.data.values import align, generator, index_of, number_in
-from bayesstack.errors import choose
+from bayesstack.data.outcome import has_roles, read_causes
+from bayesstack.data.values import generator, number_in
 from bayesstack.learners.training import NetworkInputs, Plan, Training, run_plan
 from bayesstack.survival.base import CurveEstimator
 from bayesstack.survival.cox import ProportionalHazards
 from bayesstack.survival.cox_path import time_ranks
 
 
-def _canonical_order(sample: Sample, outcome: Survival, *more: np.ndarray) -> np.ndarray:
+def _canonical_order(sample: Sample, outcome: Survival) -> np.ndarray:
     """An order of the rows that depends only on their contents, so that a fit does too."""
     entry = () if outcome.entry is None else (outcome.entry,)
-    return np.lexsort(
-        (*sample.features.values.T, sample.weight, *entry, *more, outcome.event, outcome.time)
-    )
+    ending = outcome.columns()[-1], outcome.event, outcome.time
+    return np.lexsort((*sample.features.values.T, sample.weight, *entry, *ending))
 
 
 def _outputs(inputs: NetworkInputs, network: Network, features: Features) -> Any:
@@ -82,12 +79,12 @@ class DeepSurv(ProportionalHazards):
         self.ties = ties
         self.random_state = random_state
 
-    def _fit(self, sample: Sample, outcome: Survival) -> None:
+    def _fit_hazard(self, sample: Sample, outcome: Survival) -> None:
         order = _canonical_order(sample, outcome)
         sample, outcome = sample[order], outcome[order]
         self.inputs_ = NetworkInputs.fit(sample.features.values, sample.weight)
         x = self.inputs_(sample.features.values)
-        plan = Training.read(self).plan(x, 1, generator(sample.seed))
+        plan = Training.read(self).plan(x, 1, generator(sample.seed), sample.cluster)
         self.network_, steps = map_over(
             _train_cox, sample.weight[None], x, time_ranks(outcome), plan, efron=self._efron
         )
@@ -133,8 +130,9 @@ def _train_hit(
 class DeepHit(CurveEstimator):
     """A network for the joint distribution of time and cause (Lee and others, 2018).
 
-    ``event`` is 0 for censoring and 1, 2, ... for competing causes. The survival curve is that of
-    being free of all of them. Within a bin, incidence follows the Aalen-Johansen estimate's shape.
+    It needs no roles if ``event`` is 0 for censoring and 1, 2, ... for the causes; ``predict`` and
+    ``score`` are then for an event of any cause. Within a bin, incidence follows the
+    Aalen-Johansen estimate's shape.
 
     Args:
         bin_size: The distance between the quantiles of event time at which time is cut.
@@ -143,6 +141,8 @@ class DeepHit(CurveEstimator):
 
     The other arguments are those of ``learners.MLP``.
     """
+
+    has_roles_ = False
 
     def __init__(
         self,
@@ -169,28 +169,33 @@ class DeepHit(CurveEstimator):
         self.random_state = random_state
 
     def _outcome(self, y: Any) -> Survival:
-        return read_causes(y)[0]
+        return read_causes(y)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model. ``y`` has the columns ``time`` and ``event``, the cause."""
-        encoder, sample, outcome = self._read(X, y, sample_weight)
-        codes = read_causes(align(y, len(sample), index_of(X), "y"))[1]
-        order = _canonical_order(sample, outcome, codes)
-        order = order[sample.weight[order] > 0]
-        self._fit_causes(sample[order], outcome[order], codes[order])
-        self.encoder_ = encoder
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, cluster: Any = None) -> Self:
+        """See ``CurveEstimator.fit``."""
+        super().fit(X, y, sample_weight, cluster)
+        self.has_roles_ = has_roles(y)
         return self
 
-    def _fit_causes(self, sample: Sample, outcome: Survival, codes: np.ndarray) -> None:
-        self.causes_ = np.unique(codes[codes > 0])
+    def _predicted_kind(self) -> int:
+        return super()._predicted_kind() if self.has_roles_ else 0
+
+    def _concordance(self, outcome: Survival, risk: np.ndarray, weight: np.ndarray) -> float:
+        return super()._concordance(
+            outcome if self.has_roles_ else outcome.any_cause(), risk, weight
+        )
+
+    def _fit(self, sample: Sample, outcome: Survival) -> None:
+        order = _canonical_order(sample, outcome)
+        sample, outcome = sample[order], outcome[order]
         self.times_ = times = thinned_times(outcome.time, 1024)
-        cause = np.where(codes > 0, np.searchsorted(self.causes_, codes), -1)
-        table = RiskTable.of(outcome, sample.weight)
+        cause = outcome.columns()[-1].astype(int) - 1
+        table = RiskTable.of(outcome.any_cause(), sample.weight)
         before = step_values(table.times, table.curves[0], outcome.time, before=True)
         jump = sample.weight * before / table.at_risk[0, table.passed(outcome.time) - 1]
         cell = np.searchsorted(times, outcome.time)
         incidence = np.array(
-            [np.bincount(cell, jump * (cause == k), len(times)) for k in range(len(self.causes_))]
+            [np.bincount(cell, jump * (cause == k), len(times)) for k in range(len(outcome.causes))]
         )
         bins = Bins(number_in(self.bin_size, "bin_size", 1e-3, 1), None)
         counts = np.bincount(cell, sample.weight * outcome.event, len(times))
@@ -206,7 +211,7 @@ class DeepHit(CurveEstimator):
         self.inputs_ = NetworkInputs.fit(sample.features.values, sample.weight)
         x = self.inputs_(sample.features.values)
         shapes = _shared_shapes(*self.shares_.shape[:2])
-        plan = Training.read(self).plan(x, len(shapes), generator(sample.seed))
+        plan = Training.read(self).plan(x, len(shapes), generator(sample.seed), sample.cluster)
         position = np.where(
             outcome.event, cell, (np.searchsorted(times, outcome.time, "right") - 1)
         )
@@ -225,15 +230,3 @@ class DeepHit(CurveEstimator):
         )
         incidence = xp.maximum.accumulate(cells.swapaxes(0, 1) @ self.shares_, axis=2)
         return (1 - xp.concatenate([incidence.sum(0, keepdims=True), incidence])).clip(0, 1)
-
-    def predict_cumulative_incidence(
-        self, X: Any, times: Any = None, cause: int | None = None
-    ) -> pd.DataFrame:
-        """P(T <= t, cause | x) as subjects x times; for all causes, with columns (cause, time)."""
-        at = self._times(times)
-        kinds = {int(code): k + 1 for k, code in enumerate(self.causes_)}
-        if cause is not None:
-            return 1 - self._function(X, at, choose("cause", cause, kinds))
-        return pd.concat(
-            {c: 1 - self._function(X, at, k) for c, k in kinds.items()}, axis=1, names=["cause"]
-        )

@@ -37,6 +37,7 @@ class PosteriorCurves(CurveEstimator):
     """
 
     curves_: StackedCurves
+    reflected_: bool
     training_: tuple[Features, Spans, pd.Index] | None
 
     def _grid(self) -> np.ndarray:
@@ -57,7 +58,12 @@ class PosteriorCurves(CurveEstimator):
         return draws.prior() if prior else draws
 
     def _sample(
-        self, X: Any, prior: bool, summary: Callable[..., np.ndarray], times: Any = None
+        self,
+        X: Any,
+        prior: bool,
+        summary: Callable[..., np.ndarray],
+        times: Any = None,
+        start: float | None = None,
     ) -> "DataArray":
         """A labelled summary of some rows' curves, which come as draw x kind x subject x time."""
         import xarray
@@ -68,7 +74,10 @@ class PosteriorCurves(CurveEstimator):
         check_memory(
             2 * count * len(index) * width, "These draws", "Ask for fewer subjects or times."
         )
-        curves = self.curves_.draws_on(self._grid(), draws)
+        if start is not None and self.reflected_:
+            raise InputError("A retrospective fit's draws take no start.")
+        after = -np.inf if start is None else self._start_at(start)
+        curves = self.curves_.draws_on(self._grid(), draws, after)
         parts = []
         for rows, real in row_chunks(len(features), 64 * len(self.times_)):
             function = curves(features[rows])
@@ -93,12 +102,36 @@ class PosteriorCurves(CurveEstimator):
         )
 
     def sample_survival(
-        self, X: Any, times: Any = None, *, curve: str = "event", prior: bool = False
+        self,
+        X: Any,
+        times: Any = None,
+        *,
+        curve: str = "event",
+        prior: bool = False,
+        start: float | None = None,
     ) -> "DataArray":
         """Draws of the event or ``"censoring"`` curve, over chain, draw, subject and time."""
         kind, at = choose("curve", curve, _CURVES), self._times(times)
-        draws = self._sample(X, prior, lambda c, _: step_values(self.times_, c[:, kind], at), at)
+        draws = self._sample(
+            X, prior, lambda c, _: step_values(self.times_, c[:, kind], at), at, start
+        )
         return draws.rename("censoring" if kind else "survival")
+
+    def sample_cumulative_incidence(
+        self,
+        X: Any,
+        times: Any = None,
+        cause: Any = None,
+        *,
+        prior: bool = False,
+        start: float | None = None,
+    ) -> "DataArray":
+        """Draws of a cause's incidence, by default the event's, over the same axes."""
+        kind, at = self._kind_of(self.causes_[0] if cause is None else cause), self._times(times)
+        draws = self._sample(
+            X, prior, lambda c, _: step_values(self.times_, c[:, kind], at), at, start
+        )
+        return (1 - draws).rename("incidence")
 
     def sample_median(self, X: Any, *, prior: bool = False) -> "DataArray":
         """Draws of each subject's median; infinite where the curve stays above one half."""

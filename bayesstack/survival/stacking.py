@@ -15,9 +15,10 @@ from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.stacking.regressions import Bins
 from bayesstack.core.stacking.risk_table import thinned_times
 from bayesstack.core.stacking.stacker import Stacker
+from bayesstack.data.clusters import are_episodes
 from bayesstack.data.outcome import read_survival
 from bayesstack.data.values import number_in, read_times, whole_number
-from bayesstack.errors import choose
+from bayesstack.errors import InputError, choose
 from bayesstack.learners.outside import as_solver
 from bayesstack.metrics.ranks import concordance_of
 from bayesstack.progress import display, stage
@@ -32,6 +33,8 @@ class Stacking(PosteriorCurves):
     """What global and local stacking share."""
 
     _method: ClassVar[str]
+    _judges_evidence = True
+    episodes_ = False
     form = "product"
     learner: Any
     bin_size: float | None
@@ -66,6 +69,12 @@ class Stacking(PosteriorCurves):
         return Stacker(as_solver(self.learner), self._method, self._bins(), dummy, form, seed)
 
     def _fit(self, sample: Sample, outcome: Survival) -> None:
+        self.episodes_ = are_episodes(outcome, sample.cluster)
+        if self.episodes_ and self._method == "global":
+            raise InputError(
+                "Each cluster's rows are (start, stop] intervals of one subject, which global "
+                "stacking cannot take. Use LocalStacking, CoxNet or bs.landmark."
+            )
         seen = outcome.reflected() if self.retrospective else outcome
         with display("auto"), stage("Fitting survival curves"):
             stacker = replace(self.stacker(), seed=0)  # the sample has this estimator's seed
@@ -96,7 +105,12 @@ class Stacking(PosteriorCurves):
         return xp.concatenate([event, xp.ones_like(event)], axis=-3)
 
     def _curves(self, features: Features) -> np.ndarray:
-        curves = self.curves_.on(self._grid())(features)
+        return self._curves_after(features, -np.inf)
+
+    def _curves_after(self, features: Features, start: float) -> np.ndarray:
+        if self.reflected_ and start >= 0:
+            return super()._curves_after(features, start)
+        curves = self.curves_.on(self._grid(), start)(features)
         if isinstance(features.values, jax.Array):
             return self._on_times(jax.tree.map(jnp.asarray, curves)(0))
         return self._on_times(map_over(call, np.zeros(1, int), curves)[0])
@@ -108,6 +122,10 @@ class Stacking(PosteriorCurves):
 
     def predict_censoring_function(self, X: Any, times: Any = None) -> pd.DataFrame:
         """P(C > t | x) as subjects x times. Events come first in a tie."""
+        if self.episodes_:
+            raise InputError(
+                "The end of a (start, stop] row is no censoring, so there is no such curve."
+            )
         return self._function(X, times, 1)
 
     @property

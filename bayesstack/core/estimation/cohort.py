@@ -36,7 +36,9 @@ def _most_rows(outcome: Outcome, weight: np.ndarray) -> int:
     n, kind = len(weight), outcome_kind(outcome)
     rare = n
     if kind != "continuous" and not is_traced(outcome):
-        cases = int((outcome.event if isinstance(outcome, Survival) else outcome)[weight > 0].sum())
+        cases = int(
+            (outcome.wanted if isinstance(outcome, Survival) else outcome)[weight > 0].sum()
+        )
         rare = cases if kind == "censored" else min(cases, n - cases)
     return int(n * 200 / np.sqrt(max(min(4 * rare, weight.sum()), 1)))
 

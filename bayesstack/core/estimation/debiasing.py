@@ -12,19 +12,25 @@ from jax.tree_util import Partial
 from bayesstack import runtime
 from bayesstack.core.arrays import Array, Tree, bucket, namespace, pad, take
 from bayesstack.core.chunks import by_chunks, by_own_fold, own_fold
-from bayesstack.core.curves import debiased_curves, just_before
+from bayesstack.core.curves import FollowUp, debiased_steps, just_before
 from bayesstack.core.estimation.cohort import Cohort
+from bayesstack.core.estimation.observation import follow_up
 from bayesstack.core.fitting.solver import chunk_of
 from bayesstack.core.mapping import map_over
+from bayesstack.core.numbers import tiny
 from bayesstack.core.sample import Features, Survival
 from bayesstack.core.stacking.risk_table import distinct_times, thinned_times
 
 RISK, TIME, SQUARE, CENSORING, SURVIVAL = range(5)
 """The summaries of a subject at a landmark: the debiased 1{T <= t}, min(T, t) and its square; and
-the fitted G(t-) and S(t)."""
+the fitted G(t-) and S(t). With competing causes, T is infinite after another cause, and a last
+summary is one minus the fitted incidence. With late entry, a mean of K takes the place of G."""
 
 type CurvesAt = Callable[[Features, Array], Partial]
-"""For some rows and their numbers, a traceable function from a fold to 2 x subject x time."""
+"""For some rows and their numbers, a traceable function from a fold to kind x subject x time.
+
+The kinds are those of ``curves_from``. With late entry the second is K, as ``Entries`` gives it.
+"""
 
 
 class Grid(NamedTuple):
@@ -44,16 +50,23 @@ class Grid(NamedTuple):
 
     @classmethod
     def of(
-        cls, outcome: Survival, landmarks: Array, given: Array | None, floor: float | None
+        cls,
+        outcome: Survival,
+        weight: np.ndarray,
+        landmarks: Array,
+        given: Array | None,
+        floor: float | None,
     ) -> "Grid":
         """The given times or, by default, the distinct follow-up times or 100 of their quantiles.
 
-        The default floor, 5 / (root n log n) and at most 0.05, vanishes as the cohort grows
+        The default floor, 5 / (root n log n) and at most 0.05, vanishes as the effective size grows
         (Gruber and others, American Journal of Epidemiology 2022).
         """
-        xp, end, n = namespace(outcome, landmarks), landmarks.max(), max(len(outcome), 2)
+        xp, end, n = namespace(outcome, landmarks), landmarks.max(), max(weight.sum(), 2)
         if given is None:
-            given = thinned_times(xp.where(outcome.time < end, outcome.time, np.inf), 100)
+            given = thinned_times(
+                xp.where((outcome.time < end) & (weight > 0), outcome.time, np.inf), 100
+            )
         times = xp.minimum(distinct_times(xp.append(xp.minimum(given, end), landmarks)), end)
         last = xp.searchsorted(times, landmarks)
         times = pad(times, bucket(len(times), 112), mode="edge")
@@ -62,19 +75,26 @@ class Grid(NamedTuple):
         usual = min(5 / float(np.sqrt(n) * np.log(n)), 0.05)
         return cls(times, last, integrals, usual if floor is None else floor)
 
-    def positions(self, time: Array) -> Array:
-        """Times as grid positions, with halves between, so that float32 cannot create a tie."""
-        after = namespace(self, time).searchsorted(self.times, time)
-        return after - 0.5 * (self.times[after.clip(max=len(self.times) - 1)] != time)
 
-
-def summarise(curves: Array, position: Array, event: Array, grid: Grid) -> tuple[Array, Array]:
+def summarise(curves: Array, follow: FollowUp, grid: Grid) -> tuple[Array, Array]:
     """One fold's summaries as summary x landmark x subject, and its debiased curves."""
-    steps = jnp.arange(len(grid.times), dtype=curves.dtype)
-    debiased = debiased_curves(position, event, steps, curves[0], curves[1], grid.floor)
+    observed = just_before(curves[1]) if follow.start is None else curves[1]
+    free_of = curves[2] if len(curves) > 2 else None
+    debiased = debiased_steps(follow, curves[0], jnp.maximum(observed, grid.floor), free_of)
     moments = grid.integrals @ just_before(debiased).T
-    censoring, survival = just_before(curves[1]).T[grid.last], curves[0].T[grid.last]
-    return jnp.stack([1 - debiased.T[grid.last], *moments, censoring, survival]), debiased
+    if follow.start is not None:
+        observed = _while_events_happen(curves[0], observed, grid.floor)
+    fitted = [curve.T[grid.last] for curve in (observed, curves[0], *curves[2:3])]
+    return jnp.stack([1 - debiased.T[grid.last], *moments, *fitted]), debiased
+
+
+def _while_events_happen(survival: Array, observed: Array, floor: float) -> Array:
+    """K's harmonic mean over a subject's event times so far.
+
+    It is below the floor if about a tenth of those events could not be observed at all.
+    """
+    falls = just_before(survival) - survival + tiny(survival)
+    return falls.cumsum(1) / (falls / jnp.maximum(observed, floor / 10)).cumsum(1)
 
 
 def observed_by(target: str, summaries: Array, curves: Array, last: Array) -> Array:
@@ -89,9 +109,9 @@ def observed_by(target: str, summaries: Array, curves: Array, last: Array) -> Ar
 
 
 def _debias(
-    fold: Array, curves: Partial, position: Array, event: Array, grid: Grid, whole: bool
+    fold: Array, curves: Partial, follow: FollowUp, grid: Grid, whole: bool
 ) -> tuple[Array, Array | None]:
-    summaries, debiased = summarise(curves(fold), position, event, grid)
+    summaries, debiased = summarise(curves(fold), follow, grid)
     return summaries, debiased.T if whole else None
 
 
@@ -116,7 +136,17 @@ class Debiaser:
     curves_at: CurvesAt
     cohort: Cohort
     grid: Grid
-    over_draws: bool = False
+    follow: FollowUp
+    over_draws: bool
+
+    @classmethod
+    def of(
+        cls, curves_at: CurvesAt, cohort: Cohort, grid: Grid, over_draws: bool = False
+    ) -> "Debiaser":
+        """Place the outcomes on the grid."""
+        assert isinstance(cohort.outcome, Survival)
+        follow = follow_up(cohort.outcome, cohort.sample.weight, grid.times)
+        return cls(curves_at, cohort, grid, follow, over_draws)
 
     def _width(self, whole: bool) -> int:
         columns = self.cohort.sample.values.shape[1]
@@ -124,10 +154,8 @@ class Debiaser:
 
     def _of_chunk(self, whole: bool, rows: Array, folds: np.ndarray) -> tuple[Array, Array | None]:
         """Some folds' summaries of some subjects, and their curves if whole ones are needed."""
-        outcome, features = self.cohort.outcome, self.cohort.sample.features
-        assert isinstance(outcome, Survival)
-        own, at = outcome[rows], self.curves_at(chunk_of(features, rows), rows)
-        shared = at, self.grid.positions(own.time), own.event, self.grid
+        at = self.curves_at(chunk_of(self.cohort.sample.features, rows), rows)
+        shared = at, take(self.follow, rows), self.grid
         brief = len(folds) * len(rows) <= runtime.BRIEF_ROWS and not self.over_draws
         return map_over(_debias, folds, *shared, brief=brief, whole=whole)
 

@@ -1,7 +1,7 @@
 """The whole estimator as one pure function."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ from bayesstack.core.estimation.cohort import Cohort, Sets, effective_weights
 from bayesstack.core.estimation.debiasing import Debiaser, Grid
 from bayesstack.core.estimation.inference import MODES, Pooled
 from bayesstack.core.estimation.measures import Measure, read_measures
+from bayesstack.core.estimation.observation import Entries
 from bayesstack.core.estimation.oracles import fit_oracles
 from bayesstack.core.estimation.scoring import Scoring, covariance_evidence
 from bayesstack.core.estimation.testing.evidence import Evidence
@@ -67,6 +68,7 @@ class _Settings:
     weight: _Known
     owner: _Known
     masks: _Known | None
+    competing: bool
 
 
 def _estimate(
@@ -77,11 +79,13 @@ def _estimate(
     rng = Stream.SUBJECTS.generator(how.seed)
     cohort = Cohort.of(sample, outcome, folds, how.count, how.training_rows, rng)
     sets = Sets.of(*(masks if how.masks is None else how.masks.array()))  # type: ignore[misc]
-    grid, measure = Grid.of(outcome, times, None, how.censoring_floor), how.measure
+    grid, measure = Grid.of(outcome, sample.weight, times, None, how.censoring_floor), how.measure
 
-    curves = how.stacker.fit(cohort.training, outcome[cohort.trained], cohort.fit_weights)[0]
-    curves_at = curves.on(grid.times)
-    debiaser = Debiaser(lambda features, _: curves_at(features), cohort, grid)
+    training = cohort.training, outcome[cohort.trained], cohort.fit_weights
+    curves_at = how.stacker.fit(*training)[0].on(grid.times)
+    if outcome.entry is not None:
+        curves_at = Entries.fit(how.stacker, *training).applied_to(curves_at, grid.times)
+    debiaser = Debiaser.of(lambda features, _: curves_at(features), cohort, grid)
     debiased = debiaser.run(whole=measure.target == "ranking")
     oracles = fit_oracles(how.oracle, cohort, sets, {measure.target}, debiaser, debiased)[0]
     scoring = Scoring.of(cohort, sets, how.mode, grid, debiased)
@@ -96,16 +100,28 @@ def _estimate(
 
 
 def _checked(
-    x: Array, time: Array, event: Array, masks: Array, times: Array, folds: Array, how: _Settings
+    x: Array,
+    time: Array,
+    event: Array,
+    entry: Array | None,
+    masks: Array,
+    times: Array,
+    folds: Array,
+    how: _Settings,
 ) -> Importance:
     """A pure function cannot refuse values, so it gives NaN where ``vim`` would."""
     x, time, times = (jnp.asarray(a, float) for a in (x, time, times))
     happened, used = event == 1, how.weight.array() > 0
+    outcome = Survival(time, event > 0, None if entry is None else jnp.asarray(entry, float))
+    if how.competing:
+        outcome = replace(outcome, cause=event.astype(int)).with_one_rival()
     with jax.default_matmul_precision("highest"):
-        found = _estimate(x, Survival(time, happened), masks, times, folds, how)
+        found = _estimate(x, outcome, masks, times, folds, how)
     large, small = masks if how.masks is None else how.masks.array()
     valid = jnp.isfinite(x).all() & (jnp.isfinite(time) & (time >= 0)).all()
-    valid &= (happened | (event == 0)).all() & ((happened & used).sum() >= how.count)
+    valid &= ((event >= 0) & (event % 1 == 0)).all() & ((happened & used).sum() >= how.count)
+    if entry is not None:
+        valid &= ((entry >= 0) & (entry < time)).all()
     sizes = (folds == np.arange(how.count)[:, None]).sum(1)
     valid &= (sizes.sum() == len(folds)) & (sizes.min() >= 2)
     ended = time <= times[:, None]
@@ -126,6 +142,10 @@ def _engine(estimator: Any, method: str, default: Any, name: str) -> Any:
         f"{name} is {estimator!r}, which is not a JAX function. core.importance takes stacking "
         "and the learners of bs.learners other than Bayesian; for the rest, use bs.vim."
     )
+
+
+def _as_array(values: Any) -> Array:
+    return values if isinstance(values, jax.Array) else np.asarray(values)
 
 
 def _known(values: Any, name: str, length: int) -> np.ndarray:
@@ -159,6 +179,7 @@ def importance(
     small: ArrayLike,
     times: ArrayLike,
     *,
+    entry: ArrayLike | None = None,
     measure: Any = "auc",
     folds: ArrayLike = 5,
     fold_count: int | None = None,
@@ -183,10 +204,12 @@ def importance(
         key: Draws the folds, as ``random_folds`` does, unless they are given.
         x: Subject x column, encoded as numbers.
         time: Each subject's follow-up.
-        event: Whether it ended in the event, as booleans or as 0 and 1.
+        event: Whether it ended in the event, as booleans. Or its cause: 0 for censoring, 1 for the
+            event, and more for competing causes. Traced numbers always get a fit of those.
         large: Group x column, boolean: the columns of each group's large set.
         small: Those of its small set. It compiles faster if both are known before tracing.
         times: Landmarks, or restriction times.
+        entry: Times of late entry. Importance is from time 0, so some must enter near it.
         measure: One name, or a ``Measure``.
         folds: A count, which ``inference="split"`` doubles, or each subject's fold, from 0.
         fold_count: The number of those folds, if they are traced; by default as for a count of 5.
@@ -195,10 +218,7 @@ def importance(
         features: A label for each column, the same for the levels of one factor.
         random_state: Seeds what is planned before tracing, such as the inner folds.
     """
-    x, time, event, large, small, times = (
-        a if isinstance(a, jax.Array) else np.asarray(a)
-        for a in (x, time, event, large, small, times)
-    )
+    x, time, event, large, small, times = map(_as_array, (x, time, event, large, small, times))
     shapes = [a.shape for a in (x, time, event, large, small)]
     (n, width), groups = x.shape if x.ndim == 2 else (0, 0), large.shape[:1]
     if shapes != [(n, width), (n,), (n,), (*groups, width), (*groups, width)] or times.ndim > 1:
@@ -206,6 +226,8 @@ def importance(
             f"x, time, event, large and small have the shapes {shapes}. They must be subject x "
             "column, subject, subject, and twice group x column; and times must be a vector."
         )
+    if entry is not None and np.shape(entry := _as_array(entry)) != (n,):
+        raise InputError(f"entry has the shape {np.shape(entry)}. Give a time for each subject.")
     choose("inference", inference, dict.fromkeys(MODES))
     folds, fold_count = _read_folds(key, event, folds, fold_count, inference == "split")
     if not 0 < alpha < 1:
@@ -229,9 +251,10 @@ def importance(
         _Known.of(effective_weights(weight)),
         _Known.of(np.unique(owner, return_inverse=True)[1]),
         None if is_traced(masks) else _Known.of(masks),
+        event.dtype != bool and (is_traced(event) or bool((np.asarray(event) > 1).any())),
     )
     run = functools.partial(_checked, how=how)
-    arrays = x, time, event, masks, times.reshape(-1), folds
+    arrays = x, time, event, entry, masks, times.reshape(-1), folds
     if is_traced(arrays):
         return jax.jit(run)(*arrays)
     return programs.compiled(run, "importance", (how, jax.config.jax_enable_x64), arrays)(*arrays)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesstack.core.arrays import Array, namespace, stack
+from bayesstack.core.clusters import Clusters, independent
 from bayesstack.core.control import over
 from bayesstack.core.estimation.evaluation import Contrasts, Predictiveness
 from bayesstack.core.estimation.testing.evidence import Evidence
@@ -25,7 +26,7 @@ class Comparison(NamedTuple):
         large: The large set's predictiveness.
         small: The small set's.
         variance: That of their difference, guard included.
-        largest_share: The most that one subject contributes to the variance.
+        largest_share: The most that one subject, or cluster, contributes to the variance.
         allowance: The part of their difference that allows for the learners' error.
         headroom: What the upper limit adds to the gain with no allowance, beside its noise.
         undetectable: The least that the upper limit may be.
@@ -47,15 +48,18 @@ class Comparison(NamedTuple):
 
 
 @compiled
-def compare(found: Predictiveness, contrasts: Contrasts, *, guarded: bool) -> Comparison:
+def compare(
+    found: Predictiveness, contrasts: Contrasts, clusters: Clusters | None, *, guarded: bool
+) -> Comparison:
     """Each group's two cells. Under splitting their subjects differ, so their variances add."""
+    influence = independent(found.influence, clusters)
 
     def of_group(row: Contrasts) -> tuple[Array, Array]:
-        parts = row.coefficients[:, None] * found.influence[:, row.cells]
+        parts = row.coefficients[:, None] * influence[:, row.cells]
         squares = parts.sum(1) ** 2 + 2 * GUARD**2 * guarded * (parts**2).sum(1)
         return squares.sum(1), squares.max(1)
 
-    variance, largest = (a.T for a in over(of_group, contrasts, 8 * found.influence[:, 0].size))
+    variance, largest = (a.T for a in over(of_group, contrasts, 8 * influence[:, 0].size))
     large, small = (found.values[:, cells] for cells in contrasts.cells.T)
     return Comparison.plain(large, small, variance, ratio(largest, variance))
 

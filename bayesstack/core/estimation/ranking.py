@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesstack.core.arrays import Array, Tree, namespace, take
 from bayesstack.core.chunks import by_own_fold
+from bayesstack.core.clusters import shuffled_rows
 from bayesstack.core.control import cond, over
 from bayesstack.core.estimation.debiasing import TIME, Debiaser
 from bayesstack.core.fitting.basis import Basis
@@ -76,7 +77,9 @@ def refined_rankings(
     """
     cohort, sample, (n_sets, n_times, _) = debiaser.cohort, debiaser.cohort.sample, means[0].shape
     rng = Stream.RANKING.generator(sample.seed)
-    rows = rng.permutation(cohort.trained[sample.weight[cohort.trained] > 0])[:_ROWS]
+    rows = cohort.trained[sample.weight[cohort.trained] > 0]
+    cluster = None if sample.cluster is None else sample.cluster[rows]
+    rows = rows[shuffled_rows(rng, len(rows), cluster)[:_ROWS]]
     if (size := len(rows) * (cohort.count - 1) // cohort.count) < _FEWEST:
         return [-mean for mean in means]
     summaries, curves = debiaser.under_every_fold(rows, True, lambda found, _: found)
@@ -92,6 +95,8 @@ def refined_rankings(
     # Subjects are paired with their next few neighbours, within the training or the held-out part.
     cut = 2 * size // 3
     shifts = np.arange(1, min(_PAIRS // size, 24, (size - cut) // 2) + 1)[:, None]
+    if cluster is not None:  # neighbours share a cluster, so partners are spread out
+        shifts *= (size - cut) // (2 * len(shifts))
     parts = [(np.arange(cut) + shifts) % cut, cut + (np.arange(size - cut) + shifts) % (size - cut)]
     pairing = np.concatenate(parts, 1), np.arange(size) >= cut
     coefficients = scales * map_over(_refine, items, *pairing, debiaser.grid.last)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesstack.core.arrays import Array, take
+from bayesstack.core.clusters import Clusters
 from bayesstack.core.estimation.allowance import LearnersError
 from bayesstack.core.estimation.cohort import Cohort, Sets
 from bayesstack.core.estimation.debiasing import CENSORING, RISK, TIME, Debiased, Grid, observed_by
@@ -47,6 +48,7 @@ class Scoring:
         plan: The evaluations that this takes.
         grid: Where a censored outcome was debiased.
         debiased: And the result.
+        clusters: Those of the subjects who have influence values.
     """
 
     cohort: Cohort
@@ -55,6 +57,7 @@ class Scoring:
     plan: Evaluation
     grid: Grid | None
     debiased: Debiased | None
+    clusters: Clusters | None
 
     @classmethod
     def of(
@@ -62,7 +65,7 @@ class Scoring:
     ) -> "Scoring":
         """Plan the evaluations."""
         plan = Evaluation.of(sets, cohort.folds, cohort.count, mode == "split")
-        return cls(cohort, sets, mode, plan, grid, debiased)
+        return cls(cohort, sets, mode, plan, grid, debiased, cohort.sample.clusters(cohort.count))
 
     def judged(self, measure: Measure, values: Array) -> Array:
         """Predictions for a measure to judge, held within the range that they must lie in."""
@@ -104,7 +107,9 @@ class Scoring:
         inputs = self.cohort.sample.weight, predictions, self.observed(measure)
         weighted = self.plan.evaluate(measure.function, *inputs)
         cells = weighted if adjust is None else adjust(weighted)
-        comparison = compare(cells, self.plan.contrasts, guarded=self.mode == "guarded")
+        comparison = compare(
+            cells, self.plan.contrasts, self.clusters, guarded=self.mode == "guarded"
+        )
         return Scored(comparison, cells, weighted.values)
 
     def estimate(

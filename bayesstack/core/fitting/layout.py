@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesstack.core.arrays import Array, bucket, namespace
+from bayesstack.core.clusters import shuffled_rows
 from bayesstack.core.fitting.problems import PooledProblem, Problem
-from bayesstack.core.folds import balanced_folds, side_by_side
+from bayesstack.core.folds import balanced_folds, side_by_side, whole_cluster_folds
 from bayesstack.core.mapping import compiled
 from bayesstack.core.sample import Sample
 from bayesstack.core.streams import Stream
@@ -37,7 +38,7 @@ class Layout(NamedTuple):
         chunks, order = -(-largest // widest), np.arange(len(sample))
         width = bucket(-(-largest // chunks), 32)
         if chunks > 1:
-            order = Stream.LAYOUT.generator(sample.seed).permutation(order)
+            order = shuffled_rows(Stream.LAYOUT.generator(sample.seed), len(order), sample.cluster)
         rows, real = side_by_side(numbers[order], count, chunks * width)
         rows = order[rows]
         if chunks > _RANDOM_CHUNKS and isinstance(weights := problem.fit_weights, np.ndarray):
@@ -96,5 +97,7 @@ def _fold_numbers(sample: Sample, folds: InnerFolds) -> np.ndarray:
         return np.unique(folds(sample), return_inverse=True)[1]
     if (n := len(sample)) < min(folds, 2):
         raise InputError("Cross-validating a learner needs at least 2 subjects, and there is 1.")
-    shuffled = Stream.INNER_FOLDS.generator(sample.seed).permutation(n)
-    return np.asarray(balanced_folds(np.zeros(n), min(folds, n), shuffled))
+    rng = Stream.INNER_FOLDS.generator(sample.seed)
+    if sample.cluster is not None:
+        return whole_cluster_folds(sample.cluster, np.zeros(n), folds, rng)
+    return np.asarray(balanced_folds(np.zeros(n), min(folds, n), rng.permutation(n)))

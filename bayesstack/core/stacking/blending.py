@@ -65,7 +65,7 @@ class Judges(NamedTuple):
             at_risk &= grid > outcome.entry[:, None]
         parts = marginal[..., None] * intervals
         exposure = at_risk @ share_of(parts, parts.sum(1, keepdims=True))
-        left = xp.stack([outcome.event, ~outcome.event])[..., None] * ((step == last) @ intervals)
+        left = xp.stack(outcome.strata)[..., None] * ((step == last) @ intervals)
         return cls(intervals, weight[:, None] * exposure, weight[:, None] * left)
 
 

@@ -14,13 +14,22 @@ from bayesstack.core.arrays import Array, listed, namespace, running_total, stac
 from bayesstack.core.numbers import by_precision, ratio
 from bayesstack.core.pooled import Rows, Spans
 from bayesstack.core.sample import Survival
-from bayesstack.core.stacking.regressions import Bins, Reading, Regression, knot_times
+from bayesstack.core.stacking.regressions import (
+    Bins,
+    Reading,
+    Regression,
+    knot_times,
+    stratum_names,
+)
 from bayesstack.core.stacking.risk_table import RiskTable
-
-REGRESSIONS = {"event_hazard": Rows.INDEPENDENT, "censoring_hazard": Rows.INDEPENDENT}
 
 type Readings = tuple[Reading, Array]
 """How to read each regression, and the number of its times in each cell of the grid."""
+
+
+def kinds_of_rows(strata: int) -> dict[str, Rows]:
+    """The regressions by name: a hazard for each stratum."""
+    return {f"{name}_hazard": Rows.INDEPENDENT for name in stratum_names(strata, "censoring")}
 
 
 def _odds(hazard: Array) -> Array:
@@ -34,12 +43,12 @@ def _log(values: Array) -> Array:
 
 
 def regressions(outcome: Survival, weight: Array, table: RiskTable, bins: Bins) -> Regression:
-    """Those of ``REGRESSIONS``, stacked."""
+    """Those of ``kinds_of_rows``, stacked."""
     xp, length = namespace(outcome, weight), bins.most(len(table.times))
     before = xp.searchsorted(table.times, outcome.time)
     own = before.clip(max=len(table.times) - 1)
     entered = 0 if outcome.entry is None else table.passed(outcome.entry)
-    result = []
+    left_by, result = xp.stack(outcome.strata).argmax(0), []
     for stratum, odds in enumerate(_odds(table.hazards)):
         ends = bins.ends(table.exits[stratum] * (odds > 0), table.times)
         interval = running_total(1 * ends)[:-1]
@@ -47,9 +56,9 @@ def regressions(outcome: Survival, weight: Array, table: RiskTable, bins: Bins) 
         position = running_total(ratio(odds, total[interval]))
         is_whole = abs(position - position.round()) < by_precision(position, 1e-9, 1e-5)
         position = xp.where(is_whole, position.round(), position)
-        # Someone censored at a time outlived that time's events.
-        survived = before + (~outcome.event & (stratum == 0))
-        success = (outcome.event == (stratum == 0)) & (odds[own] > 0)
+        # Someone who left at a time outlived that time's exits in the earlier strata.
+        survived = before + (left_by > stratum)
+        success = (left_by == stratum) & (odds[own] > 0)
         exposed = position[entered], position[survived.clip(max=len(odds))]
         spans = Spans(weight, interval[own], interval[own] + success, *exposed)
         times = knot_times(table.times, listed(ends, length))
@@ -61,8 +70,8 @@ def readings(table: RiskTable, knots: Array, grid: Array) -> Readings:
     """What ``hazards`` needs to read one training set's regressions on a grid."""
     xp, odds = namespace(table, grid), _odds(table.hazards)
     count = table.by_cell(odds > 0, grid).clip(1)
-    offset = _log(xp.expm1(table.by_cell(xp.log1p(odds), grid) / count))
-    offset = xp.where(table.by_cell(table.hazards == 1, grid) > 0, np.inf, offset)
+    marginal = table.cell_hazards(grid)
+    offset = xp.where(marginal == 1, np.inf, _log(xp.expm1(xp.log1p(_odds(marginal)) / count)))
     parts = [
         Reading.of(offset[k], xp.searchsorted(ends, grid), xp.arange(len(ends)), ends < np.inf)
         for k, ends in enumerate(knots)
@@ -71,7 +80,7 @@ def readings(table: RiskTable, knots: Array, grid: Array) -> Readings:
 
 
 def hazards(deviations: Array, readings: Readings) -> Array:
-    """Event and censoring hazards as 2 x subject x time, from regression x knot x subject."""
+    """Hazards as stratum x subject x time, from regression x knot x subject."""
     parts, count = readings
     log_odds = jax.vmap(Reading.log_odds)(parts, deviations)
     return -jnp.expm1(-count[:, None] * jax.nn.softplus(log_odds))

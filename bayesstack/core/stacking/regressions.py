@@ -31,6 +31,12 @@ class Regression(NamedTuple):
         return cls(spans, times, xp.where(real, offset, 0), xp.where(real, exposure, 0.0))
 
 
+def stratum_names(count: int, last: str) -> list[str]:
+    """What the strata are called in the names of regressions."""
+    rivals = ["competing"] if count == 3 else [f"competing_{k}" for k in range(1, count - 1)]
+    return ["event", *rivals, last]
+
+
 def knot_times(times: Array, ends: Picked) -> Array:
     """The picked times, padded with infinity."""
     return namespace(times, ends).where(ends.real, times[ends.positions], np.inf)

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from bayesstack.core.arrays import Array, listed, namespace, room, running_total, sums_by
+from bayesstack.core.curves import in_turn
 from bayesstack.core.numbers import by_precision
 from bayesstack.core.sample import Survival
 
@@ -50,7 +51,7 @@ def thinned_times(times: Array, most: int) -> Array:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class RiskTable:
-    """Counts as stratum x time, where stratum 0 had the event and stratum 1 was censored.
+    """Counts as stratum x time, with a stratum for each cause and a last one for censoring.
 
     Attributes:
         times: The distinct times of exit. Infinity pads them, with no counts.
@@ -70,7 +71,7 @@ class RiskTable:
         last = xp.searchsorted(times, outcome.time)
 
         def count(position: Array, weight: Array) -> Array:
-            strata = outcome.event, ~outcome.event
+            strata = outcome.strata
             return xp.stack([sums_by(position, weight * member, len(times)) for member in strata])
 
         exits = count(last, weight)
@@ -88,19 +89,52 @@ class RiskTable:
 
     @property
     def at_risk(self) -> Array:
-        """The weight at risk of an event, then of censoring. Events come first in a tie."""
-        after_events = (self.present[0] - self.exits[0]) + self.present[1]
-        return namespace(self).stack([self.present.sum(0), after_events])
+        """The weight at risk of each kind of exit. In a tie they come in the strata's order."""
+        staying = running_total((self.present - self.exits).T).T[:-1]
+        return staying + from_the_end(self.present.T).T
 
     @property
     def hazards(self) -> Array:
-        """The event and censoring hazards."""
+        """Each stratum's hazard, among those whom the earlier ones left."""
         return share_of(self.exits, self.at_risk)
 
     @property
+    def any_hazard(self) -> Array:
+        """The hazard of an event of any cause."""
+        return share_of(self.exits[:-1].sum(0), self.at_risk[0])
+
+    @property
     def curves(self) -> Array:
-        """The Kaplan-Meier curve, and the reverse Kaplan-Meier curve of censoring."""
-        return (1 - self.hazards).cumprod(1)
+        """Kaplan-Meier's curve, the reverse one of censoring, and any further kinds.
+
+        Those are one minus Aalen and Johansen's incidence of each cause, if several compete.
+        """
+        xp = namespace(self)
+        both = (1 - xp.stack([self.any_hazard, self.hazards[-1]])).cumprod(1)
+        if len(self.exits) == 2:
+            return both
+        jumps = xp.append(1, both[0, :-1]) * share_of(self.exits[:-1], self.at_risk[0])
+        return xp.concatenate([both, (1 - jumps.cumsum(1)).clip(0)])
+
+    def after(self, start: float) -> "RiskTable":
+        """Without the exits up to a time, so that the curves are those of its survivors."""
+        return RiskTable(self.times, self.exits * (self.times > start), self.present)
+
+    def cell_hazards(self, grid: Array) -> Array:
+        """The hazards in each cell (previous, this] of a grid that give the same curves on it."""
+        xp = namespace(self, grid)
+        steps = xp.stack([self.any_hazard, self.hazards[-1]])
+        logs = xp.log1p(-steps.clip(max=1 - by_precision(steps, 1e-15, 1e-7)))
+        whole = -xp.expm1(self.by_cell(logs, grid))
+        whole = xp.where(self.by_cell(steps == 1, grid) > 0, 1, whole)
+        if len(self.exits) == 2:
+            return whole
+        # The causes divide a cell's events as their incidences do.
+        before, first = running_total(logs[0]), xp.append(0, self.passed(grid))
+        reached = xp.exp(before[:-1] - before[first[xp.searchsorted(grid, self.times)]])
+        parts = self.by_cell(reached * share_of(self.exits[:-1], self.at_risk[0]), grid)
+        by_cause = in_turn(whole[0] * share_of(parts, parts.sum(0)))
+        return xp.concatenate([share_of(by_cause, 1), whole[1:]])
 
     @property
     def cdf(self) -> Array:

@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 
 from bayesstack.core.arrays import Array, Tree, take
 from bayesstack.core.control import mean_over, over
-from bayesstack.core.curves import product_integral
+from bayesstack.core.curves import curves_from
 from bayesstack.core.fitting.solver import Ensemble
 from bayesstack.core.sample import Features
 from bayesstack.core.stacking import global_stacking, local_stacking
@@ -44,7 +44,7 @@ class Blend:
 
     Attributes:
         hazards: Local stacking.
-        share: Fold x curve: global stacking's share, where subjects are followed.
+        share: Fold x stratum: global stacking's share, where subjects are followed.
         handover: See ``blending.HANDOVER``.
     """
 
@@ -77,7 +77,9 @@ class StackedCurves:
     @property
     def names(self) -> tuple[str, ...]:
         """The regressions in each fold."""
-        return tuple(METHODS[self.method].REGRESSIONS)[: self.knots.shape[1]]
+        return tuple(METHODS[self.method].kinds_of_rows(self.tables.exits.shape[1]))[
+            : self.knots.shape[1]
+        ]
 
     @property
     def posterior(self) -> Drawn | None:
@@ -91,31 +93,35 @@ class StackedCurves:
         read = METHODS[self.method].readings
         return over(lambda fold: read(*fold), (self.tables, self.knots, grids))
 
-    def _reader(self, grid: Array) -> Partial:
-        return Partial(_reading(self.method, self.form, len(self.names)), self.readings(grid))
+    def _reader(self, grid: Array, start: float) -> Partial:
+        read = _reading(self.method, self.form, len(self.names))
+        return Partial(read, self.readings(grid), grid > start)
 
-    def on(self, grid: Array) -> Callable[[Features], Partial]:
-        """For some rows, a traceable function from a fold to 2 x subject x time on the grid.
+    def on(self, grid: Array, start: float = -np.inf) -> Callable[[Features], Partial]:
+        """For some rows, a traceable function from a fold to kind x subject x time on the grid.
 
+        The kinds are those of ``curves_from``, for subjects who are event-free at ``start``.
         With a Bayesian learner these are the posterior means of the curves.
         """
         if (posterior := self.posterior) is not None:
-            by_draw = self.draws_on(grid, posterior)
+            by_draw = self.draws_on(grid, posterior, start)
             draws = posterior.thinned(posterior.averaged)
             return lambda features: Partial(_mean_curves, by_draw(features), draws)
         if self.blend is None:
-            reader = self._reader(grid)
+            reader = self._reader(grid, start)
             return lambda features: Partial(_curves, reader, self.ensemble.at(features))
         parts, read = (self, self.blend.hazards), _blending(self.form, len(self.names))
         readings = tuple(part.readings(grid) for part in parts)
-        blend = Partial(read, readings, self.blend.share, self.blend.handover)
+        blend = Partial(read, readings, grid > start, self.blend.share, self.blend.handover)
         return lambda features: Partial(
             _curves, blend, tuple(part.ensemble.at(features) for part in parts)
         )
 
-    def draws_on(self, grid: Array, draws: Drawn) -> Callable[[Features], Partial]:
+    def draws_on(
+        self, grid: Array, draws: Drawn, start: float = -np.inf
+    ) -> Callable[[Features], Partial]:
         """Like ``on``, but the traceable function takes a draw's number and a fold."""
-        reader = self._reader(grid)
+        reader = self._reader(grid, start)
         return lambda features: Partial(_drawn_curves, reader, draws.draws_at(features))
 
 
@@ -125,19 +131,28 @@ def _deviations(predict: Partial, each: int, fold: Array) -> Array:
 
 @functools.cache
 def _reading(method: str, form: str, each: int) -> Callable[..., Array]:
-    def read(readings: Tree, predict: Partial, fold: Array) -> Array:
+    def read(readings: Tree, counted: Array, predict: Partial, fold: Array) -> Array:
         deviations = _deviations(predict, each, fold)
-        return product_integral(METHODS[method].hazards(deviations, take(readings, fold)), form)
+        return curves_from(
+            counted * METHODS[method].hazards(deviations, take(readings, fold)), form
+        )
 
     return read
 
 
 @functools.cache
 def _blending(form: str, each: int) -> Callable[..., Array]:
-    def read(readings: Tree, share: Array, handover: Tree, predict: Tree, fold: Array) -> Array:
-        deviations = _deviations(predict[0], each, fold), _deviations(predict[1], 2, fold)
+    def read(
+        readings: Tree, counted: Array, share: Array, handover: Tree, predict: Tree, fold: Array
+    ) -> Array:
+        deviations = (
+            _deviations(predict[0], each, fold),
+            _deviations(predict[1], share.shape[1], fold),
+        )
         direct, change = both_hazards(deviations, take(readings, fold), handover)
-        return product_integral((direct + share[fold, :, None, None] * change).clip(0, 1), form)
+        return curves_from(
+            counted * (direct + share[fold, :, None, None] * change).clip(0, 1), form
+        )
 
     return read
 

@@ -50,7 +50,8 @@ class Stacker:
         )
         offset, exposure = (pad(a[:, :most], length, axis=1) for a in (offset, exposure))
         knots = time_knots(offset, exposure, self.dummy)
-        rows = np.tile(list(method.REGRESSIONS.values())[: found.times.shape[1]], len(weights))
+        kinds = method.kinds_of_rows(len(outcome.strata))
+        rows = np.tile(list(kinds.values())[: found.times.shape[1]], len(weights))
         problem = PooledProblem(sample, spans, knots, size, rows, self.dummy)
         return problem, found.times[..., : max(most, 1)]
 
@@ -71,7 +72,9 @@ class Stacker:
         if self.method == "global" and curves.posterior is None:
             # With no held-out values to judge by, hazards serve only where nobody is followed.
             hazards = Stacker(LINEAR, "local").fit(sample, outcome, weights)[0]
-            curves = replace(curves, blend=Blend(hazards, np.ones((len(weights), 2)), HANDOVER))
+            curves = replace(
+                curves, blend=Blend(hazards, np.ones(tables.exits.shape[:2]), HANDOVER)
+            )
         return curves, problem
 
     def _blend(

@@ -161,8 +161,8 @@ def covariance_tests(
         followed: Time x subject: the fitted chance of being uncensored.
         fits: What is tested.
     """
-    words = Dictionary.of(sample.features, sample.weight)
-    shared = words, Multipliers.of(len(sample), sample.seed)
+    words = Dictionary.of(sample)
+    shared = words, Multipliers.of(len(sample), sample.seed, sample.clusters())
     large_sets, large_of = distinct(sets.large)
     trust, widths = _trust(words, followed, sets.masks[large_sets]), sets.added.sum(1)
     pairs = namespace(sets).stack([sets.large, sets.small], axis=1)

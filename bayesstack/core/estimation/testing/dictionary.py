@@ -10,7 +10,7 @@ from bayesstack.core.control import cond
 from bayesstack.core.fitting.basis import RAW, SQUARE, Basis
 from bayesstack.core.mapping import compiled
 from bayesstack.core.numbers import by_precision, ratio
-from bayesstack.core.sample import Features
+from bayesstack.core.sample import Sample
 
 _MOST_CURVES, _MOST_NUMBERS = 6, 60_000_000
 _MOST_COMPONENTS = 50
@@ -60,13 +60,15 @@ class Dictionary:
     each: int = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, features: Features, weight: np.ndarray) -> "Dictionary":
+    def of(cls, sample: Sample) -> "Dictionary":
         """With fewer curves in a very large table."""
-        values, weight = features.values, weight / weight.sum()
+        values, weight = sample.values, sample.weight / sample.weight.sum()
         curves = int(np.clip(_MOST_NUMBERS // max(values.size, 1) - 2, 0, _MOST_CURVES))
         basis, size = Basis.fit(values, weight, curves), 1 / (weight @ weight)
+        if sample.cluster is not None:  # the weights were scaled down by the design effect
+            size = min(size, sample.weight.sum())
         count = min(int(size / 8) + 1, _MOST_COMPONENTS) * (len(basis.carriers) > max(size / 2, 1))
-        arrays = basis, basis.columns(values), features.owner, weight, size
+        arrays = basis, basis.columns(values), sample.features.owner, weight, size
         return _dictionary(*arrays, components=int(count), each=2 + curves)
 
     def functions_of(self, columns: Array) -> Array:

@@ -81,7 +81,7 @@ class Directions(NamedTuple):
         kinds = (is_bend, width), (is_single & ~is_bend, single), (~is_single, len(pairs))
         bends, curves, paired = (rest.only(kept(usable & kind, most)) for kind, most in kinds)
         span = explainer.span
-        return cls(group.found.only(free), bends, curves, paired, span, span.freedom())
+        return cls(group.found.only(free), bends, curves, paired, span, span.freedom(words.size))
 
     def products(self, partners: Array, real: Array, residual: Array) -> tuple[Remainder, Array]:
         """The pairs, and the trends' products with the real partners; and how many in all.

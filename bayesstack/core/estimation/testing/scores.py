@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesstack.core.arrays import Array, namespace, pad, stack
+from bayesstack.core.clusters import Clusters, independent
 from bayesstack.core.control import cond
 from bayesstack.core.estimation.testing.evidence import Part
 from bayesstack.core.numbers import ratio
@@ -40,15 +41,17 @@ class Multipliers(NamedTuple):
 
     subject: Array
     bucket: Array
+    clusters: Clusters | None
 
     @classmethod
-    def of(cls, subjects: int, seed: int) -> "Multipliers":
-        """A sign for each subject, and bucket x draw more."""
+    def of(cls, subjects: int, seed: int, clusters: Clusters | None) -> "Multipliers":
+        """A sign for each subject or cluster, and bucket x draw more."""
         rng, signs = Stream.MULTIPLIERS.generator(seed), np.array([-1, 1], np.int8)
-        return cls(rng.choice(signs, subjects), rng.choice(signs, (_BUCKETS, DRAWS)).astype("f4"))
+        own = rng.choice(signs, subjects if clusters is None else len(clusters.starts))
+        return cls(own, rng.choice(signs, (_BUCKETS, DRAWS)).astype("f4"), clusters)
 
     def squares(self, terms: Array) -> Array:
-        """Direction x draw: squared sums of the terms, standardised."""
+        """Direction x draw: squared sums of independent terms, standardised."""
         signed = pad(terms * self.subject, _BUCKETS * -(-terms.shape[1] // _BUCKETS), axis=1)
         sums = _unit_rows(signed.reshape(len(terms), -1, _BUCKETS).sum(1))
         return (sums.astype(np.float32) @ self.bucket) ** 2
@@ -122,10 +125,14 @@ class Residual(NamedTuple):
         robust, modelled = (
             self.weight**2 * xp.stack([self.squares, self.variance])
         ) @ directions.T**2
+        terms, clusters = directions * (self.weight * self.values), self.multipliers.clusters
+        apart = independent(terms, clusters)
+        if clusters is not None:
+            design_effect = ratio((apart**2).sum(1), (terms**2).sum(1))
+            robust, modelled = robust * design_effect, modelled * design_effect
         # An oracle that errs along the known part of a formula will err along the rest of it.
         precision = ratio(1, xp.sqrt(xp.maximum(robust, modelled) + (_UNKNOWN * misfit) ** 2))
-        terms = directions * (self.weight * self.values)
-        z, null = terms.sum(1) * precision, self.multipliers.squares(terms)
+        z, null = terms.sum(1) * precision, self.multipliers.squares(apart)
         summed = (count > 1) & (among is None)
         parts = (1 + summed) * ratio(1, share)
 
@@ -136,7 +143,9 @@ class Residual(NamedTuple):
 
         def sum_of_squares() -> Found:
             spread = self.weight * xp.sqrt(self.squares + self.variance)
-            scale, df = chi_squared_like(_unit_rows(directions * spread))
+            scale, df = chi_squared_like(
+                _unit_rows(directions * spread if clusters is None else apart)
+            )
             mean = robust @ precision**2
             unit = z @ z * self._unit((z * precision) @ directions)
             part = Part(z @ z, mean - scale * df, scale, df, parts, unit)
@@ -157,6 +166,7 @@ class Residual(NamedTuple):
         """
         xp, terms = namespace(self), self.weight * gap * (2 * self.values - gap)
         noise = self.weight * (self.squares - self.squares @ self.weight / self.weight.sum())
-        precision = ratio(1, xp.sqrt(terms @ terms + 4 * guard**2 * (noise @ noise)))
+        apart, noise = (independent(a, self.multipliers.clusters) for a in (terms, noise))
+        precision = ratio(1, xp.sqrt(apart @ apart + 4 * guard**2 * (noise @ noise)))
         size, unit = (terms.sum() * precision).clip(0) ** 2, self._unit(2 * gap * precision)
         return stack([Found.of(Part(size, 0, 1, 1, 0.5 / share, unit), xp.zeros(DRAWS))])

@@ -33,10 +33,13 @@ class Span(NamedTuple):
         """Each row of values less its fit."""
         return values - ((values * self.weight) @ self.rows.T) @ self.rows
 
-    def freedom(self) -> Array:
-        """One less each subject's leverage: the share of its variance that a residual keeps."""
+    def freedom(self, size: Array) -> Array:
+        """One less each subject's leverage: the share of its variance that a residual keeps.
+
+        Where clusters make the effective size smaller, a subject's fellows add to its leverage.
+        """
         leverage = namespace(self).einsum("kn,kn,n->n", self.rows, self.rows, self.weight)
-        return (1 - leverage).clip(0.05)
+        return (1 - leverage / (size * self.weight @ self.weight)).clip(0.05)
 
     def extended(self, values: Array, count: Array | int) -> "Span":
         """With so many variables of about unit scale, then any padding. They may repeat others."""

@@ -1,0 +1,124 @@
+"""Clusters: from the user's labels, or from rows that are copies of one another."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesstack.core.clusters import design_effect, renumbered
+from bayesstack.core.sample import Survival
+from bayesstack.core.stacking.risk_table import RiskTable
+from bayesstack.data.values import read_labels
+from bayesstack.errors import InputError
+
+_FAR, _EVIDENCE = 10, np.log(1e6)
+_FEWEST_ALIKE = 30  # with fewer kinds of row, the features may simply determine the outcome
+
+
+def read_clusters(cluster: Any, rows: int, index: pd.Index | None, other: str = "X") -> Any:
+    """Each row's cluster as a number; ``None`` if there are no labels, or if none is shared."""
+    if cluster is None or cluster is False:
+        return None
+    if isinstance(cluster, str):
+        raise InputError(
+            f"cluster is {cluster!r}. Give the column itself, as in cluster=table[{cluster!r}], "
+            "and leave it out of the features."
+        )
+    numbers, labels = read_labels(cluster, "cluster", rows, index, other)
+    if len(labels) == 1 < rows:
+        raise InputError("cluster has one label only, so no two rows are independent.")
+    return numbers if len(labels) < rows else None
+
+
+def clusters_of(
+    cluster: Any, values: np.ndarray, outcome: Survival | np.ndarray, index: pd.Index | None
+) -> np.ndarray | None:
+    """The user's clusters or, by default, those of copied rows. ``False`` means none."""
+    if cluster is None:
+        return copies(values, outcome)
+    return read_clusters(cluster, len(values), index)
+
+
+def _patterns(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
+    """A number for each row, which two rows share only if they agree in every column."""
+    alike, pattern = np.arange(rows), np.zeros(rows, int)
+    for column in columns:
+        pattern = pd.factorize(pattern * rows + pd.factorize(column[alike])[0])[0]
+        shared = np.bincount(pattern)[pattern] > 1
+        alike, pattern = alike[shared], pattern[shared]
+        if not len(alike):
+            break
+    numbers = rows + np.arange(rows)
+    numbers[alike] = pattern
+    return numbers
+
+
+def _pairs(patterns: np.ndarray) -> int:
+    counts = np.bincount(patterns)
+    return int(counts @ (counts - 1)) // 2
+
+
+def copies(values: np.ndarray, outcome: Survival | np.ndarray) -> np.ndarray | None:
+    """Clusters of rows that agree in features and outcome, if that is far beyond chance.
+
+    It is so if rows with the same features share an outcome ten times as often as any two rows do,
+    or differ in it a tenth as often. Censored rows are no evidence, because a date of enrolment
+    among the features can fix the time of censoring.
+    """
+    n, censored = len(values), isinstance(outcome, Survival)
+    by_features = _patterns(values.T, n)
+    if not values.shape[1] or not _pairs(by_features):
+        return None
+    by_outcome = _patterns(outcome.columns() if isinstance(outcome, Survival) else [outcome], n)
+    by_both = _patterns([by_features, by_outcome], n)
+    judged = outcome.event if isinstance(outcome, Survival) else np.ones(n, bool)
+    if not (agreeing := _pairs(by_both[judged])):
+        return None
+    chance = _pairs(by_outcome[judged]) / _pairs(np.zeros(judged.sum(), int))
+    share, counts = agreeing / _pairs(by_features[judged]), np.bincount(by_both[judged])
+    kinds = (counts > 1).sum()
+    is_far = share > _FAR * chance or _FAR * (1 - share) < 1 - chance
+    is_certain = kinds * np.log(share / chance) > _EVIDENCE
+    if not (is_far and is_certain and (censored or kinds >= _FEWEST_ALIKE)):
+        return None
+    # Many subjects may be censored together by design, so no cluster outgrows those of events.
+    place = pd.Series(by_both).groupby(by_both).cumcount().to_numpy()
+    return renumbered(by_both * n + place // counts.max())
+
+
+def information_share(
+    values: np.ndarray, outcome: Survival | np.ndarray, weight: np.ndarray, cluster: np.ndarray
+) -> float:
+    """What weights are multiplied by, so that a learner trusts the rows as far as it should."""
+    if not isinstance(outcome, Survival):
+        residual = outcome - np.average(outcome, weights=weight)
+        return 1 / design_effect(values, residual, weight, cluster)
+    table = RiskTable.of(outcome.cause_specific(), weight)
+    expected = np.append(0, table.hazards[0].cumsum())
+    residual = outcome.wanted - expected[table.passed(outcome.time)]
+    if outcome.entry is not None:
+        residual += expected[table.passed(outcome.entry)]
+    return 1 / design_effect(values, residual, weight, cluster)
+
+
+def are_episodes(outcome: Survival | np.ndarray, cluster: np.ndarray | None) -> bool:
+    """Whether a cluster's rows are one subject's (start, stop] intervals: most follow another."""
+    if cluster is None or not isinstance(outcome, Survival) or outcome.entry is None:
+        return False
+    order = np.lexsort((outcome.time, cluster))
+    own, same = outcome[order], np.diff(cluster[order]) == 0
+    assert own.entry is not None
+    return bool(2 * (same & (own.entry[1:] == own.time[:-1])).sum() > same.sum())
+
+
+def refuse_split_clusters(folds: np.ndarray, cluster: np.ndarray | None) -> None:
+    """Refuse folds that put one cluster's rows on both sides."""
+    if cluster is None:
+        return
+    split = pd.Series(folds).groupby(cluster).nunique() > 1
+    if split.any():
+        raise InputError(
+            f"The folds divide {split.sum():,} cluster(s), counting any rows that are copies. "
+            "Give each cluster one fold, or give a count of folds and refit."
+        )
