@@ -34,9 +34,23 @@ Text = str | None
 Names = list[str] | None
 File = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, a row a subject.")]
 Time = Annotated[Text, _option("The follow-up time.", "COLUMN")]
-Event = Annotated[Text, _option("Whether the event was seen: 0/1 or false/true.", "COLUMN")]
+Event = Annotated[Text, _option("The status: 0/1, false/true, or values with roles.", "COLUMN")]
 EventValue = Annotated[Names, _option("The value(s) that mean an event.", "VALUES")]
-Entry = Annotated[Text, _option("The time of entry, under truncation (curves only).", "COLUMN")]
+Competing = Annotated[Names, _option("Those that mean a competing cause.", "VALUES")]
+Censored = Annotated[Names, _option("Those that mean censoring.", "VALUES")]
+Entry = Annotated[
+    Text, _option("The time of entry, or the start of a (start, stop] row.", "COLUMN")
+]
+Start = Annotated[float | None, _option("For subjects who are event-free at this time.", "TIME")]
+Id = Annotated[Text, _option("An identifier. Rows that share one are a cluster.", "COLUMN")]
+Cluster = Annotated[Text, _option("Rows that are not independent, such as a hospital's.", "COLUMN")]
+NoCopies = Annotated[
+    bool | None, _flag("--distinct-rows", "Identical rows are different subjects, and no copies.")
+]
+VisitTime = Annotated[Text, _option("With a row for each visit: its time.", "COLUMN")]
+Landmarks = Annotated[
+    Names, _option("Follow up from these times, with the latest values.", "TIMES")
+]
 Weights = Annotated[Text, _option("Sample weights.", "COLUMN")]
 Drop = Annotated[Names, _option("Columns that are not features, such as identifiers.", "COLUMNS")]
 Categorical = Annotated[Names, _option("Columns of numbers that are factors.", "COLUMNS")]
@@ -84,10 +98,18 @@ def vim(
     time: Time = None,
     event: Event = None,
     event_value: EventValue = None,
+    competing: Competing = None,
+    censored: Censored = None,
     outcome: Annotated[
         Text, _option("An uncensored outcome, in place of --time.", "COLUMN")
     ] = None,
     entry: Entry = None,
+    start: Start = None,
+    id: Id = None,
+    cluster: Cluster = None,
+    distinct_rows: NoCopies = None,
+    visit_time: VisitTime = None,
+    landmark: Landmarks = None,
     weights: Weights = None,
     drop: Drop = None,
     categorical: Categorical = None,
@@ -162,11 +184,18 @@ def curves(
     time: Time = None,
     event: Event = None,
     event_value: EventValue = None,
+    competing: Competing = None,
+    censored: Censored = None,
     entry: Entry = None,
+    start: Start = None,
+    id: Id = None,
+    cluster: Cluster = None,
+    distinct_rows: NoCopies = None,
+    visit_time: VisitTime = None,
+    landmark: Landmarks = None,
     weights: Weights = None,
     drop: Drop = None,
     categorical: Categorical = None,
-    id: Annotated[Text, _option("An identifier, copied to the output.", "COLUMN")] = None,
     predict: Annotated[
         Path | None, _option("New subjects. By default, those of FILE.", "FILE")
     ] = None,
@@ -197,7 +226,7 @@ def curves(
     """A survival curve for each subject, by stacking.
 
     Writes curves.csv (subjects x times), curves.png, model.nc and run.json. A Bayesian learner
-    adds curves_low.csv and curves_high.csv.
+    adds curves_low.csv and curves_high.csv. Competing causes add incidence.csv and incidence.png.
 
     \b
     Examples:

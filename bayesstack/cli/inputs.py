@@ -14,13 +14,27 @@ import pandas as pd
 from bayesstack import learners
 from bayesstack.data.features import Encoder
 from bayesstack.data.files import FileOptions, read_table
-from bayesstack.data.outcome import read_event, surv
+from bayesstack.data.outcome import surv
+from bayesstack.data.status import read_event
 from bayesstack.data.values import non_negative, read_times
+from bayesstack.data.visits import landmark
 from bayesstack.errors import InputError, choose, listing
 from bayesstack.survival.stacking import GlobalStacking, LocalStacking, Stacking
 from bayesstack.text import table_text
 
-_ROLES = ("time", "event", "outcome", "entry", "weights", "sampled", "probability", "id")
+_ROLES = (
+    "time",
+    "event",
+    "outcome",
+    "entry",
+    "weights",
+    "sampled",
+    "probability",
+    "id",
+    "cluster",
+    "visit_time",
+)
+_ONCE_A_SUBJECT = "time", "event", "entry"
 
 
 def names_in(given: Iterable[str] | None, known: Any = ()) -> list[str]:
@@ -69,7 +83,33 @@ class Cohort:
                     f"--{option} names {listing(unknown)}, not among the columns: "
                     f"{listing(table.columns, 15)}."
                 )
-        return cls(table, roles, names_in(options.drop, table.columns))
+        cohort = cls(table, roles, names_in(options.drop, table.columns))
+        return cohort._at_landmarks(options) if options.landmark or options.visit_time else cohort
+
+    def _at_landmarks(self, options: SimpleNamespace) -> "Cohort":
+        """From a row for each visit, which repeats the outcome, to one for each landmark."""
+        if not (options.landmark and {"id", "visit_time", "time"} <= set(self.roles)):
+            raise InputError("Visits need --landmark, --visit-time, --id, --time and --event.")
+        roles, at = dict(self.roles), read_times(names_in(options.landmark), "--landmark")
+        ignored = [roles[role] for role in _ONCE_A_SUBJECT if role in roles] + self.dropped
+        visits, status = self.table.drop(columns=ignored), self.table[roles["event"]]
+        X, y, ids = landmark(
+            visits, self.outcome(options), at=at, id=roles["id"], time=roles.pop("visit_time")
+        )
+        own = {"id": ids, "event": ids.map(status.groupby(visits[roles["id"]]).first())}
+        own |= {role: y.get(role, 0.0) for role in ("time", "entry") if role in roles}
+        table = X.assign(**{roles[role]: column for role, column in own.items()})
+        return Cohort(table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row")), roles, [])
+
+    def clusters(self, options: SimpleNamespace) -> Any:
+        """The ``cluster`` argument: that column, or else an identifier that is repeated."""
+        ids, named = self.column("id"), self.column("cluster")
+        repeats = ids is not None and ids.dropna().duplicated().any()
+        if named is not None and repeats and (named.groupby(ids).nunique() > 1).any():
+            raise InputError("Some --id is in two clusters. Give each subject one --cluster.")
+        if named is not None or repeats:
+            return ids if named is None else named
+        return False if options.distinct_rows else None
 
     def column(self, role: str) -> pd.Series | None:
         """The column with a role, if there is one."""
@@ -90,9 +130,10 @@ class Cohort:
         column = self.column("weights")
         return None if column is None else non_negative(column, f"Column {column.name!r}")
 
-    def outcome(self, event_value: list[str] | None) -> Any:
+    def outcome(self, options: SimpleNamespace) -> Any:
         """The outcome. In a two-phase sample it may be missing."""
-        values = names_in(event_value) or None
+        given = options.event_value, options.competing, options.censored
+        values, *others = (names_in(role) or None for role in given)
         rows = self.table
         if "sampled" in self.roles:
             rows = rows.dropna(
@@ -100,11 +141,11 @@ class Cohort:
             )
         if "outcome" not in self.roles:
             entry = rows[self.roles["entry"]] if "entry" in self.roles else None
-            return surv(rows[self.roles["time"]], rows[self.roles["event"]], entry, values).reindex(
-                self.table.index
-            )
-        if "entry" in self.roles:
-            raise InputError("--entry needs --time and --event, not --outcome.")
+            return surv(
+                rows[self.roles["time"]], rows[self.roles["event"]], entry, values, *others
+            ).reindex(self.table.index)
+        if "entry" in self.roles or any(others):
+            raise InputError("--entry, --competing and --censored need --time, not --outcome.")
         column = rows[self.roles["outcome"]]
         if values is not None:
             column = pd.Series(

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import platformdirs
 
+from bayesstack.cli.curve_tables import CurveTables
 from bayesstack.cli.inputs import (
     Cohort,
     learner_from,
@@ -22,7 +23,6 @@ from bayesstack.cli.inputs import (
     times_in,
 )
 from bayesstack.cli.run_folder import RunFolder, record_of
-from bayesstack.core.chunks import row_chunks
 from bayesstack.data.features import Encoder
 from bayesstack.data.values import number_in
 from bayesstack.errors import InputError
@@ -98,7 +98,7 @@ def _groups(options: SimpleNamespace, columns: pd.Index) -> dict[str, list[str]]
 
 
 def _importance(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs:
-    X, y, model = cohort.features(), cohort.outcome(options.event_value), load_model(options.model)
+    X, y, model = cohort.features(), cohort.outcome(options), load_model(options.model)
     nuisance: Any = stacking_from(options, model)
     if repr(nuisance) == repr(GlobalStacking()):
         nuisance = None
@@ -117,6 +117,8 @@ def _importance(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs
         nuisance=nuisance,
         oracle=learner_from(options.oracle, options, None, classifier=False),
         sample_weight=cohort.weights(),
+        cluster=cohort.clusters(options),
+        start=options.start,
         random_state=options.seed,
         two_phase=None if sampled is None else TwoPhase(sampled, probability),
         checkpoint=Checkpoint(work, model=model),
@@ -142,12 +144,26 @@ def _importance(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs
     }
 
 
+def _curve_files(
+    tables: CurveTables, times: np.ndarray, tail: float
+) -> dict[str, Callable[[Path], object]]:
+    files = {f"{name}.csv": _csv(table) for name, table in tables.by_name(times, tail).items()}
+    survival = tables.shown(None)
+    files["curves.png"] = _picture(lambda plots: plots.curves(survival))
+    if len(causes := tables.model.causes_) > 1:
+        incidence, label = tables.shown(causes[0]), f"Cumulative incidence of {causes[0]}"
+        files["incidence.png"] = _picture(lambda plots: plots.curves(incidence, ylabel=label))
+    return files
+
+
 def _curves(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs:
-    X, y, model = cohort.features(), cohort.outcome(options.event_value), load_model(options.model)
+    X, y, model = cohort.features(), cohort.outcome(options), load_model(options.model)
     new = cohort.table if options.predict is None else cohort.new_subjects(options.predict, options)
     subjects, times = cohort.features(new), times_in(options.times)
     tail = number_in(options.alpha, "--alpha", 0, 1, "()") / 2
     Encoder.fit(X)[0].transform(subjects)  # refuse unusable new subjects before the fit, not after
+    if options.start is not None:
+        number_in(options.start, "--start", 0, y["time"][y["event"]].max(), "[)")
     settings = {
         "direction": options.direction,
         "time_basis": options.time_basis,
@@ -158,32 +174,14 @@ def _curves(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs:
         fitted = stages["fitted"]
     else:
         stages["fitted"] = fitted = stacking_from(options, model, **settings).fit(
-            X, y, cohort.weights()
+            X, y, cohort.weights(), cohort.clusters(options)
         )
     if times is None:
-        times = np.unique(
-            np.quantile(y["time"][y["event"]], np.linspace(0.05, 1, 20), method="inverted_cdf")
-        )
+        events = y["time"][y["event"] & (y["time"] > (options.start or -1))]
+        times = np.unique(np.quantile(events, np.linspace(0.05, 1, 20), method="inverted_cdf"))
     labels = new[cohort.roles["id"]] if "id" in cohort.roles else new.index.to_series()
 
-    def wide(values: Any) -> Callable[[Path], object]:
-        table = pd.DataFrame(np.asarray(values), new.index, [f"{time:.12g}" for time in times])
-        return _csv(pd.concat([labels, table], axis=1))
-
-    outputs = {"curves.csv": wide(fitted.predict_survival_function(subjects, times))}
-    if fitted.curves_.posterior is not None:
-        limits = [
-            fitted.sample_survival(subjects.iloc[rows[:real]], times).quantile(
-                [tail, 1 - tail], ("chain", "draw")
-            )
-            for rows, real in row_chunks(len(subjects), 500 * len(times))
-        ]
-        low, high = np.concatenate(limits, axis=1)
-        outputs |= {"curves_low.csv": wide(low), "curves_high.csv": wide(high)}
-    shown = fitted.predict_survival_function(subjects.head(200)).set_axis(
-        f"{labels.name} " + labels.head(200).astype(str)
-    )
-    outputs["curves.png"] = _picture(lambda plots: plots.curves(shown))
+    outputs = _curve_files(CurveTables(fitted, subjects, labels, options.start), times, tail)
     summary = fitted.summary_
     summary = summary if summary["failure"].any() else summary.drop(columns="failure")
     if not _has_outside_learner(options):

@@ -17,6 +17,7 @@ from bayesstack.io.archive import replacing
 _OUTPUTS = (
     "importance.csv", "importance.png", "result.nc",
     "curves.csv", "curves_low.csv", "curves_high.csv", "curves.png", "model.nc",
+    "incidence.csv", "incidence_low.csv", "incidence_high.csv", "incidence.png",
 )  # fmt: skip
 # Where and how a run is carried out, which does not change its answer.
 _INCIDENTAL = {"out", "overwrite", "distributed", "coordinator", "processes", "process_id"}
