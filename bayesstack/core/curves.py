@@ -152,7 +152,7 @@ def debiased_steps(
         hazards, ended = jnp.stack([hazards[0], own]), jnp.stack([follow.event, follow.wanted])
     start = -1 if follow.start is None else follow.start
 
-    def step(debiased: Array, cell: Tree) -> tuple[Array, Array]:
+    def step(debiased: jax.Array, cell: Tree) -> tuple[jax.Array, jax.Array]:
         j, hazard, weight = cell
         exposed = (jnp.minimum(follow.stop, j) - jnp.maximum(start, j - 1)).clip(0)
         jump = (ended & (follow.stop == j)) * weight

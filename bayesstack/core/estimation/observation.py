@@ -95,7 +95,7 @@ def _observed(curves: Partial, waiting: Partial, shares: Array, *which: Array) -
     before = just_before(both)
     kept, entering = ratio(both[:2], before[:2]), before[2] - both[2]
 
-    def step(at_risk: Array, cell: Tree) -> tuple[Array, Array]:
+    def step(at_risk: jax.Array, cell: Tree) -> tuple[jax.Array, jax.Array]:
         spared, uncensored, new, (after_entry, after_censoring) = cell
         exposed = at_risk + after_entry * new
         left = exposed * spared * uncensored + (1 - after_entry) * new
