@@ -6,6 +6,7 @@ nav:
   - index.md
   - importance.md
   - curves.md
+  - designs.md
   - bayesian.md
   - assessment.md
   - inputs.md
