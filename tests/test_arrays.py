@@ -63,7 +63,7 @@ def test_simplex_weights_meet_the_conditions_of_a_minimum(seed, rows):
 
 def test_loops_in_batches_and_chunks_miss_no_item(monkeypatch):
     monkeypatch.setattr(runtime, "is_accelerator", lambda: True)
-    monkeypatch.setattr(runtime, "CHUNK_NUMBERS", 100)
+    monkeypatch.setattr(runtime, "chunk_numbers", lambda: 100)
 
     def loops(x):
         by_rows = by_chunks(lambda rows: 2 * x[rows], len(x), 50, x)
@@ -72,3 +72,13 @@ def test_loops_in_batches_and_chunks_miss_no_item(monkeypatch):
     x = np.arange(71.0) % 5
     for found in (*loops(x), *jax.jit(loops)(x)):
         np.testing.assert_array_equal(found, 2 * x)
+
+
+@pytest.mark.parametrize("room", [1, 3, 7])
+def test_batches_may_give_empty_results(monkeypatch, room):
+    monkeypatch.setattr(runtime, "is_accelerator", lambda: True)
+    monkeypatch.setattr(runtime, "chunk_numbers", lambda: room)
+    x = np.arange(14.0).reshape(7, 2)
+    same, empty = jax.jit(lambda x: over(lambda row: (row, row[:0]), x, numbers=1))(x)
+    np.testing.assert_array_equal(same, x)
+    assert empty.shape == (7, 0)

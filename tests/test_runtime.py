@@ -108,7 +108,7 @@ def test_float32_is_close_to_float64(gbsg, gbsg_result):
 
 
 def test_chunks_of_rows_change_nothing(gbsg, gbsg_result, monkeypatch):
-    monkeypatch.setattr("bayesstack.runtime.CHUNK_NUMBERS", 30_000)
+    monkeypatch.setattr("bayesstack.runtime.chunk_numbers", lambda: 30_000)
     table = bs.vim(*gbsg, times=[1000, 2000], nuisance=gbsg_result.nuisance).table
     np.testing.assert_allclose(table[NUMBERS], gbsg_result.table[NUMBERS], atol=1e-9)
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from bayesstack import runtime
-from bayesstack.core.arrays import Array, Tree, is_traced, namespace, pad, stack, take, to_host
+from bayesstack.core.arrays import Array, Tree, is_traced, namespace, pad, stack, to_host
 
 _WORKING_COPIES = 16  # about how many numbers a function holds, for each that it is given
 
@@ -59,8 +59,15 @@ def over[T](function: Callable[[Any], T], items: Tree, numbers: int | None = Non
     lanes = runtime.lanes(count, numbers or numbers_in(items) // count)
     if lanes == 1:
         return lax.map(function, items)
-    whole = jax.tree.map(lambda a: pad(a, -(-count // lanes) * lanes, mode="edge"), items)
-    return take(lax.map(function, whole, batch_size=lanes), slice(count))
+    if lanes == count:
+        return jax.vmap(function)(items)
+    # lax.map's own batch_size fails on results that are empty.
+    batches = -(-count // lanes)
+    whole = jax.tree.map(
+        lambda a: pad(a, batches * lanes, mode="edge").reshape(batches, lanes, *a.shape[1:]), items
+    )
+    found = lax.map(jax.vmap(function), whole)
+    return jax.tree.map(lambda a: a.reshape(batches * lanes, *a.shape[2:])[:count], found)
 
 
 def over_some[T](function: Callable[[Any], T], wanted: Array) -> T:
