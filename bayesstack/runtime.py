@@ -15,6 +15,12 @@ from bayesstack.errors import choose
 
 _DOUBLE: contextvars.ContextVar[bool | None] = contextvars.ContextVar("double", default=None)
 _LIBRARY_OPTION = "xla_cpu_experimental_ynn_fusion_type"
+# A GPU otherwise adds in whatever order its threads arrive, and picks kernels by timing them.
+_REPEATABLE = {
+    "xla_gpu_deterministic_ops": True,
+    "xla_gpu_enable_scatter_determinism_expander": True,
+    "xla_gpu_autotune_level": 0,
+}
 _CHUNKS_IN_MEMORY = 32
 
 SMALL_JOB = 1_000_000
@@ -70,10 +76,10 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 
 
 @functools.cache
-def _has_library_option() -> bool:
-    """Whether this release of XLA knows the experimental option."""
+def _has_option(name: str, value: Any) -> bool:
+    """Whether this release of XLA knows an option."""
     try:
-        jax.jit(lambda: None, compiler_options={_LIBRARY_OPTION: ""}).lower().compile()
+        jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
         return False
     return True
@@ -85,7 +91,9 @@ def compiler_options(numbers: int, brief: bool = False) -> dict[str, Any]:
     ``brief`` marks work that takes milliseconds, where optimising the machine code would cost more
     than it saves.
     """
-    if jax.default_backend() != "cpu" or not _has_library_option():
+    if jax.default_backend() == "gpu":
+        return {name: value for name, value in _REPEATABLE.items() if _has_option(name, value)}
+    if jax.default_backend() != "cpu" or not _has_option(_LIBRARY_OPTION, ""):
         return {}
     # XLA's CPU kernel library compiles products quickly, but its scratch buffers fragment the heap
     # by gigabytes when they are large. So it gets only products, and only those of small jobs.

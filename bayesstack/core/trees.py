@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import ArrayLike, Bool, Float, Int
 
+from bayesstack import runtime
 from bayesstack.core.arrays import Array, namespace, put
 from bayesstack.core.control import over
 from bayesstack.core.losses import Index, Loss, Quadratic, noise_of
@@ -120,19 +121,33 @@ def _best_splits(sums: Array, cost: Array, noise: Array, precision: Array) -> _S
     return _Splits(best // n_bins, best % n_bins, share, (score / information).T, evidence)
 
 
+def _summable(parts: Array) -> tuple[Array, Array | float]:
+    """Subject x part, as multiples of a unit for each part. On an accelerator they are integers.
+
+    Their sums are then the same in any order, where keeping floats in order is many times slower.
+    """
+    if not runtime.is_accelerator():
+        return parts, 1.0
+    bits = jnp.finfo(parts.dtype).bits
+    unit = jnp.abs(parts).sum(0) / 2.0 ** (bits - 2)
+    return jnp.round(parts / jnp.where(unit > 0, unit, 1)).astype(f"int{bits}"), unit
+
+
 def _grow(
     bins: Array, cost: Array, root: Array, near: Quadratic, noise: Array, precision: Array
 ) -> tuple[_Splits, Array]:
     """One whole tree's splits, and each subject's leaf."""
     (n_columns, n_bins), n = cost.shape, bins.shape[1]
-    parts, width = jnp.concatenate([near.score, near.information[None]]).T, 2 ** (DEPTH - 1)
+    parts, unit = _summable(jnp.concatenate([near.score, near.information[None]]).T)
+    width = 2 ** (DEPTH - 1)
 
     def level(node: jax.Array, depth: jax.Array) -> tuple[jax.Array, _Splits]:
         def histogram(column: Array) -> Array:
             sums = jnp.zeros((width * n_bins, parts.shape[1]), parts.dtype)
             return sums.at[column + node * n_bins].add(parts, mode="promise_in_bounds")
 
-        sums = over(histogram, bins).reshape(n_columns, width, n_bins, -1).transpose(3, 1, 0, 2)
+        sums = over(histogram, bins) * unit
+        sums = sums.reshape(n_columns, width, n_bins, -1).transpose(3, 1, 0, 2)
         allowed = jnp.where(root[:, None] | (depth > 0), cost, jnp.inf)
         splits = _best_splits(sums, allowed, noise, precision)
         right = bins[splits.column[node], jnp.arange(n)] > splits.cut[node]
