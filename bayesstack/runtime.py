@@ -106,10 +106,15 @@ def is_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
+def cores() -> int:
+    """How many of the host's cores this process may use."""
+    found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return found or 1
+
+
 def threads(count: int) -> int:
     """How many of so many pieces of work to start at once."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return 1 if is_accelerator() else min(cores or 1, count, 8)
+    return 1 if is_accelerator() else min(cores(), count, 8)
 
 
 def chunk_numbers() -> int:

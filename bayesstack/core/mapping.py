@@ -119,7 +119,7 @@ def at_once[T](jobs: Sequence[Callable[[], T]], values: Array) -> list[T]:
     """
     if is_traced(values) or jax.device_count() > 1 or values.size > runtime.SMALL_JOB:
         return [job() for job in jobs]
-    return list(in_threads(jobs, len(jobs) if runtime.threads(len(jobs)) > 1 else 1))
+    return list(in_threads(jobs, len(jobs) if runtime.cores() > 1 else 1))
 
 
 def _finished(result: Tree, to_numpy: bool) -> Tree:
