@@ -20,6 +20,7 @@ KERNELS = "cox curves dense gram least_squares losses measures network pooled ra
 # Their axis annotations are checked on every call. Nothing has imported them yet.
 install_import_hook([f"bayesstack.core.{name}" for name in KERNELS.split()], "beartype.beartype")
 matplotlib.use("agg")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the processes share one GPU
 programs.MOST_KEPT = 1000  # the files share programs, which would otherwise be traced again
 runtime.DEVICE_ROWS = 10**6  # compiling for the device takes half a minute; see test_engine.py
 hypothesis.settings.register_profile(
