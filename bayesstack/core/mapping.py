@@ -245,18 +245,19 @@ def each(
     if light and namespace(first, shared) is np:
         return with_zeros((function(make(), *shared, **static) for make in steps(items)), mask)
     devices = jax.device_count()
-    most = at_a_time or len(items)
     to_numpy = namespace(first, shared) is np
     with runtime.numerics():
         if devices > 1 or runtime.is_accelerator():
-            lanes = runtime.lanes(min(-(-len(items) // devices), most), numbers_in(first, shared))
+            # Not by how many are wanted: that depends on the data, and each size is a new program.
+            share = min(-(-count // devices), at_a_time or count)
+            lanes = runtime.lanes(share, numbers_in(first, shared))
             run = functools.partial(map_over, function, brief=brief, **static)
             return with_zeros(_in_batches(run, items, shared, devices * lanes), mask)
         # On one CPU, threads call a program for a single item.
         shared, bound = to_device(shared), functools.partial(function, **static)
         program = _program(bound, (function, *static.items()), (first, *shared), brief)
         jobs = [lambda make=make: _finished(program(make(), *shared), to_numpy) for make in items]
-        return with_zeros(in_threads(jobs, runtime.threads(most)), mask)
+        return with_zeros(in_threads(jobs, runtime.threads(at_a_time or len(items))), mask)
 
 
 def by_size(function: Callable[[int, np.ndarray], Tree], sizes: np.ndarray) -> Tree:
