@@ -33,6 +33,7 @@ from bayesstack.progress import steps
 type Function = Callable[..., Any]
 
 _FEW_ITEMS = 10  # so few, such as folds, are taken one by one, which wastes none on padding
+_SMALL_BATCH = 32
 _DIVIDED, _WHOLE = PartitionSpec("item"), PartitionSpec()
 
 
@@ -193,6 +194,16 @@ def _among_devices(
     ]
 
 
+def _lanes(share: int, numbers: int, most: int | None) -> int:
+    """How many items a device takes at once, where each size is another program to compile.
+
+    So it does not depend on how many are wanted or, if they are small, on how many there are.
+    """
+    if share > 1 and numbers <= runtime.SMALL_JOB:
+        share = _SMALL_BATCH
+    return runtime.lanes(min(share, most or share), numbers)
+
+
 def _in_batches(
     run: Callable[..., Tree], items: Sequence[Callable[[], Tree]], shared: tuple, size: int
 ) -> Iterator[Tree]:
@@ -248,9 +259,7 @@ def each(
     to_numpy = namespace(first, shared) is np
     with runtime.numerics():
         if devices > 1 or runtime.is_accelerator():
-            # Not by how many are wanted: that depends on the data, and each size is a new program.
-            share = min(-(-count // devices), at_a_time or count)
-            lanes = runtime.lanes(share, numbers_in(first, shared))
+            lanes = _lanes(-(-count // devices), numbers_in(first, shared), at_a_time)
             run = functools.partial(map_over, function, brief=brief, **static)
             return with_zeros(_in_batches(run, items, shared, devices * lanes), mask)
         # On one CPU, threads call a program for a single item.
