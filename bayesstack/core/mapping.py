@@ -33,6 +33,7 @@ from bayesstack.progress import steps
 type Function = Callable[..., Any]
 
 _FEW_ITEMS = 10  # so few, such as folds, are taken one by one, which wastes none on padding
+_SMALL_BATCH = 32
 _DIVIDED, _WHOLE = PartitionSpec("item"), PartitionSpec()
 
 
@@ -119,7 +120,7 @@ def at_once[T](jobs: Sequence[Callable[[], T]], values: Array) -> list[T]:
     """
     if is_traced(values) or jax.device_count() > 1 or values.size > runtime.SMALL_JOB:
         return [job() for job in jobs]
-    return list(in_threads(jobs, len(jobs) if runtime.threads(len(jobs)) > 1 else 1))
+    return list(in_threads(jobs, len(jobs) if runtime.cores() > 1 else 1))
 
 
 def _finished(result: Tree, to_numpy: bool) -> Tree:
@@ -193,6 +194,16 @@ def _among_devices(
     ]
 
 
+def _lanes(share: int, numbers: int, most: int | None) -> int:
+    """How many items a device takes at once, where each size is another program to compile.
+
+    So it does not depend on how many are wanted or, if they are small, on how many there are.
+    """
+    if share > 1 and numbers <= runtime.SMALL_JOB:
+        share = _SMALL_BATCH
+    return runtime.lanes(min(share, most or share), numbers)
+
+
 def _in_batches(
     run: Callable[..., Tree], items: Sequence[Callable[[], Tree]], shared: tuple, size: int
 ) -> Iterator[Tree]:
@@ -245,18 +256,17 @@ def each(
     if light and namespace(first, shared) is np:
         return with_zeros((function(make(), *shared, **static) for make in steps(items)), mask)
     devices = jax.device_count()
-    most = at_a_time or len(items)
     to_numpy = namespace(first, shared) is np
     with runtime.numerics():
         if devices > 1 or runtime.is_accelerator():
-            lanes = runtime.lanes(min(-(-len(items) // devices), most), numbers_in(first, shared))
+            lanes = _lanes(-(-count // devices), numbers_in(first, shared), at_a_time)
             run = functools.partial(map_over, function, brief=brief, **static)
             return with_zeros(_in_batches(run, items, shared, devices * lanes), mask)
         # On one CPU, threads call a program for a single item.
         shared, bound = to_device(shared), functools.partial(function, **static)
         program = _program(bound, (function, *static.items()), (first, *shared), brief)
         jobs = [lambda make=make: _finished(program(make(), *shared), to_numpy) for make in items]
-        return with_zeros(in_threads(jobs, runtime.threads(most)), mask)
+        return with_zeros(in_threads(jobs, runtime.threads(at_a_time or len(items))), mask)
 
 
 def by_size(function: Callable[[int, np.ndarray], Tree], sizes: np.ndarray) -> Tree:
