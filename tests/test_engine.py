@@ -90,7 +90,7 @@ def test_on_the_device_and_fold_by_fold_it_is_the_same(monkeypatch):
     asked = {"times": TIMES, "folds": 2, "training_rows": 130}
     expected = bs.vim(x, bs.surv(time, event), **asked)
     monkeypatch.setattr(runtime, "DEVICE_ROWS", 0)
-    monkeypatch.setattr(runtime, "CHUNK_NUMBERS", 1000)
+    monkeypatch.setattr(runtime, "chunk_numbers", lambda: 1000)
     monkeypatch.setattr(runtime, "compiler_options", lambda *_: UNOPTIMISED)
     result = bs.vim(x, bs.surv(time, event), **asked)
     np.testing.assert_allclose(result.table[COLUMNS], expected.table[COLUMNS], rtol=0, atol=1e-8)

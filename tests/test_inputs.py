@@ -73,9 +73,7 @@ def test_no_events_is_refused(use):
         USES_OF_Y[use](Y.assign(event=False))
 
 
-@pytest.mark.parametrize(
-    "use", ["vim", "vim_from_predictions", "concordance", "auc", "brier_score", "permutation"]
-)
+@pytest.mark.parametrize("use", ["concordance", "auc", "brier_score", "permutation"])
 def test_entry_is_never_ignored(use):
     with pytest.raises(bs.InputError, match="'entry' column"):
         USES_OF_Y[use](Y.assign(entry=Y["time"] / 2))

@@ -129,7 +129,10 @@ def fit_least_squares(
         noise = jnp.maximum(variances - explained[:, -1], 1e-3 * variances)
         penalty = noise / (_LINK_VARIANCE * spread[:, -1] ** 2) + 1e-5 * system[..., 0, 0] + 1e-9
         matrix = system[..., :-1, :-1] + penalty[..., None, None] * jnp.eye(basis.shape[2])
-        link = solve_positive(matrix, system[..., :-1, -1:])[:, None, ..., 0] * has_link
+        # A constant index makes the basis collinear, and a GPU's float32 sums may then leave the
+        # matrix indefinite. Such an index needs no link.
+        solved = solve_positive(matrix, system[..., :-1, -1:])[:, None, ..., 0]
+        link = jnp.where(has_link & jnp.isfinite(solved).all(-1, keepdims=True), solved, 0)
         models = LinearModel(coefficients, intercept, spread, link)
         inner = jax.tree.map(lambda a: jnp.moveaxis(a[-n_folds:], 0, 2), models)
         own = jnp.moveaxis(jnp.diagonal(product[-n_folds:], 0, 0, 3), -1, 2)

@@ -28,7 +28,8 @@ def read_clusters(cluster: Any, rows: int, index: pd.Index | None, other: str = 
     numbers, labels = read_labels(cluster, "cluster", rows, index, other)
     if len(labels) == 1 < rows:
         raise InputError("cluster has one label only, so no two rows are independent.")
-    return numbers if len(labels) < rows else None
+    # In order of appearance, so that the labels 2 and 10 give the same folds as numbers or as text.
+    return pd.factorize(numbers)[0] if len(labels) < rows else None
 
 
 def clusters_of(
