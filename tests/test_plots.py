@@ -53,3 +53,27 @@ def test_every_other_figure_has_labelled_axes():
         assert all(ax.get_xlabel() and ax.get_ylabel() and ax.has_data() for ax in figure.axes)
     with pytest.raises(bs.InputError, match="same subjects and times"):
         plots.curves(fitted, true[:3])
+
+
+def test_incidence_is_drawn_for_each_cause_from_the_start():
+    X, y = bs.datasets.load_mgus2()
+    by_age = y.assign(entry=X["age"], time=X["age"] + y["time"] / 12)
+    names = X["sex"].cat.rename_categories(["$5 to $6", "_other"])
+    figure = plots.cumulative_incidence(by_age, names, start=60)
+    figure.canvas.draw()
+    men = bs.KaplanMeier().fit(None, by_age[X["sex"] == "M"])
+    for ax, cause in zip(figure.axes, ["progression", "death"], strict=False):
+        times, values = ax.lines[1].get_data()
+        assert (times[0], values[0]) == (60, 0)
+        expected = men.predict_cumulative_incidence(None, times, cause, start=60)
+        np.testing.assert_allclose(values, expected.iloc[0], atol=1e-12)
+        assert ax.get_title().startswith(f"cause-specific log-rank ({cause}) p = ")
+    shown = {text.get_position(): text.get_text() for text in figure.axes[2].texts}
+    at_risk = (X["age"] < 80) & (by_age["time"] >= 80) & (X["sex"] == "M")
+    assert shown[80, 1] == str(at_risk.sum())
+    legend = [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
+    assert legend == [r"\$5 to \$6", "_other"]
+
+    old = plots.kaplan_meier(by_age[X["age"] >= 50]).axes[0]
+    assert old.lines[0].get_xdata()[0] == 50 < old.get_xlim()[0] + 5
+    assert "any cause" in old.get_ylabel()

@@ -1,14 +1,15 @@
 """Permutation importance: how much a fitted model's score falls when features are shuffled."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from bayesstack.core.estimation.inference import Comparison
+from bayesstack.data.clusters import copies
 from bayesstack.data.features import as_frame
 from bayesstack.data.groups import FeatureNames
-from bayesstack.data.outcome import read_survival
 from bayesstack.data.values import align, generator, index_of, read_weights, whole_number
 from bayesstack.errors import InputError
 from bayesstack.importance.diagnostics import Diagnostics
@@ -16,7 +17,24 @@ from bayesstack.importance.inference import Inference
 from bayesstack.importance.result import ImportanceResult, long_table
 from bayesstack.metrics.score import Score
 from bayesstack.metrics.scorers import Scorer, scorer
+from bayesstack.metrics.subjects import Subjects
 from bayesstack.progress import display, stage, steps
+
+
+def _with_copies(subjects: Subjects, frame: pd.DataFrame) -> Subjects:
+    """With copied rows as clusters. The model may take columns that we could not encode."""
+    rows = pd.util.hash_pandas_object(frame, index=False).to_numpy()
+    return replace(subjects, cluster=copies(rows[:, None], subjects.outcome))
+
+
+def _notes(subjects: Subjects, are_copies: bool) -> dict[str, Any]:
+    """What the result records of the causes and the clusters."""
+    notes: dict[str, Any] = {}
+    if subjects.outcome.cause is not None:
+        notes |= {"cause": subjects.cause, "competing": list(subjects.outcome.causes[1:])}
+    if subjects.cluster is not None:
+        notes |= {"clusters": len(np.unique(subjects.cluster)), "copies": are_copies}
+    return notes
 
 
 def permutation_importance(
@@ -30,6 +48,8 @@ def permutation_importance(
     repeats: int = 10,
     alpha: float = 0.05,
     sample_weight: Any = None,
+    cause: Any = None,
+    cluster: Any = None,
     random_state: int | None = 0,
     progress: bool | Literal["auto"] = "auto",
 ) -> ImportanceResult:
@@ -47,6 +67,9 @@ def permutation_importance(
         repeats: Shuffles of each group.
         alpha: One minus the confidence level.
         sample_weight: Sampling weights.
+        cause: With competing causes, the one to score. By default, the event of interest.
+        cluster: A label for each row, shared by rows that are not independent. By default, rows
+            that are copies are one cluster; ``False`` stops that.
         random_state: Seed.
         progress: Whether to show progress.
 
@@ -60,23 +83,29 @@ def permutation_importance(
     weight = read_weights(sample_weight, len(frame), index_of(X))
     masks = FeatureNames(list(frame.columns)).groups(groups, np.ones(frame.shape[1], bool))
     if isinstance(score, Scorer):
-        score, times = score.name, score.times if times is None else times
+        times = score.times if times is None else times
+        score, cause = score.name, score.cause if cause is None else cause
     if callable(score):
-        if times is not None or sample_weight is not None:
-            raise InputError("A score of your own takes neither times nor sample_weight from here.")
+        unused = {"times": times, "sample_weight": sample_weight, "cause": cause}
+        unused["cluster"] = None if cluster is False else cluster
+        if given := [name for name, value in unused.items() if value is not None]:
+            raise InputError(f"A score of your own takes no {' or '.join(given)} from here.")
+        notes = {}
         name, reported = getattr(score, "__name__", "score"), np.array([np.nan])
 
         def judge(rows: Any) -> Score:
             return Score.of(np.array([float(score(model, rows, y))]), np.zeros((1, 1)))
 
     else:
-        named, outcome = scorer(score, times), read_survival(y)
-        at, sign = named.times_for(outcome), -1 if named.kind.is_loss else 1
-        name, reported = named.name, named.reported(at)
+        named = scorer(score, times, cause=cause)
+        subjects = named.read(X, y, weight, cluster)
+        subjects = _with_copies(subjects, frame) if cluster is None else subjects
+        at, sign = named.times_for(subjects), -1 if named.kind.is_loss else 1
+        name, reported, notes = named.name, named.reported(at), _notes(subjects, cluster is None)
 
         def judge(rows: Any) -> Score:
-            found = named.judge(outcome, named.kind.predict(model, rows, at), at, weight)
-            return Score.of(sign * found.estimate, sign * found.influence)
+            found = named.judge(subjects, named.predict(model, rows, at, subjects), at)
+            return found.mapped(lambda part: sign * part)
 
     def shuffled(mask: np.ndarray) -> Any:
         # With weights, donors are drawn from the population that the weights describe.
@@ -99,7 +128,8 @@ def permutation_importance(
             estimates = np.array([s.estimate for s in scores])
             influence = intact.influence - np.mean([s.influence for s in scores], 0)
             small[:, k] = intact.estimate + (estimates - intact.estimate).mean(0)
-            variance[:, k] = (influence**2).sum(1) + estimates.var(0, ddof=1) / count
+            sampling = Score.of(small[:, k], influence, intact.clusters).se ** 2
+            variance[:, k] = sampling + estimates.var(0, ddof=1) / count
     large = np.broadcast_to(intact.estimate[:, None], small.shape)
     columns = how.columns([Comparison.plain(large, small, variance, 0 * variance)])
     for column in ("achieved", "p_overall", "p_overall_adjusted"):
@@ -111,7 +141,7 @@ def permutation_importance(
         "alpha": how.alpha,
         "repeats": count,
         "random_state": random_state,
-    }
+    } | notes
     return ImportanceResult(
         long_table(tuple(masks), reported, {name: columns}), Diagnostics(), settings
     )

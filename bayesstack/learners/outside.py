@@ -31,25 +31,36 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
     return model.set_params(**dict.fromkeys(unset, seed % 2**31))
 
 
-def weight_argument(estimator: Any) -> str | None:
-    """The name under which ``fit`` takes weights, if it does."""
+def fit_argument(estimator: Any, name: str) -> str | None:
+    """The name under which ``fit`` takes an argument, if it reaches every model inside."""
     if hasattr(estimator, "steps"):
-        name, last = estimator.steps[-1]
-        inner = weight_argument(last)
-        return inner and f"{name}__{inner}"
-    return (
-        "sample_weight" if "sample_weight" in inspect.signature(estimator.fit).parameters else None
-    )
+        step, last = estimator.steps[-1]
+        inner = fit_argument(last, name)
+        return inner and f"{step}__{inner}"
+    parameters = inspect.signature(estimator.fit).parameters
+    if name in parameters:
+        return name
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        return None
+    # A search or a committee hands its keywords to the models that it holds.
+    members = [member for _, member in getattr(estimator, "estimators", []) if member != "drop"]
+    if hasattr(getattr(estimator, "estimator", None), "fit"):
+        members = [estimator.estimator]
+    names = {fit_argument(member, name) for member in members}
+    is_committee = hasattr(estimator, "estimators")
+    return names.pop() if names == {name} or (len(names) == 1 and not is_committee) else None
 
 
-def fit_weighted(estimator: Any, X: Any, y: Any, weight: np.ndarray, advice: str) -> Any:
+def fit_weighted(
+    estimator: Any, X: Any, y: Any, weight: np.ndarray, advice: str, **others: Any
+) -> Any:
     """Fit, passing the weights on unless they are all 1. Weights are never dropped."""
     if np.allclose(weight, 1, rtol=0, atol=1e-12):
-        return estimator.fit(X, y)
-    argument = weight_argument(estimator)
+        return estimator.fit(X, y, **others)
+    argument = fit_argument(estimator, "sample_weight")
     if argument is None:
         raise InputError(f"{type(estimator).__name__} takes no sample_weight, {advice}")
-    return estimator.fit(X, y, **{argument: weight})
+    return estimator.fit(X, y, **{argument: weight}, **others)
 
 
 def _is_classifier(estimator: Any) -> bool:
@@ -172,7 +183,7 @@ class Outside(Solver):
     @property
     def takes_weights(self) -> bool:
         """Whether its ``fit`` does."""
-        return weight_argument(self.estimator) is not None
+        return fit_argument(self.estimator, "sample_weight") is not None
 
     def _fit(self, rows: np.ndarray, y: np.ndarray, weight: np.ndarray, seed: int) -> Any:
         if not rows.size or np.ptp(y) == 0:

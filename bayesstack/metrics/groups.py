@@ -7,68 +7,94 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesstack.core.stacking.risk_table import RiskTable, from_the_end
-from bayesstack.data.outcome import check_landmarks
-from bayesstack.data.values import (
-    finite_numbers,
-    index_of,
-    number_in,
-    read_curves,
-    read_labels,
-    whole_number,
-)
+from bayesstack.core.arrays import running_total
+from bayesstack.core.clusters import independent
+from bayesstack.core.stacking.risk_table import from_the_end
+from bayesstack.data.clusters import are_episodes
+from bayesstack.data.outcome import require_events
+from bayesstack.data.values import finite_numbers, index_of, number_in, read_labels, whole_number
 from bayesstack.errors import InputError
 from bayesstack.limits import MAX_LEVELS
-from bayesstack.metrics.life_table import life_table
-from bayesstack.metrics.score import read_scored
+from bayesstack.metrics.life_table import marginal_curve
+from bayesstack.metrics.probabilities import Predicted
+from bayesstack.metrics.subjects import Subjects
 
 
 @dataclass(frozen=True)
 class LogRank:
-    """A log-rank test. ``table`` has each group's subjects, and observed and expected events."""
+    """A log-rank test. ``table`` has each group's subjects, and observed and expected events.
+
+    ``method`` names the test, and any cause whose hazard it compares.
+    """
 
     statistic: float
     degrees_of_freedom: int
     p_value: float
     table: pd.DataFrame = field(repr=False, compare=False)
+    method: str = "log-rank"
 
 
-def logrank(y: Any, groups: Any) -> LogRank:
-    """Test whether two or more groups share one survival curve. Entry times are allowed for."""
-    outcome, weight = read_scored(y, None, None)
-    codes, labels = read_labels(groups, "groups", len(outcome), index_of(y), "y")
-    if not 2 <= len(labels) <= MAX_LEVELS or len(labels) == len(codes) > 2:
-        raise InputError(
-            f"groups has {len(labels)} different value(s) in {len(codes)} rows. Give from 2 to "
-            f"{MAX_LEVELS} groups; bs.metrics.risk_groups makes them from a score."
-        )
-    times, position = np.unique(outcome.time[outcome.event], return_inverse=True)
+def logrank_of(subjects: Subjects, codes: np.ndarray, labels: pd.Index) -> LogRank:
+    """The test of validated groups."""
+    outcome, weight, count = subjects.outcome, subjects.weight, len(labels)
+    ended = outcome.wanted & (weight > 0)
+    times, position = np.unique(outcome.time[ended], return_inverse=True)
+    last = np.searchsorted(times, outcome.time, "right")
+    first = 0 * last if outcome.entry is None else np.searchsorted(times, outcome.entry, "right")
 
     def followed_to(ends: np.ndarray) -> np.ndarray:
-        cell = codes * (len(times) + 1) + np.searchsorted(times, ends, "right")
-        counts = np.bincount(cell, minlength=len(labels) * (len(times) + 1))
-        return from_the_end(counts.reshape(len(labels), -1))[:, 1:]
+        counts = np.bincount(codes * (len(times) + 1) + ends, weight, count * (len(times) + 1))
+        return from_the_end(counts.reshape(count, -1))[:, 1:]
 
-    at_risk = followed_to(outcome.time) - (
-        0 if outcome.entry is None else followed_to(outcome.entry)
-    )
-    events, total = np.bincount(position), at_risk.sum(0)
+    at_risk = followed_to(last) - followed_to(first)
+    events, total = np.bincount(position, weight[ended]), at_risk.sum(0)
     share = at_risk / total
-    spread = events * (total - events) / np.maximum(total - 1, 1)
-    observed, expected = np.bincount(codes, outcome.event * weight), share @ events
-    covariance = np.diag(share @ spread) - (share * spread) @ share.T
+    observed, expected = np.bincount(codes, ended * weight, count), share @ events
+    if (clusters := subjects.sampled()) is None:
+        spread = events * (total - events) / np.maximum(total - 1, 1)
+        covariance = np.diag(share @ spread) - (share * spread) @ share.T
+    else:  # from each row's score residual
+        member, hazard = codes == np.arange(count)[:, None], events / total
+        everyone, by_group = running_total(hazard), running_total(share * hazard)
+        residual = ended * (member - share[:, last - 1]) + by_group[:, last] - by_group[:, first]
+        residual -= member * (everyone[last] - everyone[first])
+        terms = independent(weight * residual, clusters)
+        covariance = terms @ terms.T
     values, vectors = np.linalg.eigh(covariance)
-    kept = values > 1e-10 * max(values.max(), 1)
+    kept = values > 1e-10 * max(values.max(), weight.max() ** 2)
     if not kept.any():
         raise InputError(
             "No event happened while two groups were at risk, so none can be compared."
         )
     statistic = float((((observed - expected) @ vectors[:, kept]) ** 2 / values[kept]).sum())
+    is_split = are_episodes(outcome, subjects.cluster)
+    who = pd.Series(subjects.cluster if is_split else np.arange(len(codes))).where(weight > 0)
     table = pd.DataFrame(
-        {"subjects": np.bincount(codes), "observed": observed, "expected": expected},
-        index=labels.rename("group"),
-    )
-    return LogRank(statistic, int(kept.sum()), float(special.chdtrc(kept.sum(), statistic)), table)
+        {"subjects": who.groupby(codes).nunique(), "observed": observed, "expected": expected}
+    ).set_axis(labels.rename("group"))
+    method = "log-rank" if outcome.cause is None else f"cause-specific log-rank ({subjects.cause})"
+    method = method if clusters is None else f"robust {method}"
+    freedom = int(kept.sum())
+    return LogRank(statistic, freedom, float(special.chdtrc(freedom, statistic)), table, method)
+
+
+def logrank(
+    y: Any, groups: Any, *, sample_weight: Any = None, cause: Any = None, cluster: Any = None
+) -> LogRank:
+    """Test whether two or more groups share one hazard. Entry times are allowed for.
+
+    With competing causes the test is cause-specific: it compares the rate of the event among those
+    still at risk. Incidences can differ although those rates agree. With ``cluster`` or sampling
+    weights, its variance is the robust one.
+    """
+    subjects = Subjects.read(y, sample_weight, cause, cluster)
+    codes, labels = read_labels(groups, "groups", len(subjects), index_of(y), "y")
+    if not 2 <= len(labels) <= MAX_LEVELS or len(labels) == len(codes) > 2:
+        raise InputError(
+            f"groups has {len(labels)} different value(s) in {len(codes)} rows. Give from 2 to "
+            f"{MAX_LEVELS} groups; bs.metrics.risk_groups makes them from a score."
+        )
+    return logrank_of(subjects, codes, labels)
 
 
 def _quantile_codes(scores: np.ndarray, reference: np.ndarray, count: int) -> np.ndarray:
@@ -102,28 +128,47 @@ def risk_groups(risk: Any, groups: int = 3, *, reference: Any = None) -> Any:
 
 
 def calibration(
-    y: Any, survival: Any, time: float, groups: int = 5, alpha: float = 0.05
+    y: Any,
+    survival: Any,
+    time: float,
+    groups: int = 5,
+    alpha: float = 0.05,
+    *,
+    sample_weight: Any = None,
+    cause: Any = None,
+    cluster: Any = None,
+    start: float | None = None,
+    is_risk: bool = False,
 ) -> pd.DataFrame:
     """Predicted survival at one time against Kaplan-Meier's, in quantile groups of the prediction.
 
+    With competing causes it is the predicted incidence against Aalen-Johansen's, and the name of
+    the table's columns says so. ``survival`` and the keywords are as for ``brier_score``. Give
+    ``start`` if the predictions are for those who are event-free at that time.
+
     A group with nobody followed as far as the time, and a curve still above 0, has no estimate.
     """
-    outcome, weight = read_scored(y, None, None)
-    at = np.array([number_in(time, "time", 0, np.inf)])
-    check_landmarks(at, outcome, weight)
-    if isinstance(survival, pd.DataFrame) and survival.columns.name == "time":
-        if time not in survival.columns:
-            raise InputError(f"survival has no column for the time {time!r}.")
-        survival = survival[time]
-    predicted = read_curves(survival, "survival", len(outcome), index_of(y), 1)[:, 0]
+    subjects = Subjects.read(y, sample_weight, cause, cluster).after(start)
+    require_events(subjects.outcome, subjects.weight)
+    subjects.refuse_episodes("calibration")
+    at = number_in(time, "time", 0, np.inf)
+    risk = Predicted.read(survival, at, subjects).risks(subjects, index_of(y), is_risk)[:, 0]
+    kind = "survival" if subjects.outcome.cause is None else "incidence"
+    used = subjects.weight > 0
+    subjects, predicted = (
+        subjects[used],
+        (1 - risk if kind == "survival" else risk)[used].clip(0, 1),
+    )
     codes = _quantile_codes(predicted, predicted, whole_number(groups, "groups"))
     rows = []
     for code in np.unique(codes):
         member = codes == code
-        life = life_table(RiskTable.of(outcome, 1.0 * member), alpha)
-        found = life.loc[: at[0], ["survival", "ci_low", "ci_high"]].to_numpy()
-        observed = found[-1] if len(found) else np.ones(3)
-        if life.index[-1] < at[0] and observed[0] > 0:
+        curve = marginal_curve(subjects[member], alpha, kind)
+        found = curve.loc[:at, ["estimate", "ci_low", "ci_high"]].to_numpy()
+        observed = found[-1] if len(found) else np.full(3, float(kind == "survival"))
+        if curve.index[-1] < at and curve["free"].iloc[-1] > 0:
             observed = np.full(3, np.nan)
-        rows.append((member.sum(), predicted[member].mean(), *observed))
-    return pd.DataFrame(rows, columns=["subjects", "predicted", "observed", "ci_low", "ci_high"])
+        mean = np.average(predicted[member], weights=subjects.weight[member])
+        rows.append((member.sum(), mean, *observed))
+    columns = pd.Index(["subjects", "predicted", "observed", "ci_low", "ci_high"], name=kind)
+    return pd.DataFrame(rows, columns=columns)

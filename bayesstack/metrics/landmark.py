@@ -1,56 +1,38 @@
 """Brier scores and time-dependent AUC, weighted by the inverse probability of censoring."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bayesstack.core.arrays import running_total
-from bayesstack.core.sample import Survival
 from bayesstack.data.outcome import check_landmarks
-from bayesstack.data.values import index_of, read_grid, read_matrix, read_times
-from bayesstack.errors import InputError, listing
-from bayesstack.metrics.score import CensoringWeights, Score, read_scored
+from bayesstack.data.values import index_of, read_grid
+from bayesstack.errors import InputError
+from bayesstack.metrics.probabilities import Predicted
+from bayesstack.metrics.score import CensoringWeights, Score
+from bayesstack.metrics.subjects import Subjects
+
+type _AtOneTime = Callable[[np.ndarray, float, CensoringWeights], tuple[float, np.ndarray]]
 
 
-def _read_columns(values: Any, times: Any) -> tuple[Any, np.ndarray]:
-    """The predictions and their times. A frame labelled by time has its columns picked by label."""
-    labelled = isinstance(values, pd.DataFrame) and values.columns.name == "time"
-    if times is None:
-        if not labelled:
-            raise InputError("times is needed, unless the predictions' columns are named 'time'.")
-        return values, read_times(values.columns)
-    at = read_times(times)
-    if labelled:
-        if absent := [t for t in at if t not in values.columns]:
-            raise InputError(f"The predictions have no column for the time {listing(absent)}.")
-        values = values[at]
-    return values, at
-
-
-def _at_each(scores: list[tuple[float, np.ndarray]], times: Any) -> Score:
-    if times is not None and np.ndim(times) == 0:
-        return Score.of(*scores[0])
-    return Score.of(*(np.array(part) for part in zip(*scores, strict=True)))
-
-
-def brier_at(
-    survival: np.ndarray, time: float, censoring: CensoringWeights
+def _brier_at(
+    risk: np.ndarray, time: float, censoring: CensoringWeights
 ) -> tuple[float, np.ndarray]:
     """One Brier score and its influence values."""
     outcome, share = censoring.outcome, censoring.weight / censoring.weight.sum()
-    cases = share * (outcome.event & (outcome.time <= time)) * censoring.at_exit * survival**2
-    controls = share * (outcome.time > time) * censoring.at(time) * (1 - survival) ** 2
-    estimate = float(cases.sum() + controls.sum())
-    through_weights = censoring.influence(cases, time, controls.sum())
-    return estimate, cases + controls - share * estimate + through_weights
+    is_case = outcome.wanted & (outcome.time <= time)
+    losses = share * censoring.known_at(time) * (is_case - risk) ** 2
+    estimate = float(losses.sum())
+    return estimate, losses - share * estimate + censoring.influence_at(losses, time)
 
 
-def auc_at(risk: np.ndarray, time: float, censoring: CensoringWeights) -> tuple[float, np.ndarray]:
+def _auc_at(risk: np.ndarray, time: float, censoring: CensoringWeights) -> tuple[float, np.ndarray]:
     """One cumulative/dynamic AUC and its influence values."""
     outcome, rank = censoring.outcome, np.unique(risk, return_inverse=True)[1]
-    cases = censoring.weight * (outcome.event & (outcome.time <= time)) * censoring.at_exit
-    controls = censoring.weight * (outcome.time > time)
+    known = censoring.weight * censoring.known_at(time)
+    is_case = outcome.wanted & (outcome.time <= time)
+    cases, controls = known * is_case, known * ~is_case
     cases, controls = cases / cases.sum(), controls / controls.sum()
 
     def share_below(mass: np.ndarray) -> np.ndarray:
@@ -59,61 +41,110 @@ def auc_at(risk: np.ndarray, time: float, censoring: CensoringWeights) -> tuple[
 
     beaten = share_below(controls)
     estimate = float(cases @ beaten)
-    as_case = cases * (beaten - estimate)
-    as_control = controls * (1 - share_below(cases) - estimate)
-    return estimate, as_case + as_control + censoring.influence(as_case)
+    direct = cases * (beaten - estimate) + controls * (1 - share_below(cases) - estimate)
+    return estimate, direct + censoring.influence_at(direct, time)
 
 
-def _read(
-    y: Any, times: np.ndarray, sample_weight: Any, name: str
-) -> tuple[Survival, CensoringWeights]:
-    outcome, weight = read_scored(y, sample_weight, name)
-    check_landmarks(times, outcome, weight)
-    return outcome, CensoringWeights(outcome, weight)
+def _at_each(score: _AtOneTime, subjects: Subjects, risks: np.ndarray, times: np.ndarray) -> Score:
+    check_landmarks(times, subjects.outcome, subjects.weight)
+    censoring = CensoringWeights(subjects.outcome, subjects.weight)
+    columns = np.broadcast_to(risks.T, (len(times), len(subjects)))
+    found = [score(risk, time, censoring) for risk, time in zip(columns, times, strict=True)]
+    estimate, influence = map(np.array, zip(*found, strict=True))
+    return Score.of(estimate, influence, subjects.clusters())
 
 
-def brier_score(y: Any, survival: Any, times: Any = None, *, sample_weight: Any = None) -> Score:
-    """The mean squared error of predicted survival at each time. Lower is better.
+def auc_of(subjects: Subjects, risks: np.ndarray, times: np.ndarray) -> Score:
+    """The AUC at each time, of validated scores: one a subject, or subject x time."""
+    return _at_each(_auc_at, subjects, risks, times)
+
+
+def brier_of(subjects: Subjects, risks: np.ndarray, times: np.ndarray) -> Score:
+    """The Brier score at each time, of validated risks."""
+    return _at_each(_brier_at, subjects, risks, times)
+
+
+def integrated_brier_of(subjects: Subjects, risks: np.ndarray, times: np.ndarray) -> Score:
+    """The average of ``brier_of`` over the times' range."""
+    if len(read_grid(times, "times")) < 2:
+        raise InputError("An integrated Brier score needs at least two times.")
+    score = brier_of(subjects, risks, times)
+    return score.mapped(lambda part: np.trapezoid(part, times, axis=0) / np.ptp(times))
+
+
+def _shaped_as(times: Any, score: Score) -> Score:
+    return score.mapped(lambda part: part[0]) if times is not None and not np.ndim(times) else score
+
+
+def brier_score(
+    y: Any,
+    survival: Any,
+    times: Any = None,
+    *,
+    sample_weight: Any = None,
+    cause: Any = None,
+    cluster: Any = None,
+    is_risk: bool = False,
+) -> Score:
+    """The mean squared error of predicted probabilities at each time. Lower is better.
 
     Censoring is taken to be independent of the features, and is estimated from ``y``.
 
     Args:
         y: A censored outcome.
         survival: P(T > t | x) as subjects x times, such as ``predict_survival_function`` gives.
+            With competing causes, the scored cause's incidence or one minus it. Curves that rise
+            are read as risks. Those that seem to be of something else are refused.
         times: One time or several. By default, the columns of ``survival``.
         sample_weight: Sampling weights.
+        cause: The cause to score, by your own code. By default, the event of interest.
+        cluster: A label for each row, shared by rows that are not independent.
+        is_risk: Take the predictions as risks of the scored event, whatever they look like.
     """
-    survival, at = _read_columns(survival, times)
-    outcome, censoring = _read(y, at, sample_weight, "the Brier score")
-    values = read_matrix(survival, "survival", len(outcome), index_of(y), len(at))
-    if (bad := np.flatnonzero((np.abs(values - 0.5) > 0.5 + 1e-6).any(1))).size:
-        raise InputError(f"survival is outside [0, 1] in rows {listing(bad)}. Give probabilities.")
-    return _at_each([brier_at(v, t, censoring) for v, t in zip(values.T, at, strict=True)], times)
+    subjects = Subjects.read(y, sample_weight, cause, cluster, "the Brier score")
+    predicted = Predicted.read(survival, times, subjects)
+    risks = predicted.risks(subjects, index_of(y), is_risk)
+    return _shaped_as(times, brier_of(subjects, risks, predicted.times))
 
 
 def integrated_brier_score(
-    y: Any, survival: Any, times: Any = None, *, sample_weight: Any = None
+    y: Any,
+    survival: Any,
+    times: Any = None,
+    *,
+    sample_weight: Any = None,
+    cause: Any = None,
+    cluster: Any = None,
+    is_risk: bool = False,
 ) -> Score:
     """The average of ``brier_score`` from the first time to the last, by the trapezium rule."""
-    survival, at = _read_columns(survival, times)
-    if len(read_grid(at, "times")) < 2:
-        raise InputError("An integrated Brier score needs at least two times.")
-    score = brier_score(y, survival, at, sample_weight=sample_weight)
-    parts = (score.estimate, score.influence)
-    return Score.of(*(np.trapezoid(part, at, axis=0) / np.ptp(at) for part in parts))
+    subjects = Subjects.read(y, sample_weight, cause, cluster, "the Brier score")
+    predicted = Predicted.read(survival, times, subjects)
+    risks = predicted.risks(subjects, index_of(y), is_risk)
+    return integrated_brier_of(subjects, risks, predicted.times)
 
 
-def auc(y: Any, risk: Any, times: Any = None, *, sample_weight: Any = None) -> Score:
-    """The chance that a subject with an event by each time has a higher risk than a survivor.
+def auc(
+    y: Any,
+    risk: Any,
+    times: Any = None,
+    *,
+    sample_weight: Any = None,
+    cause: Any = None,
+    cluster: Any = None,
+    is_risk: bool = False,
+) -> Score:
+    """The chance that a subject with the event by each time has a higher risk than one without.
+
+    Those who had a competing cause first are controls. The keywords are ``brier_score``'s.
 
     Args:
         y: A censored outcome.
         risk: One score a subject, or subjects x times. Higher is riskier, and ties count half.
+            Survival curves are refused.
         times: One time or several. By default, the columns of ``risk``.
-        sample_weight: Sampling weights.
     """
-    risk, at = _read_columns(risk, times)
-    outcome, censoring = _read(y, at, sample_weight, "the AUC")
-    columns = len(at) if np.ndim(risk) == 2 and np.shape(risk)[1] > 1 else 1
-    values = read_matrix(risk, "risk", len(outcome), index_of(y), columns)
-    return _at_each([auc_at(values[:, k % columns], t, censoring) for k, t in enumerate(at)], times)
+    subjects = Subjects.read(y, sample_weight, cause, cluster, "the AUC")
+    predicted = Predicted.read(risk, times, subjects)
+    scores = predicted.scores(subjects, index_of(y), is_risk)
+    return _shaped_as(times, auc_of(subjects, scores, predicted.times))

@@ -1,26 +1,132 @@
-"""Kaplan-Meier's life table."""
+"""The life table: Kaplan-Meier's curve and Aalen-Johansen's incidences, with their errors."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesstack.core.arrays import running_total
+from bayesstack.core.clusters import Clusters
+from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.data.values import number_in
+from bayesstack.metrics.subjects import Subjects
 
 
-def life_table(counts: RiskTable, alpha: float) -> pd.DataFrame:
-    """The curve, with Greenwood's standard error and limits on the log scale."""
+class _Steps(NamedTuple):
+    """At each time: one cause's incidence F, its hazard, and that of any cause.
+
+    A rise in the first hazard at s adds S(s-) to F(t). One in the second takes away
+    (F(t) - F(s)) / (1 - hazard).
+    """
+
+    incidence: np.ndarray
+    own: np.ndarray
+    hazard: np.ndarray
+    before: np.ndarray  # S(s-)
+    per_present: np.ndarray  # one over the weight at risk
+    per_survivor: np.ndarray  # one over the weight that is left, or 0 if none is
+
+    @classmethod
+    def of(cls, counts: RiskTable, events: np.ndarray) -> "_Steps":
+        at_risk, hazard = counts.at_risk[0], counts.any_hazard
+        before = np.append(1, (1 - hazard).cumprod()[:-1])
+        left = np.where(hazard < 1, at_risk * (1 - hazard), np.inf)
+        own = events / at_risk
+        return cls((before * own).cumsum(), own, hazard, before, 1 / at_risk, 1 / left)
+
+
+def _counted_variance(steps: _Steps) -> np.ndarray:
+    """The delta method on each time's multinomial counts."""
+    total, own, hazard, before, per_present, per_survivor = steps
+    square, cross = hazard * per_survivor, before * own * per_present
+    constant = total**2 * square + 2 * total * cross + before * cross * (1 - own)
+    linear = total * square + cross
+    return (constant.cumsum() - 2 * total * linear.cumsum() + total**2 * square.cumsum()).clip(0)
+
+
+def _summed_squares(
+    changes: np.ndarray, place: np.ndarray, cluster: np.ndarray, basis: np.ndarray
+) -> np.ndarray:
+    """At each time, the sum over clusters of (coefficients @ basis)^2.
+
+    A cluster's coefficients are the total of its changes so far, so their summed outer product
+    needs one update a change, and no cluster x time array.
+    """
+    order = np.lexsort((place, cluster))
+    changes, place = changes[order], place[order]
+    after = pd.DataFrame(changes).groupby(cluster[order]).cumsum().to_numpy()
+    moments = np.zeros((len(basis), changes.shape[1], changes.shape[1]))
+    np.add.at(moments, place, changes[:, :, None] * (2 * after - changes)[:, None])
+    return np.einsum("ti,tij,tj->t", basis, moments.cumsum(0), basis).clip(0)
+
+
+def robust_variance(outcome: Survival, weight: np.ndarray, clusters: Clusters) -> np.ndarray:
+    """The infinitesimal jackknife: of survival, and then of any competing causes' incidences."""
+    used = weight > 0
+    outcome, weight, cluster = outcome[used], weight[used], clusters.number[used]
+    counts = RiskTable.of(outcome, weight)
+    last = counts.passed(outcome.time) - 1
+    first = np.zeros_like(last) if outcome.entry is None else counts.passed(outcome.entry)
+
+    def variance(ended: np.ndarray) -> np.ndarray:
+        steps = _Steps.of(counts, np.bincount(last, weight * ended))
+        total, direct = steps.incidence, steps.before * steps.per_present
+        # While at risk, a row's influence is F(t) {b(t) - b(entry)} - {a(t) - a(entry)}.
+        b = running_total(steps.hazard * steps.per_survivor)
+        a = running_total(direct * steps.own + total * steps.hazard * steps.per_survivor)
+        lost, ones = outcome.event * steps.per_survivor[last], np.ones(len(weight))
+        on_entry = a[first], -b[first], ones
+        on_exit = ended * direct[last] + total[last] * lost - a[last + 1], b[last + 1] - lost, -ones
+        changes = np.hstack([weight * np.array(on_entry), weight * np.array(on_exit)]).T
+        basis = np.column_stack([np.ones_like(total), total, total * b[1:] - a[1:]])
+        return _summed_squares(changes, np.append(first, last), np.tile(cluster, 2), basis)
+
+    kinds = [outcome.event, *([] if outcome.cause is None else outcome.strata[:-1])]
+    if np.ptp(cluster) == 0:  # one cluster says nothing of how clusters vary
+        return np.full((len(kinds), len(counts.times)), np.nan)
+    return np.array([variance(ended) for ended in kinds]) * clusters.inflation
+
+
+def _with_limits(estimate: np.ndarray, variance: np.ndarray, z: float) -> list[np.ndarray]:
+    se = np.where(estimate > 0, np.sqrt(variance), 0)
+    factor = np.exp(z * se / np.where(estimate > 0, estimate, 1))
+    return [estimate, se, estimate / factor, np.minimum(estimate * factor, 1)]
+
+
+def life_table(
+    counts: RiskTable, alpha: float, causes: Sequence[Any] = (), variance: np.ndarray | None = None
+) -> pd.DataFrame:
+    """The curves, with limits on the log scale. By default the variances are Greenwood's."""
     z = special.ndtri(1 - number_in(alpha, "alpha", 0, 1, "()") / 2)
-    (events, censored), at_risk, survival = counts.exits, counts.at_risk[0], counts.curves[0]
-    left = np.where(survival > 0, at_risk - events, np.inf)
-    relative = np.sqrt(np.cumsum(events / (at_risk * left)))
-    table = {
-        "at_risk": at_risk,
-        "events": events,
-        "censored": censored,
-        "survival": survival,
-        "se": survival * relative,
-        "ci_low": survival * np.exp(-z * relative),
-        "ci_high": np.minimum(survival * np.exp(z * relative), 1),
-    }
+    events, survival = counts.exits[:-1].sum(0), counts.curves[0]
+    by_cause = [_Steps.of(counts, own) for own in counts.exits[:-1] if len(causes) > 1]
+    if variance is None:
+        steps = _Steps.of(counts, events)
+        greenwood = survival**2 * (steps.hazard * steps.per_survivor).cumsum()
+        variance = np.array([greenwood, *map(_counted_variance, by_cause)])
+    table = {"at_risk": counts.at_risk[0], "events": events, "censored": counts.exits[-1]}
+    errors = "se", "ci_low", "ci_high"
+    table |= zip(("survival", *errors), _with_limits(survival, variance[0], z), strict=True)
+    for k, steps in enumerate(by_cause):
+        names = [f"{name}_{causes[k]}" for name in ("events", "incidence", *errors)]
+        columns = _with_limits(steps.incidence.clip(max=1), variance[k + 1], z)
+        table |= zip(names, [counts.exits[k], *columns], strict=True)
     return pd.DataFrame(table, index=pd.Index(counts.times, name="time"))
+
+
+def marginal_curve(subjects: Subjects, alpha: float, kind: str) -> pd.DataFrame:
+    """``"survival"``, or the scored cause's ``"incidence"``, by time and with its limits."""
+    outcome, weight, clusters = subjects.outcome, subjects.weight, subjects.sampled()
+    outcome = outcome.any_cause() if kind == "survival" else outcome.with_one_rival()
+    variance = None if clusters is None else robust_variance(outcome, weight, clusters)
+    life = life_table(RiskTable.of(outcome, weight), alpha, outcome.causes, variance)
+    if outcome.cause is not None:
+        curve = life[["incidence_1", "ci_low_1", "ci_high_1"]]
+    elif kind == "incidence":
+        curve = 1 - life[["survival", "ci_high", "ci_low"]]
+    else:
+        curve = life[["survival", "ci_low", "ci_high"]]
+    return curve.set_axis(["estimate", "ci_low", "ci_high"], axis=1).assign(free=life["survival"])

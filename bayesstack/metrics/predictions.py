@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesstack.core.stacking.risk_table import step_values
-from bayesstack.errors import InputError
+from bayesstack.errors import InputError, listing
 
 
 def final_step(model: Any, X: Any) -> tuple[Any, Any]:
@@ -41,9 +41,37 @@ def survival_at(model: Any, X: Any, times: np.ndarray) -> np.ndarray:
     return np.array([step_values(f.x, f.a * f.y + f.b, times) for f in functions])
 
 
-def risk_of(model: Any, X: Any) -> np.ndarray:
-    """A fitted model's risk scores, where higher is riskier."""
+def _by_cause(model: Any, cause: Any) -> bool:
+    """Whether to ask for one cause. It refuses a model and an outcome that do not go together."""
+    name, causes = type(model).__name__, list(getattr(model, "causes_", []))
+    if cause is None:
+        if len(causes) > 1 and getattr(model, "has_roles_", True):
+            raise InputError(
+                f"This {name} was fitted with the causes {listing(causes)}, but y has no competing "
+                "cause. Make y with the same roles."
+            )
+        return False
+    if cause not in causes:
+        raise InputError(
+            f"y has competing causes, but this {name} predicts no incidence of {cause!r}. Use one "
+            "of bayesstack's models, fitted to an outcome with the same roles."
+        )
+    return len(causes) > 1
+
+
+def incidence_at(model: Any, X: Any, times: np.ndarray, cause: Any) -> np.ndarray:
+    """P(T <= t, cause | x) as subject x time. The cause is ``None`` if there is only one."""
     model, X = final_step(model, X)
+    if _by_cause(model, cause):
+        return np.asarray(model.predict_cumulative_incidence(X, times, cause))
+    return 1 - survival_at(model, X, times)
+
+
+def risk_of(model: Any, X: Any, cause: Any = None) -> np.ndarray:
+    """A fitted model's risk scores, where higher is riskier: for a cause, the time lost to it."""
+    model, X = final_step(model, X)
+    if _by_cause(model, cause):
+        return np.asarray(model.predict_time_lost(X, cause=cause))
     # Survival SVMs with a regression objective, and accelerated failure time models, predict times.
     predicts_time = (
         getattr(model, "rank_ratio", 1) < 1

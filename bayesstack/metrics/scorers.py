@@ -2,47 +2,54 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesstack.core.sample import Survival
-from bayesstack.data.outcome import default_landmarks, read_survival, require_events
+from bayesstack.data.outcome import default_landmarks
 from bayesstack.data.values import align, index_of, read_times
 from bayesstack.errors import InputError, choose
-from bayesstack.metrics.landmark import auc, brier_score, integrated_brier_score
-from bayesstack.metrics.predictions import has_curves, risk_of, survival_at
-from bayesstack.metrics.ranks import concordance
+from bayesstack.metrics.landmark import auc_of, brier_of, integrated_brier_of
+from bayesstack.metrics.predictions import has_curves, incidence_at, risk_of
+from bayesstack.metrics.ranks import ranked
 from bayesstack.metrics.score import Score
+from bayesstack.metrics.subjects import Subjects
 
 
-def _risks(model: Any, X: Any, times: np.ndarray) -> np.ndarray:
-    return risk_of(model, X)
+def _risks(model: Any, X: Any, times: np.ndarray, cause: Any) -> np.ndarray:
+    return risk_of(model, X, cause)
 
 
-def _landmark_risks(model: Any, X: Any, times: np.ndarray) -> np.ndarray:
-    return 1 - survival_at(model, X, times) if has_curves(model) else risk_of(model, X)
+def _landmark_risks(model: Any, X: Any, times: np.ndarray, cause: Any) -> np.ndarray:
+    return incidence_at(model, X, times, cause) if has_curves(model) else risk_of(model, X, cause)
+
+
+def _concordance(subjects: Subjects, risk: np.ndarray, times: np.ndarray, uno: bool) -> Score:
+    return ranked(subjects, risk, times.max(), uno)
 
 
 class Kind(NamedTuple):
-    """A score: its predictions, how they are judged, and its default quantiles of event time."""
+    """A score: its predictions, how they are judged, and its default quantiles of event time.
 
-    predict: Callable[[Any, Any, np.ndarray], np.ndarray]
-    judge: Callable[..., Score]
+    ``no_entry`` is its name in a refusal of entry times, if it cannot allow for them.
+    """
+
+    predict: Callable[[Any, Any, np.ndarray, Any], np.ndarray]
+    judge: Callable[[Subjects, np.ndarray, np.ndarray], Score]
     levels: Any
+    no_entry: str | None
     is_loss: bool = False
     at_each_time: bool = False
 
 
-_QUARTILES = (0.25, 0.5, 0.75)
+_QUARTILES, _MIDDLE, _BRIER = (0.25, 0.5, 0.75), np.linspace(0.1, 0.9, 33), "the Brier score"
 KINDS = {
-    "concordance": Kind(_risks, lambda y, r, t, **k: concordance(y, r, t.max(), **k), [0.9]),
-    "harrell": Kind(_risks, lambda y, r, t, **k: concordance(y, r, t.max(), "harrell", **k), None),
-    "auc": Kind(_landmark_risks, auc, _QUARTILES, at_each_time=True),
-    "brier": Kind(survival_at, brier_score, _QUARTILES, is_loss=True, at_each_time=True),
-    "integrated_brier": Kind(
-        survival_at, integrated_brier_score, np.linspace(0.1, 0.9, 33), is_loss=True
-    ),
+    "concordance": Kind(_risks, partial(_concordance, uno=True), [0.9], "Uno's concordance"),
+    "harrell": Kind(_risks, partial(_concordance, uno=False), None, None),
+    "auc": Kind(_landmark_risks, auc_of, _QUARTILES, "the AUC", at_each_time=True),
+    "brier": Kind(incidence_at, brier_of, _QUARTILES, _BRIER, is_loss=True, at_each_time=True),
+    "integrated_brier": Kind(incidence_at, integrated_brier_of, _MIDDLE, _BRIER, is_loss=True),
 }
 
 
@@ -52,17 +59,28 @@ class Scorer:
 
     name: str
     times: Any = None
+    cause: Any = None
 
     @property
     def kind(self) -> Kind:
         """How the score is computed."""
         return choose("score", self.name, KINDS)
 
-    def times_for(self, outcome: Survival) -> np.ndarray:
+    def read(self, X: Any, y: Any, sample_weight: Any, cluster: Any = None) -> Subjects:
+        """The subjects, in the order of X."""
+
+        def paired(values: Any, name: str) -> Any:
+            is_column = index_of(values) is not None or (name == "y")
+            return align(values, len(X), index_of(X), name) if is_column else values
+
+        weight, labels = paired(sample_weight, "sample_weight"), paired(cluster, "cluster")
+        return Subjects.read(paired(y, "y"), weight, self.cause, labels, self.kind.no_entry)
+
+    def times_for(self, subjects: Subjects) -> np.ndarray:
         """The given times, or the default ones for these subjects."""
         if self.times is not None:
             return read_times(self.times)
-        require_events(outcome, np.ones(len(outcome)))
+        outcome = subjects.outcome
         if self.kind.levels is None:
             return np.array([outcome.time.max()])
         return default_landmarks(outcome, np.ones(len(outcome)), self.kind.levels)
@@ -71,27 +89,27 @@ class Scorer:
         """The time to show beside each estimate: each landmark, or the last time counted."""
         return times if self.kind.at_each_time else np.array([times.max()])
 
-    def judge(
-        self, outcome: Survival, predictions: np.ndarray, times: np.ndarray, weight: Any
-    ) -> Score:
+    def predict(self, model: Any, X: Any, times: np.ndarray, subjects: Subjects) -> np.ndarray:
+        """What ``judge`` takes."""
+        values = self.kind.predict(model, X, times, subjects.cause)
+        if not np.isfinite(values).all():
+            raise InputError(f"{type(model).__name__} predicted a value that is not finite.")
+        return values
+
+    def judge(self, subjects: Subjects, predictions: np.ndarray, times: np.ndarray) -> Score:
         """The score in its own direction, with an entry for each reported time."""
-        score = self.kind.judge(outcome.to_array(), predictions, times, sample_weight=weight)
-        return Score.of(np.atleast_1d(score.estimate), np.atleast_2d(score.influence))
+        score = self.kind.judge(subjects, predictions, times)
+        return score if self.kind.at_each_time else score.mapped(lambda part: np.array([part]))
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The mean over the times, negated if it is a loss."""
-        outcome = read_survival(align(y, len(X), index_of(X), "y"))
-        times = self.times_for(outcome)
-        weight = (
-            None
-            if sample_weight is None
-            else align(sample_weight, len(X), index_of(X), "sample_weight")
-        )
-        score = self.judge(outcome, self.kind.predict(estimator, X, times), times, weight)
+        subjects = self.read(X, y, sample_weight)
+        times = self.times_for(subjects)
+        score = self.judge(subjects, self.predict(estimator, X, times, subjects), times)
         return float(score.estimate.mean()) * (-1 if self.kind.is_loss else 1)
 
 
-def scorer(name: str = "concordance", times: Any = None) -> Scorer:
+def scorer(name: str = "concordance", times: Any = None, *, cause: Any = None) -> Scorer:
     """A ``scoring`` argument for scikit-learn. Higher is better, so Brier scores are negated.
 
     Args:
@@ -100,8 +118,9 @@ def scorer(name: str = "concordance", times: Any = None) -> Scorer:
         times: The landmarks to average or integrate over; for a concordance, the last is tau. By
             default they come from the event times being scored: the quartiles, the range from the
             10th to the 90th percentile, or for Uno's tau the 90th. Give them to make folds alike.
+        cause: With competing causes, the one to score. By default, the event of interest.
     """
     if not isinstance(name, str):
         raise InputError(f"score is {name!r}. Give the name of a score, such as 'concordance'.")
     choose("score", name, KINDS)
-    return Scorer(name, times)
+    return Scorer(name, times, cause)

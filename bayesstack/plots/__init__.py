@@ -1,6 +1,7 @@
 """Figures. Each function returns a Matplotlib figure that also reads in greyscale."""
 
 from bayesstack.plots.importance import forest
+from bayesstack.plots.marginal import cumulative_incidence, kaplan_meier
 from bayesstack.plots.posterior import credible_bands, predictive_check
 from bayesstack.plots.scores import (
     calibration,
@@ -9,7 +10,7 @@ from bayesstack.plots.scores import (
     cox_path,
     null_concordance,
 )
-from bayesstack.plots.survival import curves, fitted_against_true, kaplan_meier
+from bayesstack.plots.survival import curves, fitted_against_true
 
 __all__ = [
     "calibration",
@@ -17,6 +18,7 @@ __all__ = [
     "cox_cross_validation",
     "cox_path",
     "credible_bands",
+    "cumulative_incidence",
     "curves",
     "fitted_against_true",
     "forest",

@@ -9,22 +9,32 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesstack import metrics
+from bayesstack.data.outcome import read_survival
 from bayesstack.errors import InputError
+from bayesstack.metrics.subjects import for_cause
 from bayesstack.plots.style import INK, interval_rows, line, panel, panels, plain
 
 
 def calibration(
-    y: Any, survival: Any, time: float, groups: int = 5, *, ax: Axes | None = None
+    y: Any, survival: Any, time: float, groups: int = 5, *, ax: Axes | None = None, **options: Any
 ) -> Figure:
-    """Kaplan-Meier survival, with 95% limits, against the mean prediction in quantile groups."""
-    table = metrics.calibration(y, survival, time, groups)
-    figure, ax = panel(
-        ax, f"Predicted survival at time {time:g}", "Observed survival (Kaplan-Meier)"
-    )
+    """Kaplan-Meier survival, with 95% limits, against the mean prediction in quantile groups.
+
+    With competing causes it is one cause's incidence. ``options`` go to ``metrics.calibration``.
+    """
+    table = metrics.calibration(y, survival, time, groups, **options)
+    predicted, observed, top = "survival", "survival (Kaplan-Meier)", 1.0
+    if table.columns.name == "incidence":
+        cause = for_cause(read_survival(y), options.get("cause")).causes[0]
+        predicted, observed = f"incidence of {plain(cause)}", "incidence (Aalen-Johansen)"
+        top = min(1.1 * table.drop(columns="subjects").max().max(), 1) or 1.0
+    if options.get("start") is not None:
+        predicted += f" from time {options['start']:g},"
+    figure, ax = panel(ax, f"Predicted {predicted} at time {time:g}", f"Observed {observed}")
     ax.axline((0, 0), slope=1, color="0.45", linestyle="--", linewidth=1)
     ax.vlines(table["predicted"], table["ci_low"], table["ci_high"], color=INK)
     ax.plot(table["predicted"], table["observed"], "o-", color=INK)
-    ax.set(xlim=(0, 1.02), ylim=(0, 1.02))
+    ax.set(xlim=(0, 1.02 * top), ylim=(0, 1.02 * top))
     return figure
 
 
@@ -52,6 +62,8 @@ def comparison(table: pd.DataFrame) -> Figure:
         )
         ax.set_xlabel(f"{str(name).replace('_', ' ')} (time {time:.4g})")
     axes[0, 0].set_ylabel("Model")
+    if "cause" in table:
+        figure.suptitle(f"Scores for {plain(table['cause'].iloc[0])}", fontsize="medium")
     return figure
 
 

@@ -65,11 +65,6 @@ def panel(ax: Axes | None, xlabel: str, ylabel: str) -> tuple[Any, Axes]:
     return ax.figure, ax
 
 
-def from_zero(times: Any, *curves: Any) -> list[np.ndarray]:
-    """A step curve's coordinates, starting from 1 at time 0."""
-    return [np.append(0, times), *(np.append(1, curve) for curve in curves)]
-
-
 def interval_rows(ax: Axes, labels: Any, estimate: Any, low: Any, high: Any, filled: Any) -> None:
     """An estimate and its interval on each row, from the top down."""
     rows = np.arange(len(labels))

@@ -1,4 +1,4 @@
-"""Survival curves: predicted, against the truth, and Kaplan-Meier's by group."""
+"""Survival curves: predicted, and against the truth."""
 
 from typing import Any
 
@@ -7,13 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesstack.core.stacking.risk_table import RiskTable
-from bayesstack.data.outcome import read_survival
-from bayesstack.data.values import index_of, read_labels
 from bayesstack.errors import InputError
-from bayesstack.metrics.groups import logrank
-from bayesstack.metrics.life_table import life_table
-from bayesstack.plots.style import INK, from_zero, line, panel, panels, plain
+from bayesstack.plots.style import INK, line, panel, plain
 
 _MOST_NAMED = 6
 
@@ -21,6 +16,8 @@ _MOST_NAMED = 6
 def _check_frames(fitted: Any, true: Any) -> None:
     if not isinstance(fitted, pd.DataFrame):
         raise InputError("Give a subjects x times DataFrame, as from predict_survival_function.")
+    if fitted.columns.nlevels > 1:
+        raise InputError("Give one cause's curves, as from predict_cumulative_incidence(cause=).")
     if true is not None and not (
         isinstance(true, pd.DataFrame)
         and true.index.equals(fitted.index)
@@ -35,13 +32,16 @@ def curves(
     fitted: pd.DataFrame,
     true: pd.DataFrame | None = None,
     *,
-    ylabel: str = "Survival probability",
+    ylabel: str | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """A step curve for each row of a subjects x times table, with any true curves in grey."""
     _check_frames(fitted, true)
-    figure, ax = panel(ax, "Time", ylabel)
     fitted = fitted.sort_index(axis=1)
+    if ylabel is None:
+        rises = (fitted.iloc[:, -1] - fitted.iloc[:, 0]).sum() > 0
+        ylabel = "Cumulative incidence" if rises else "Survival probability"
+    figure, ax = panel(ax, "Time", ylabel)
     if true is not None:
         drawn = ax.plot(true.sort_index(axis=1).T, color="0.8", linewidth=3.5)
         drawn[0].set_label("truth")
@@ -77,51 +77,4 @@ def fitted_against_true(
         va="top",
     )
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.08))
-    return figure
-
-
-def kaplan_meier(y: Any, groups: Any = None, *, alpha: float = 0.05) -> Figure:
-    """Kaplan-Meier curves with confidence bands, numbers at risk and the log-rank p-value."""
-    outcome = read_survival(y)
-    codes, labels = np.zeros(len(outcome), int), pd.Index(["all"])
-    if groups is not None:
-        codes, labels = read_labels(groups, "groups", len(outcome), index_of(y), "y")
-    if len(labels) > 12:
-        raise InputError(
-            f"groups has {len(labels)} values, and at most 12 can be drawn. See risk_groups."
-        )
-    heights = [3.8, 0.25 + 0.22 * len(labels)]
-    figure, axes = panels(2, 1, (6.8, 0.8 + sum(heights)), height_ratios=heights)
-    ax, counts = axes[:, 0]
-    panel(ax, "Time", "Survival probability")
-    for number, label in enumerate(labels):
-        life = life_table(RiskTable.of(outcome, 1.0 * (codes == number)), alpha)
-        times, survival, low, high = from_zero(
-            life.index, life["survival"], life["ci_low"], life["ci_high"]
-        )
-        ax.step(times, survival, where="post", label=plain(label), **line(number))
-        ax.fill_between(
-            times, low, high, step="post", color=line(number)["color"], alpha=0.13, linewidth=0
-        )
-    end = float(outcome.time.max()) or 1.0
-    ax.set(xlim=(-0.04 * end, 1.04 * end), ylim=(0, 1.02))
-    ax.legend(
-        ax.lines,
-        [plain(label) for label in labels],
-        frameon=False,
-        title=f"{100 * (1 - alpha):g}% bands",
-        loc="upper right",
-    )
-    if len(labels) > 1:
-        ax.set_title(f"log-rank p = {logrank(y, groups).p_value:.2g}", fontsize="medium")
-    for tick in (t for t in ax.get_xticks() if 0 <= t <= end):
-        entered = True if outcome.entry is None else (outcome.entry < tick) | (outcome.entry == 0)
-        present = np.bincount(codes[(outcome.time >= tick) & entered], minlength=len(labels))
-        for row, count in enumerate(present):
-            counts.text(tick, row, f"{count:,}", ha="center", va="center")
-    counts.set(xlim=ax.get_xlim(), ylim=(len(labels) - 0.5, -0.5), xticks=[])
-    counts.set_yticks(range(len(labels)), [plain(label, 20) for label in labels])
-    counts.set_title("Number at risk", loc="left", fontsize="medium")
-    counts.tick_params(length=0, pad=8)
-    counts.spines[:].set_visible(False)
     return figure

@@ -2,69 +2,96 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import PredefinedSplit
 
 from bayesstack.core.sample import Survival
+from bayesstack.data.clusters import clusters_of
 from bayesstack.data.features import Encoder, as_frame, frame_of, refuse_outcome_in
 from bayesstack.data.folds import read_folds
 from bayesstack.data.outcome import read_survival, require_events
-from bayesstack.data.values import align, generator, index_of, read_weights, seed_of
+from bayesstack.data.values import align, generator, index_of, seed_of
 from bayesstack.errors import InputError
-from bayesstack.learners.outside import fit_weighted, seeded_clone
-from bayesstack.metrics.predictions import has_curves, survival_at
+from bayesstack.learners.outside import fit_argument, fit_weighted, seeded_clone
+from bayesstack.metrics.predictions import has_curves
 from bayesstack.metrics.score import Score
 from bayesstack.metrics.scorers import Scorer, scorer
+from bayesstack.metrics.subjects import Subjects
 from bayesstack.progress import display, stage, steps
 from bayesstack.survival.base import CurveEstimator
 
 
+def _innermost(model: Any) -> Any:
+    """The estimator at the end of a pipeline, or inside a search."""
+    if hasattr(model, "steps"):
+        return _innermost(model.steps[-1][1])
+    return _innermost(model.estimator) if hasattr(model, "refit") else model
+
+
+def _check_model(label: str, model: Any, outcome: Survival) -> None:
+    if isinstance(model, type) or not hasattr(model, "fit"):
+        raise InputError(f"{model!r} is not an estimator. Give an instance, such as bs.CoxNet().")
+    if isinstance(inner := _innermost(model), CurveEstimator):
+        return
+    for has, what in ((outcome.entry, "an 'entry' column"), (outcome.cause, "competing causes")):
+        if has is not None:
+            raise InputError(
+                f"y has {what}, which the model {label!r} ({type(inner).__name__}) cannot use."
+            )
+
+
 def _fit_without(
     model: Any,
-    X: pd.DataFrame,
-    encoded: pd.DataFrame,
+    tables: tuple[pd.DataFrame, pd.DataFrame],
     outcome: Survival,
     weight: np.ndarray,
+    cluster: Any,
     seed: int,
 ) -> tuple[Any, pd.DataFrame]:
     """A copy fitted to the rows with positive weight, and the table that it predicts from."""
-    if isinstance(model, type) or not hasattr(model, "fit"):
-        raise InputError(f"{model!r} is not an estimator. Give an instance, such as bs.CoxNet().")
-    copy, used = seeded_clone(model, seed), weight > 0
+    copy, used, (X, encoded) = seeded_clone(model, seed), weight > 0, tables
     if isinstance(copy, CurveEstimator):  # given every row, it knows every level of a factor
-        return copy.fit(X, outcome.to_array(), weight), X
+        return copy.fit(X, outcome.to_array(), weight, cluster), X
     own = hasattr(copy, "steps") and any(hasattr(s, "transformers") for _, s in copy.steps)
-    table = X if own else encoded
-    advice = "so it cannot be compared with weights."
-    return fit_weighted(copy, table[used], outcome[used].to_array(), weight[used], advice), table
+    table, others = X if own else encoded, {}
+    if cluster is not None and (argument := fit_argument(copy, "cluster")):
+        others[argument] = cluster if cluster is False else cluster[used]
+    if np.ndim(cluster) and hasattr(copy, "refit") and isinstance(copy.cv, int | None):
+        inner = read_folds(copy.cv or 5, outcome.wanted[used], None, generator(seed), cluster[used])
+        copy.set_params(cv=PredefinedSplit(inner))
+    y, advice = outcome[used].to_array(), "so it cannot be compared with weights."
+    return fit_weighted(copy, table[used], y, weight[used], advice, **others), table
 
 
 def _cross_validated(
     score: Scorer,
     times: np.ndarray,
     predictions: list[np.ndarray],
-    outcome: Survival,
-    weight: np.ndarray,
+    subjects: Subjects,
     folds: np.ndarray,
 ) -> Score:
     """Probabilities are pooled over folds. Ranks mean nothing across fits, so are averaged."""
     if score.kind.is_loss:
         pooled = np.concatenate(predictions)[np.argsort(np.argsort(folds, kind="stable"))]
-        return score.judge(outcome, pooled, times, weight)
+        return score.judge(subjects, pooled, times)
     estimates, influence = [], np.zeros((len(score.reported(times)), len(folds)))
     for fold, values in enumerate(predictions):
         rows = folds == fold
         with suppress(InputError):  # a fold with no comparable pair is left out, for every model
-            found = score.judge(outcome[rows], values, times, weight[rows])
+            require_events(subjects.outcome[rows], subjects.weight[rows])
+            found = score.judge(subjects[rows], values, times)
             estimates.append(found.estimate)
             influence[:, rows] = found.influence
     if not estimates:
         raise InputError(
             f"No fold has enough events for {score.name!r} at these times. Lower folds."
         )
-    return Score.of(np.mean(estimates, 0), influence / len(estimates))
+    count = len(estimates)
+    return Score.of(np.mean(estimates, 0), influence / count, subjects.clusters(count))
 
 
 def compare_models(
@@ -76,6 +103,8 @@ def compare_models(
     times: Any = None,
     folds: Any = 5,
     sample_weight: Any = None,
+    cause: Any = None,
+    cluster: Any = None,
     random_state: int | None = 0,
     progress: bool | Literal["auto"] = "auto",
 ) -> pd.DataFrame:
@@ -90,53 +119,62 @@ def compare_models(
         times: As in ``metrics.scorer``; the defaults come from all subjects.
         folds: A count, or a label for each row.
         sample_weight: Weights for fitting and for scoring.
+        cause: With competing causes, the one to score. By default, the event of interest.
+        cluster: A label for each row, shared by rows that are not independent. Folds take whole
+            clusters. By default, rows that are copies are one cluster; ``False`` stops that.
         random_state: Seed of the folds, and of any model that has none.
         progress: Whether to show progress.
 
     Returns:
         A row for each model, score and time: ``estimate`` and ``se``, and the ``difference`` from
         the best model with its paired ``difference_se``. They allow for the sampling of the scored
-        subjects, not for that of the training sets.
+        subjects, not for that of the training sets. With competing causes, ``cause`` names the
+        scored one.
     """
     if not isinstance(models, Mapping) or not models:
         raise InputError("models must be a dict from a name to an estimator, with at least one.")
     frame, index = as_frame(X), index_of(X)
     outcome = read_survival(align(y, len(frame), index, "y"))
-    weight = read_weights(sample_weight, len(frame), index)
-    features = Encoder.fit(frame)[1]
-    refuse_outcome_in(features, outcome.time, outcome.event)
-    numbers = read_folds(folds, outcome.event, index, generator(random_state))
-    require_events(outcome, weight, int(numbers.max()) + 1)
-    chosen = [scorer(name, times) for name in ([scores] if isinstance(scores, str) else scores)]
-    wanted = {score.name: (score, score.times_for(outcome)) for score in chosen}
-    for score, at in wanted.values():  # refuse bad times or entry before any model is fitted
+    names = [scores] if isinstance(scores, str) else scores
+    if not (chosen := [scorer(name, times, cause=cause) for name in names]):
+        raise InputError("scores is empty. Name at least one, such as 'concordance'.")
+    for score in chosen:  # each refuses what it cannot allow for
+        subjects = score.read(X, y, sample_weight)
+    for label, model in models.items():
+        _check_model(label, model, outcome)
+    features, weight = Encoder.fit(frame)[1], subjects.weight
+    refuse_outcome_in(features, outcome.time, outcome.wanted, outcome.columns()[-1])
+    subjects = replace(subjects, cluster=clusters_of(cluster, features.values, outcome, index))
+    if subjects.cluster is not None or cluster is not None:
+        cluster = False if subjects.cluster is None else subjects.cluster
+    strata = subjects.outcome.columns()[-1]
+    numbers = read_folds(folds, strata, index, generator(random_state), subjects.cluster)
+    require_events(subjects.outcome, weight, int(numbers.max()) + 1)
+    wanted = {score.name: (score, score.times_for(subjects)) for score in chosen}
+    for score, at in wanted.values():  # refuse bad times before any model is fitted
         flat = np.full((len(frame), len(at)) if score.kind.is_loss else len(frame), 0.5)
-        score.judge(outcome, flat, at, weight)
+        score.judge(subjects, flat, at)
 
+    tables = frame, frame_of(features)
     found: dict[str, dict[str, Score]] = {name: {} for name in wanted}
     with display(progress):
         for number, (label, model) in enumerate(models.items()):
-            if outcome.entry is not None and not isinstance(model, CurveEstimator):
-                raise InputError(f"y has an 'entry' column, which the model {label!r} cannot use.")
             predictions: dict[str, list[np.ndarray]] = {}
             with stage(f"Cross-validating model {number + 1} of {len(models)}"):
                 for fold in steps(range(numbers.max() + 1)):
                     training, seed = weight * (numbers != fold), seed_of(random_state)
-                    fitted, table = _fit_without(
-                        model, frame, frame_of(features), outcome, training, seed
-                    )
+                    fitted, table = _fit_without(model, tables, outcome, training, cluster, seed)
+                    held_out = table[numbers == fold]
                     for name, (score, at) in wanted.items():
-                        if has_curves(fitted) or score.kind.predict is not survival_at:
-                            values = score.kind.predict(fitted, table[numbers == fold], at)
+                        if has_curves(fitted) or not score.kind.is_loss:
+                            values = score.kind.predict(fitted, held_out, at, subjects.cause)
                             if not np.isfinite(values).all():
                                 raise InputError(
                                     f"The model {label!r} predicted a value that is not finite."
                                 )
                             predictions.setdefault(name, []).append(values)
             for name, parts in predictions.items():
-                found[name][label] = _cross_validated(
-                    *wanted[name], parts, outcome, weight, numbers
-                )
+                found[name][label] = _cross_validated(*wanted[name], parts, subjects, numbers)
 
     rows = []
     for name, (score, at) in wanted.items():
@@ -147,8 +185,9 @@ def compare_models(
                 numbers_shown = (np.nan,) * 4
                 if (own := found[name].get(label)) is not None:
                     best = rivals[order[0 if score.kind.is_loss else -1]]
-                    gap = Score.of(own.estimate - best.estimate, own.influence - best.influence)
+                    gap = own - best
                     numbers_shown = own.estimate[k], own.se[k], gap.estimate[k], gap.se[k]
                 rows.append((label, name, time, *numbers_shown))
     columns = ["model", "score", "time", "estimate", "se", "difference", "difference_se"]
-    return pd.DataFrame(rows, columns=columns)
+    table = pd.DataFrame(rows, columns=columns)
+    return table if subjects.cause is None else table.assign(cause=subjects.cause)

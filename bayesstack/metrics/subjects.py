@@ -1,0 +1,97 @@
+"""The subjects who are scored: their outcome for one cause, their weights and their clusters."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesstack.core.clusters import Clusters
+from bayesstack.core.sample import Survival
+from bayesstack.data.clusters import are_episodes, read_clusters
+from bayesstack.data.outcome import has_roles, read_survival, require_events
+from bayesstack.data.status import code_of, status_label
+from bayesstack.data.values import index_of, number_in, read_weights
+from bayesstack.errors import InputError, choose
+
+
+def for_cause(outcome: Survival, cause: Any) -> Survival:
+    """The same outcome with one of the user's causes as the event of interest."""
+    if cause is None:
+        return outcome
+    places = {code: k for k, code in enumerate(outcome.causes)}
+    first = choose("cause", code_of(status_label(cause)), places)
+    if outcome.cause is None:
+        return outcome
+    order = [first, *(k for k in places.values() if k != first)]
+    number = np.append(0, 1 + np.argsort(order))
+    causes = tuple(outcome.causes[k] for k in order)
+    return replace(outcome, cause=number[outcome.cause], causes=causes)
+
+
+@dataclass(frozen=True)
+class Subjects:
+    """What a score needs beside the predictions.
+
+    Attributes:
+        outcome: With the scored cause as its event of interest.
+        weight: Sampling weights.
+        cluster: A number for each row, if some are not independent.
+        cause: The user's code for the scored cause, if the outcome names its causes.
+    """
+
+    outcome: Survival
+    weight: np.ndarray
+    cluster: np.ndarray | None = None
+    cause: int | str | None = None
+
+    @classmethod
+    def read(
+        cls,
+        y: Any,
+        sample_weight: Any = None,
+        cause: Any = None,
+        cluster: Any = None,
+        no_entry: str | None = None,
+        needs_events: bool = True,
+    ) -> "Subjects":
+        """From the user's arguments. ``no_entry`` names a score that cannot use entry times."""
+        outcome = for_cause(read_survival(y, no_entry=no_entry), cause)
+        weight = read_weights(sample_weight, len(outcome), index_of(y), "y")
+        if needs_events:
+            require_events(outcome, weight)
+        numbers = read_clusters(cluster, len(outcome), index_of(y), "y")
+        return cls(outcome, weight, numbers, outcome.causes[0] if has_roles(y) else None)
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def __getitem__(self, rows: np.ndarray) -> "Subjects":
+        cluster = None if self.cluster is None else self.cluster[rows]
+        return Subjects(self.outcome[rows], self.weight[rows], cluster, self.cause)
+
+    def after(self, start: float | None) -> "Subjects":
+        """With no weight for those who had left by a time."""
+        if start is None:
+            return self
+        last = float(self.outcome.time[self.weight > 0].max())
+        start = number_in(start, "start", 0, last, "[)")
+        return replace(self, weight=self.weight * (self.outcome.time > start))
+
+    def clusters(self, means: int = 1) -> Clusters | None:
+        """See ``Clusters.of``."""
+        return None if self.cluster is None else Clusters.of(self.cluster, self.weight, means)
+
+    def sampled(self) -> Clusters | None:
+        """The clusters or, with weights, each row as its own: counts then give no variance."""
+        if self.cluster is None and not np.isin(self.weight, (0, 1)).all():
+            rows = np.arange(len(self))
+            return Clusters(rows, rows, rows, np.asarray(1.0))
+        return self.clusters()
+
+    def refuse_episodes(self, name: str) -> None:
+        """Refuse (start, stop] rows where a row must be a whole subject."""
+        if are_episodes(self.outcome, self.cluster):
+            raise InputError(
+                f"Each cluster's rows are (start, stop] intervals of one subject, but {name} "
+                "needs a row for each subject. Score predictions from one time: see bs.landmark."
+            )

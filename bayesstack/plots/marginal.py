@@ -1,0 +1,160 @@
+"""Kaplan-Meier's and Aalen-Johansen's curves by group, with bands and numbers at risk."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesstack.data.values import index_of, read_labels
+from bayesstack.errors import InputError, warn
+from bayesstack.metrics.groups import logrank_of
+from bayesstack.metrics.life_table import marginal_curve
+from bayesstack.metrics.subjects import Subjects, for_cause
+from bayesstack.plots.style import line, panel, panels, plain
+
+_MOST_GROUPS = 12
+
+
+class _Groups(NamedTuple):
+    """The subjects who are drawn, each one's group, and the time from which each is at risk."""
+
+    subjects: Subjects
+    codes: np.ndarray
+    labels: pd.Index
+    origin: np.ndarray
+
+    @classmethod
+    def read(cls, y: Any, groups: Any, start: float | None, weight: Any, cluster: Any) -> "_Groups":
+        subjects = Subjects.read(y, weight, None, cluster, needs_events=False).after(start)
+        codes, labels = np.zeros(len(subjects), int), pd.Index(["all"])
+        if groups is not None:
+            codes, labels = read_labels(groups, "groups", len(subjects), index_of(y), "y")
+        if len(labels) > _MOST_GROUPS:
+            raise InputError(
+                f"groups has {len(labels)} values, and at most {_MOST_GROUPS} can be drawn. See "
+                "risk_groups."
+            )
+        used = subjects.weight > 0
+        subjects, (present, codes) = subjects[used], np.unique(codes[used], return_inverse=True)
+        entry = np.zeros(len(codes)) if subjects.outcome.entry is None else subjects.outcome.entry
+        return cls(subjects, codes, labels[present], entry.clip(start or 0))
+
+    def of_cause(self, cause: Any) -> "_Groups":
+        """With that cause as the event or, for ``None``, any cause."""
+        outcome = self.subjects.outcome
+        outcome = outcome.any_cause() if cause is None else for_cause(outcome, cause)
+        return self._replace(subjects=replace(self.subjects, outcome=outcome, cause=cause))
+
+
+def _draw_curves(ax: Axes, groups: _Groups, kind: str, alpha: float) -> None:
+    for number, label in enumerate(groups.labels):
+        member = groups.codes == number
+        curve = marginal_curve(groups.subjects[member], alpha, kind)
+        if len(emptied := curve.index[:-1][curve["free"].iloc[:-1] == 0]):
+            warn(
+                f"Everyone at risk in the group {label!r} at time {emptied[0]:g} had an event "
+                "then, so its curve says nothing beyond that. Give a later start."
+            )
+        times = np.append(groups.origin[member].min(), curve.index)
+        estimate, low, high = (
+            np.append(float(kind == "survival"), curve[name])
+            for name in ("estimate", "ci_low", "ci_high")
+        )
+        ax.step(times, estimate, where="post", label=plain(label), **line(number))
+        colour = line(number)["color"]
+        ax.fill_between(times, low, high, step="post", color=colour, alpha=0.13, linewidth=0)
+    first, last = groups.origin.min(), groups.subjects.outcome.time.max()
+    margin = 0.04 * (last - first or 1.0)
+    ax.set_xlim(first - margin, last + margin)
+    if len(groups.labels) > 1 and groups.subjects.outcome.wanted.any():
+        with suppress(InputError):  # groups that were never at risk together have no test
+            test = logrank_of(groups.subjects, groups.codes, groups.labels)
+            ax.set_title(f"{plain(test.method, 70)} p = {test.p_value:.2g}", fontsize="medium")
+
+
+def _draw_counts(counts: Axes, ax: Axes, groups: _Groups) -> None:
+    time, origin, rows = groups.subjects.outcome.time, groups.origin, len(groups.labels)
+    for tick in (t for t in ax.get_xticks() if origin.min() <= t <= time.max()):
+        at_risk = (time >= tick) & ((origin < tick) | (origin == origin.min()))
+        for row, count in enumerate(np.bincount(groups.codes[at_risk], minlength=rows)):
+            counts.text(tick, row, f"{count:,}", ha="center", va="center")
+    counts.set(xlim=ax.get_xlim(), ylim=(rows - 0.5, -0.5), xticks=[])
+    counts.set_yticks(range(rows), [plain(label, 20) for label in groups.labels])
+    counts.set_title("Number at risk", loc="left", fontsize="medium")
+    counts.tick_params(length=0, pad=8)
+    counts.spines[:].set_visible(False)
+
+
+def _figure(parts: dict[str, _Groups], kind: str, alpha: float) -> Figure:
+    """A panel for each label of the vertical axis, above its numbers at risk."""
+    labels = next(iter(parts.values())).labels
+    heights = [3.8, 0.25 + 0.22 * len(labels)]
+    size = (1.6 + 5.2 * len(parts), 0.8 + sum(heights))
+    figure, axes = panels(2, len(parts), size, height_ratios=heights)
+    for (ax, counts), (ylabel, groups) in zip(axes.T, parts.items(), strict=True):
+        panel(ax, "Time", ylabel)
+        _draw_curves(ax, groups, kind, alpha)
+        ax.set_ylim(0, 1.02 if kind == "survival" else min(ax.get_ylim()[1], 1.02))
+        _draw_counts(counts, ax, groups)
+    axes[0, 0].legend(
+        axes[0, 0].lines,
+        [plain(label) for label in labels],
+        frameon=False,
+        title=f"{100 * (1 - alpha):g}% bands",
+        loc="upper right" if kind == "survival" else "upper left",
+    )
+    return figure
+
+
+def kaplan_meier(
+    y: Any,
+    groups: Any = None,
+    *,
+    alpha: float = 0.05,
+    start: float | None = None,
+    sample_weight: Any = None,
+    cluster: Any = None,
+) -> Figure:
+    """Kaplan-Meier curves with confidence bands, numbers at risk and the log-rank p-value.
+
+    With competing causes, the curves and the test are for an event of any cause.
+
+    Args:
+        y: A censored outcome. With late entry, each curve starts at its group's first entry.
+        groups: A label for each row.
+        alpha: One minus the confidence level.
+        start: Draw the curves of those who are event-free at this time.
+        sample_weight: Sampling weights. The numbers at risk still count rows.
+        cluster: A label for each row, shared by rows that are not independent.
+    """
+    drawn = _Groups.read(y, groups, start, sample_weight, cluster)
+    ylabel = "Survival probability"
+    if drawn.subjects.outcome.cause is not None:
+        ylabel = "Probability of no event of any cause"
+    return _figure({ylabel: drawn.of_cause(None)}, "survival", alpha)
+
+
+def cumulative_incidence(
+    y: Any,
+    groups: Any = None,
+    *,
+    cause: Any = None,
+    alpha: float = 0.05,
+    start: float | None = None,
+    sample_weight: Any = None,
+    cluster: Any = None,
+) -> Figure:
+    """Aalen-Johansen curves, in a panel for each cause or for ``cause`` alone.
+
+    The rest is as in ``kaplan_meier``. The p-values compare cause-specific hazards.
+    """
+    drawn = _Groups.read(y, groups, start, sample_weight, cluster)
+    causes = for_cause(drawn.subjects.outcome, cause).causes[: None if cause is None else 1]
+    parts = {f"Cumulative incidence of {plain(code)}": drawn.of_cause(code) for code in causes}
+    if drawn.subjects.cause is None:
+        parts = {"Cumulative incidence": drawn}
+    return _figure(parts, "incidence", alpha)
