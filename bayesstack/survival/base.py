@@ -15,13 +15,15 @@ from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.stacking.risk_table import RiskTable, step_values
 from bayesstack.data.clusters import clusters_of, information_share
 from bayesstack.data.features import Encoder, as_frame, refuse_outcome_in
-from bayesstack.data.outcome import read_survival, require_events
+from bayesstack.data.outcome import has_roles, read_survival, require_events
 from bayesstack.data.status import code_of, status_label
 from bayesstack.data.values import align, index_of, number_in, read_times, read_weights, seed_of
 from bayesstack.errors import InputError, choose, warn
 from bayesstack.estimator import Estimator
 from bayesstack.limits import check_memory
+from bayesstack.metrics.predictions import risk_of
 from bayesstack.metrics.ranks import concordance_of
+from bayesstack.metrics.subjects import for_cause
 
 
 def median_of(grid: np.ndarray, curves: np.ndarray) -> np.ndarray:
@@ -165,7 +167,10 @@ class CurveEstimator(Estimator):
         rows = 1 if X is None else len(as_frame(X))
         check_memory(3 * rows * len(at), "These curves", "Ask for fewer subjects or times.")
         values, index = self._summarise(X, lambda c: step_values(self.times_, c[kind], at), start)
-        return pd.DataFrame(values, index=index, columns=pd.Index(at, name="time"))
+        curves = pd.DataFrame(values, index=index, columns=pd.Index(at, name="time"))
+        if len(causes := self.causes_.tolist()) > 1 and kind <= 0:  # the scores check this label
+            curves.attrs["causes"] = [causes[kind]] if kind else causes
+        return curves
 
     def predict_survival_function(
         self, X: Any, times: Any = None, *, start: float | None = None
@@ -205,13 +210,21 @@ class CurveEstimator(Estimator):
         values, index = self._summarise(X, lambda c: area_under(self.times_, c[0], end))
         return pd.Series(values, index=index, name="restricted_mean")
 
+    def predict_time_lost(
+        self, X: Any, horizon: float | None = None, cause: Any = None
+    ) -> pd.Series:
+        """The area under a cause's incidence up to the horizon; by default, the event's own."""
+        end = self._horizon(horizon)
+        kind = self._predicted_kind() if cause is None else self._kind_of(cause)
+        kept, index = self._summarise(X, lambda c: area_under(self.times_, c[kind], end))
+        return pd.Series(end - kept, index=index, name="time_lost")
+
     def predict(self, X: Any) -> np.ndarray:
         """A risk score, where higher is riskier: the mean time lost before the last follow-up.
 
         If causes compete, it is the time lost to the event of interest.
         """
-        end, kind = self._horizon(None), self._predicted_kind()
-        return end - self._summarise(X, lambda c: area_under(self.times_, c[kind], end))[0]
+        return self.predict_time_lost(X).to_numpy(copy=True)
 
     def _predicted_kind(self) -> int:
         return self._kind_of(self.causes_[0])
@@ -250,10 +263,13 @@ class CurveEstimator(Estimator):
         jax.eval_shape(survival, np.zeros(width))  # a model that cannot be traced is refused now
         return survival
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Harrell's concordance of ``predict``."""
-        risk = self.predict(X)
-        outcome = self._outcome(align(y, len(risk), index_of(X), "y"))
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, cause: Any = None) -> float:
+        """Harrell's concordance of ``predict``; if causes compete, of the time lost to one."""
+        outcome = for_cause(self._outcome(align(y, len(self.encode(X)), index_of(X), "y")), cause)
+        if cause is None and not has_roles(y):
+            outcome, risk = outcome.any_cause(), risk_of(self, X)
+        else:
+            risk = risk_of(self, X, outcome.causes[0])
         weight = read_weights(sample_weight, len(risk), index_of(X))
         return self._concordance(outcome, risk, weight)
 

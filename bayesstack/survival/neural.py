@@ -180,11 +180,6 @@ class DeepHit(CurveEstimator):
     def _predicted_kind(self) -> int:
         return super()._predicted_kind() if self.has_roles_ else 0
 
-    def _concordance(self, outcome: Survival, risk: np.ndarray, weight: np.ndarray) -> float:
-        return super()._concordance(
-            outcome if self.has_roles_ else outcome.any_cause(), risk, weight
-        )
-
     def _fit(self, sample: Sample, outcome: Survival) -> None:
         order = _canonical_order(sample, outcome)
         sample, outcome = sample[order], outcome[order]
