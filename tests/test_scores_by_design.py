@@ -228,7 +228,7 @@ def test_a_cohort_copied_six_times_has_the_errors_of_the_original(cox):
         found += [life(y, None, cluster)("se", "se").to_numpy().ravel()]
         compared = bs.compare_models({"cox": FirstColumn()}, X, y, **options)
         shuffled = bs.permutation_importance(
-            cox, X, y, score="auc", groups=["age"], repeats=4, **options
+            cox, X, y, score="auc", times=120, groups=["age"], repeats=20, **options
         ).table
         return np.hstack([*found, compared["se"]]), shuffled["se"].mean()
 
