@@ -192,9 +192,9 @@ def _refuse_other_curves(
 ) -> None:
     """Refuse unlabelled risks whose mean is that of all causes together, or of another."""
     gap, others = _gap(risks, marginal.own, subjects), marginal.others
-    is_other = gap > max(_gap(risks, others, subjects).min(), 2 * marginal.noise)
+    is_other = bool(gap > max(_gap(risks, others, subjects).min(), 2 * marginal.noise))
     if either_way and not is_other:  # survival itself may be as large as the incidence
-        as_near = _gap(risks, 1 - others[0], subjects) < gap + marginal.noise
+        as_near = bool(_gap(risks, 1 - others[0], subjects) < gap + marginal.noise)
         is_other = as_near and direction_of(subjects, risks.mean(1), marginal.times.max()) <= 0
     if is_other:
         raise InputError(
