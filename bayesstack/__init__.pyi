@@ -13,7 +13,9 @@ from .errors import InputError as InputError
 from .importance.from_predictions import vim_from_predictions as vim_from_predictions
 from .importance.nuisance import Nuisance as Nuisance
 from .importance.permutation import permutation_importance as permutation_importance
+from .importance.pooling import pool as pool
 from .importance.result import ImportanceResult as ImportanceResult
+from .importance.shapley import shapley as shapley
 from .importance.two_phase import TwoPhase as TwoPhase
 from .importance.vim import vim as vim
 from .io.saving import Checkpoint as Checkpoint

@@ -3,7 +3,18 @@
 import html
 from typing import Any
 
+import numpy as np
 import pandas as pd
+
+_MEASURES = {
+    "auc": "AUC",
+    "brier": "Brier score",
+    "r_squared": "R²",
+    "survival_time_mse": "restricted-time MSE",
+    "c_index": "C-index",
+    "mse": "MSE",
+    "anova": "ANOVA R²",
+}
 
 
 def printable(value: Any) -> str:
@@ -14,6 +25,27 @@ def printable(value: Any) -> str:
 def p_text(p: float) -> str:
     """A p-value to three decimals."""
     return f"{p:.3f}" if p >= 0.001 else "<0.001"
+
+
+def measure_name(name: str) -> str:
+    """A measure as a paper names it."""
+    return _MEASURES.get(name, name)
+
+
+def decimals(se: pd.Series) -> int:
+    """How many the standard errors support."""
+    typical = se.median()
+    return int(np.clip(1 - np.floor(np.log10(typical)), 0, 12)) if typical > 0 else 3
+
+
+def limit_text(low: float, digits: int) -> str:
+    """A lower limit. One that excludes zero must not look like zero."""
+    return format(low, ".0e" if 0 < low < 0.5 * 10.0**-digits else f"z.{digits}f")
+
+
+def interval_text(estimate: float, low: float, high: float, digits: int) -> str:
+    """An estimate, with its limits in brackets."""
+    return f"{estimate:z.{digits}f} ({limit_text(low, digits)}, {high:z.{digits}f})"
 
 
 def _text_mapped(table: pd.DataFrame, convert: Any) -> pd.DataFrame:

@@ -19,6 +19,8 @@ class Stream(IntEnum):
     TREES = 8
     TESTED_ROWS = 9
     MULTIPLIERS = 10
+    ORDERS = 11
+    BANDS = 12
 
     def generator(self, seed: int, *parts: int) -> np.random.Generator:
         """This stream under a seed."""

@@ -84,7 +84,7 @@ class Analysis:
         repeats = [
             self._fit(k, replace(sample, seed=sample.seed + k)) for k in range(len(self.folds))
         ]
-        if question.inference.mode == "guarded":  # before influence values take up memory
+        if question.inverts_test:  # before influence values take up memory
             with stage("Scoring covariances"), runtime.one_blas_thread():
                 tested = [(repeat.scoring, repeat.oracles.values) for repeat in repeats]
                 evidence = to_host(covariance_evidence(question.measures, tested))
@@ -142,7 +142,8 @@ class Analysis:
             cells, first_phase = require_finite(measure, cells), self.study.first_phase
             if first_phase is None:
                 return cells
-            return first_phase.augment(to_host(cells), scoring.plan.folds, scoring.cohort.folds)
+            used = scoring.plan.averaged(scoring.plan.folds, axis=0) > 0
+            return first_phase.augment(to_host(cells), used, scoring.cohort.folds)
 
         scored = scoring.estimate(measure, oracles.values, self.question.inference.alpha, adjust)
         judged = scoring.judged(measure, oracles.predictions[measure.target])

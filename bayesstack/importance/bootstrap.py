@@ -59,7 +59,7 @@ def deviations(
             function=measure.function,
         )
         parts.append(to_host(found)[:real])
-    resampled = np.concatenate(parts)
+    resampled = plan.averaged(np.concatenate(parts))
     off = resampled[np.isfinite(resampled).all((1, 2))] - to_host(values)
     if scoring.clusters is not None:
         off *= scoring.clusters.inflation**0.5

@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from bayesstack.core.estimation.cohort import Sets
+from bayesstack.core.estimation.shares import Shares
+from bayesstack.core.streams import Stream
 from bayesstack.data.features import Encoder
 from bayesstack.data.groups import FeatureNames
 from bayesstack.errors import InputError, listing
+
+_MOST_SHARING, _FEWEST_PAIRS = 200, 4
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Comparisons:
         small: Its small set.
         description: What is compared, in words.
         flags: Set x feature: whose indicator of missingness each set has, if there is one.
+        shares: For Shapley importance, the sets that it averages over.
     """
 
     labels: tuple[Hashable, ...]
@@ -32,6 +37,7 @@ class Comparisons:
     small: np.ndarray
     description: str
     flags: np.ndarray
+    shares: Shares | None = None
 
     def identities(self) -> list[bytes]:
         """For each set, something that equals another analysis's only if the sets are the same."""
@@ -40,10 +46,32 @@ class Comparisons:
     def encoded(self, encoder: Encoder) -> Sets:
         """The same sets, as masks on the encoded columns."""
         masks = np.where(encoder.is_flag, self.flags[:, encoder.owner], self.sets[:, encoder.owner])
-        return Sets(masks, self.large, self.small)
+        return Sets(masks, self.large, self.small, self.shares)
 
 
-def read_comparisons(encoder: Encoder, groups: Any, baseline: Any, adjust: Any) -> Comparisons:
+@dataclass(frozen=True)
+class Sharing:
+    """Groups that are to share the credit, and about the most sets to fit for that."""
+
+    groups: Any
+    sets: int
+
+    def plan(self, count: int, seed: int) -> tuple[Shares, np.ndarray]:
+        """See ``Shares``."""
+        if count > _MOST_SHARING:
+            raise InputError(
+                f"There are {count:,} groups, and at most {_MOST_SHARING} can share. Put features "
+                "that go together into one group."
+            )
+        pairs = max(self.sets // (2 * max(count - 1, 1)), _FEWEST_PAIRS)
+        if 2**count <= max(self.sets, 2 * pairs * (count - 1)):
+            return Shares.exact(count)
+        return Shares.along_orders(count, pairs, Stream.ORDERS.generator(seed))
+
+
+def read_comparisons(
+    encoder: Encoder, groups: Any, baseline: Any, adjust: Any, seed: int
+) -> Comparisons:
     """The distinct feature sets that the analysis needs.
 
     A group's importance is that of its values, so its small set still knows where they are missing.
@@ -57,7 +85,8 @@ def read_comparisons(encoder: Encoder, groups: Any, baseline: Any, adjust: Any) 
 
     if (base & adjusted).any():
         raise InputError(f"{named(base & adjusted)} is in both baseline and adjust. Choose one.")
-    masks = known.groups(groups, ~base & ~adjusted)
+    sharing = groups if isinstance(groups, Sharing) else None
+    masks = known.groups(groups if sharing is None else sharing.groups, ~base & ~adjusted)
     for label, mask in masks.items():
         if (mask & adjusted).any():
             raise InputError(
@@ -67,7 +96,15 @@ def read_comparisons(encoder: Encoder, groups: Any, baseline: Any, adjust: Any) 
         if not (mask & ~base).any():
             raise InputError(f"Group {label!r} is inside baseline. Take it out of one of them.")
     members = np.array(list(masks.values()))
-    if baseline is None:
+    shares, others = None, np.zeros((0, len(names)), bool)
+    if sharing is not None:
+        always = ~adjusted & ~members.any(0) if baseline is None else base
+        shares, chosen = sharing.plan(len(members), seed)
+        others = always | chosen @ members
+        all_but_one = always | ~np.eye(len(members), dtype=bool) @ members
+        pairs = np.broadcast_arrays(always | members.any(0), all_but_one)
+        description = "each group's Shapley share" + f" beyond {named(always)}" * bool(always.any())
+    elif baseline is None:
         pairs = np.broadcast_arrays(~adjusted, ~adjusted & ~members)
         description = "each group against all other features"
     else:
@@ -75,9 +112,12 @@ def read_comparisons(encoder: Encoder, groups: Any, baseline: Any, adjust: Any) 
         description = f"each group added to {named(base) or 'no features'}"
     if adjusted.any():
         description += f", adjusted for {named(adjusted)}"
-    incomplete = pairs[0] & (encoder.missing > 0)
-    both = np.concatenate([np.hstack([values, values | incomplete]) for values in pairs])
+    values = np.concatenate([*pairs, others])
+    widest = np.concatenate([pairs[0], pairs[0], np.broadcast_to(pairs[0][0], others.shape)])
+    both = np.hstack([values, values | (widest & (encoder.missing > 0))])
     distinct, position = np.unique(both, axis=0, return_inverse=True)
     sets, flags = np.hsplit(distinct, 2)
-    large, small = position.reshape(2, -1)
-    return Comparisons(tuple(masks), sets, large, small, description, flags)
+    large, small, rest = np.split(position.ravel(), [len(members), 2 * len(members)])
+    if shares is not None:
+        shares = shares._replace(large=rest[shares.large], small=rest[shares.small])
+    return Comparisons(tuple(masks), sets, large, small, description, flags, shares)

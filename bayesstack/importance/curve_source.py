@@ -68,6 +68,23 @@ class CurveSource:
         return next((curves.grid for curves in self.ready if isinstance(curves, GivenCurves)), None)
 
     @property
+    def description(self) -> str:
+        """Where the curves come from, in words."""
+        names = [
+            f"{m.method} stacking with {m.solver.name}"
+            if isinstance(m, Stacker)
+            else " ".join(repr(m).split())
+            for m in self.models
+        ]
+        if len(set(names)) == 2:
+            return f"{names[0]} for events and {names[1]} for censoring"
+        if names:
+            return names[0]
+        return (
+            "the curves of an earlier analysis" if self.grid is None else "curves that were given"
+        )
+
+    @property
     def is_jax(self) -> bool:
         """Whether the curves can be fitted and read on the device."""
         fitted = all(isinstance(a, np.ndarray) for a in jax.tree.leaves(self.ready))

@@ -14,6 +14,7 @@ from bayesstack.text import Report
 
 _TITLES = {
     "sample": "Subjects analysed, and how many the models were trained on",
+    "cohort": "The outcome and the first 100 features: median (quartiles) or count (share)",
     "landmarks": "Follow-up at each time. The three estimates should roughly agree",
     "features": "How each feature was read, and how many missing values were filled in",
     "folds": "Folds",
@@ -25,14 +26,14 @@ _LARGE_SHARE, _LEAST_EXPECTED = 0.05, 5
 
 
 class Diagnostics(Report, dict[str, pd.DataFrame]):
-    """Tables by name: sample, landmarks, features, folds, learners, influence and tests."""
+    """Tables by name: sample, cohort, landmarks, features, folds, learners, influence and tests."""
+
+    def section(self, name: str) -> list[str | pd.DataFrame]:
+        """One table, under its title."""
+        return [f"{name}: {_TITLES.get(name, '')}", self[name]]
 
     def _sections(self) -> list[str | pd.DataFrame]:
-        return [
-            part
-            for name, table in self.items()
-            for part in (f"{name}: {_TITLES.get(name, '')}", table)
-        ]
+        return [part for name in self for part in self.section(name)]
 
 
 def _unfollowed(

@@ -136,9 +136,9 @@ def vim_from_predictions(
     for one in measures:
         scored = scoring.compare(one, predictions, partial(require_finite, one))
         findings.append(question.finding(one, scoring, predictions, scored, rng))
-    table, checks = question.tables([findings])
-    diagnostics.update(folds=fold_table(outcome, numbers), **checks)
     cells = question.influence([findings], scoring, index)
+    table, checks = question.tables([findings], cells)
+    diagnostics.update(folds=fold_table(outcome, numbers), **checks)
     return ImportanceResult(
         table, diagnostics, question.settings(weight) | design.notes, cells=cells
     )

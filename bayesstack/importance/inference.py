@@ -1,12 +1,13 @@
 """How uncertainty is reported: repeats, resampling and corrections around the core's limits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.special import ndtri
 
-from bayesstack.core.arrays import Array
+from bayesstack.core.arrays import Array, take
 from bayesstack.core.estimation.inference import (
     MODES,
     Comparison,
@@ -48,6 +49,14 @@ class Inference:
     def split(self) -> bool:
         """Whether the two sets are evaluated on different subjects."""
         return self.mode == "split"
+
+    def set_limits(self, name: str, value: Array, held_out: Array, se: Array) -> dict[str, Array]:
+        """Limits for a set's predictiveness, which reach round its value with no allowance too."""
+        half = ndtri(1 - self.alpha / 2) * se
+        return {
+            f"{name}_low": np.minimum(value, held_out) - half,
+            f"{name}_high": np.maximum(value, held_out) + half,
+        }
 
     def _limits(
         self, pooled: Pooled, repeats: list[Comparison], resampled: list[np.ndarray], tested: bool
@@ -113,6 +122,31 @@ class Inference:
             "p_overall": p_overall,
             "p_overall_adjusted": p_overall_adjusted,
         } | ({"spread": pooled.spread} if len(repeats) > 1 else {})
+
+    def bands(
+        self,
+        levels: np.ndarray,
+        columns: dict[str, Array],
+        repeats: list[Comparison],
+        evidence: Evidence | None,
+        resampled: list[np.ndarray],
+    ) -> dict[str, Array]:
+        """The limits at each group's level for all times at once. See ``columns`` for the rest."""
+        low, high = columns["ci_low"].copy(), columns["ci_high"].copy()
+        for group in np.flatnonzero(levels < self.alpha):
+            one, level = np.s_[group : group + 1], float(levels[group])
+            own, tests = take(repeats, np.s_[:, one]), None
+            if evidence is not None:
+                parts = take(evidence.parts, np.s_[:, one])
+                tests = evidence._replace(parts=parts, used=evidence.used[one])
+            pooled, draws = Pooled.of(own), [values[..., one] for values in resampled]
+            limits = replace(self, alpha=level)._limits(pooled, own, draws, tests is not None)
+            limits = pooled.concluded(limits, tests, level)[1]
+            low[:, one] = np.minimum(low[:, one], limits.ci_low)
+            high[:, one] = np.maximum(high[:, one], limits.ci_high)
+        if evidence is not None:  # the tests at different times have a dependence of their own
+            low = np.where(columns["p_overall"] < self.alpha / 2, low, 0)
+        return {"band_low": low.clip(0 if self.clip else -np.inf), "band_high": high}
 
     def _corrected(self, p_value: np.ndarray, evidence: Evidence | None) -> list[np.ndarray]:
         """P-values that allow for the groups, for the times, and for both."""

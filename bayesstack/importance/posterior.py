@@ -104,5 +104,5 @@ def importance_draws(
         parts.append(
             map_over(_one_draw, (numbers, weights), *shared, measures=tuple(measures))[:real]
         )
-    values = np.moveaxis(np.concatenate(parts), 2, 0)
+    values = plan.averaged(np.moveaxis(np.concatenate(parts), 2, 0))
     return values[..., plan.large] - values[..., plan.small]

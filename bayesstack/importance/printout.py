@@ -8,7 +8,7 @@ import pandas as pd
 from bayesstack.errors import listing
 from bayesstack.importance.diagnostics import Diagnostics
 from bayesstack.importance.missingness import is_informative
-from bayesstack.text import p_text
+from bayesstack.text import decimals, interval_text, limit_text, p_text
 
 type Sections = list[str | pd.DataFrame]
 
@@ -54,6 +54,8 @@ def _design(settings: dict[str, Any]) -> list[str]:
     if "start" in settings:
         entry = ", allowing for late entry" if settings["late_entry"] else ""
         sentences.append(f"It is for those event-free at time {settings['start']:g}{entry}.")
+    if "imputations" in settings:
+        sentences.append(f"It is pooled over {settings['imputations']} imputations.")
     return sentences
 
 
@@ -113,26 +115,43 @@ def _sizes(table: pd.DataFrame, settings: dict[str, Any]) -> Sections:
         "each for one group and time."
     ]
     shown = [name for name in _SIZES if name != "achieved" or _has_allowance(table)]
+    if len(times := np.unique(table["time"])) > _MOST_TIMES:
+        some = times[np.linspace(0, len(times) - 1, _MOST_TIMES - 1).round().astype(int)]
+        found.append(
+            f"Here are {len(some)} of the {len(times)} times. The table and plot have all."
+        )
+        table = table[table["time"].isin(some)]
     for (measure, time), rows in table.groupby(["measure", "time"], sort=False, dropna=False):
         title = str(measure) + ("" if pd.isna(time) else f" at time {time:g}")
-        if rows["large"].nunique() == 1:
-            title += f" (large set: {rows['large'].iloc[0]:.4g})"
         best = rows.sort_values("estimate", ascending=False, kind="stable")
-        best = best.filter(["group", *shown]).dropna(axis=1, how="all")
-        found += _first_groups(f"{title}.", _rounded(best))
+        numbers = _rounded(best.filter(["group", *shown]).dropna(axis=1, how="all"))
+        for name in ("large", "small"):
+            texts = _set_texts(best, name)
+            if len(set(texts)) == 1:
+                title += f"; {name} set {texts[0]}"
+            else:
+                numbers[f"{name} set"] = texts
+        found += _first_groups(f"{title}.", numbers)
     return found
+
+
+def _set_texts(rows: pd.DataFrame, name: str) -> list[str]:
+    """A set's predictiveness, with its limits if the result has them."""
+    if f"{name}_low" not in rows:
+        return [f"{value:.4g}" for value in rows[name]]
+    values = rows[[name, f"{name}_low", f"{name}_high"]]
+    digits = decimals((values.iloc[:, 2] - values.iloc[:, 1]) / 4)
+    return [interval_text(*row, digits) for row in values.to_numpy()]
 
 
 def _rounded(rows: pd.DataFrame) -> pd.DataFrame:
     """Numbers as text, to the precision that the standard errors support."""
-    typical = rows["se"].median() if "se" in rows else 0
-    digits = int(np.clip(1 - np.floor(np.log10(typical)), 0, 12)) if typical > 0 else 3
-
+    digits = decimals(rows["se"]) if "se" in rows else 3
     for name in rows.columns.drop("group"):
-        # A limit that excludes zero must not look like zero.
-        is_tiny = (rows[name] > 0) & (rows[name] < 0.5 * 10.0**-digits) & (name == "ci_low")
-        formats = np.where(is_tiny, ".0e", f"z.{digits}f")
-        rows[name] = list(map(format, rows[name], formats))
+        rows[name] = [
+            limit_text(value, digits) if name == "ci_low" else f"{value:z.{digits}f}"
+            for value in rows[name]
+        ]
     return rows
 
 

@@ -1,5 +1,6 @@
 """The result of an importance analysis."""
 
+import os
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ import pandas as pd
 
 from bayesstack.errors import InputError, choose
 from bayesstack.importance.diagnostics import Diagnostics
+from bayesstack.importance.difference import difference
 from bayesstack.importance.influence import Influence
 from bayesstack.importance.nuisance import FittedNuisance
 from bayesstack.importance.oracles import FittedOracles
@@ -18,6 +20,8 @@ from bayesstack.text import Report
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from xarray import DataArray
+
+_MOST_FORESTS = 4
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,6 +34,8 @@ class ImportanceResult(Report):
             learners' error, and ``achieved`` is the held-out gain with no allowance.
             ``lower_bound`` is the one-sided limit. ``p_value`` tests zero importance at one time,
             and ``p_overall`` at all of them; the adjusted ones allow for the number of groups.
+            ``band_low`` and ``band_high`` hold at all of the times at once, and ``large_low`` and
+            its like are limits for the two sets.
         diagnostics: Tables by name, on follow-up, features, folds, learners and tests.
         settings: The comparison, the mode of inference, alpha and the like.
         nuisance: The fitted curves, for reuse.
@@ -94,16 +100,52 @@ class ImportanceResult(Report):
         """
         if self.oracle is None:
             raise InputError("This result fitted no oracles, so it has no predictions.")
-        sets = self.oracle.comparisons
+        if (sets := self.oracle.comparisons).shares is not None:
+            raise InputError("A Shapley share averages many sets, so it has no two predictions.")
         k = choose("group", group, {label: k for k, label in enumerate(sets.labels)})
         values = choose("target", target, self.oracle.fits[repeat].predictions)
         return np.array(values[sets.large[k]].T), np.array(values[sets.small[k]].T)
 
-    def plot(self, measure: str | None = None, *, top: int | None = 30) -> "Figure":
-        """A forest plot with a panel for each time and measure, of the ``top`` groups."""
-        from bayesstack.plots import forest
+    def compare(self, a: Hashable, b: Hashable) -> pd.DataFrame:
+        """Group a's importance less group b's, for each measure and time.
 
-        return forest(self, measure, top=top)
+        The limits reach round the differences in both ``estimate`` and ``achieved``, since each
+        group's allowance is uncertain. The two-sided p-value agrees with them.
+        """
+        if self.cells is None:
+            raise InputError(
+                "This result has no influence values, so its groups cannot be compared. With "
+                "imputations, compare within each, and give those tables to bs.pool."
+            )
+        return difference(self.table, self.cells, self.settings, [a, b])
+
+    def plot(
+        self,
+        measure: str | None = None,
+        *,
+        top: int | None = 30,
+        time: Any = None,
+        time_unit: str | None = None,
+        ax: Any = None,
+    ) -> "Figure":
+        """A forest plot or, with more than four times, curves in time. See ``plots.forest``."""
+        from bayesstack.plots import forest, importance_curves
+
+        if time is None and self.table["time"].nunique() > _MOST_FORESTS:
+            return importance_curves(self, measure, top=top, time_unit=time_unit, ax=ax)
+        return forest(self, measure, top=top, time=time, time_unit=time_unit, ax=ax)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str = "Variable importance",
+        time_unit: str | None = None,
+    ) -> None:
+        """Write one self-contained HTML page: cohort, tables, figures, methods and diagnostics."""
+        from bayesstack.report.page import write
+
+        write(self, path, str(title), time_unit)
 
     def _sections(self) -> list[str | pd.DataFrame]:
         return sections(self.table, self.diagnostics, self.settings)

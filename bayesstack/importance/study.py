@@ -95,6 +95,7 @@ class Study:
             )
         design = Design.of(features.values, outcome, weight, numbers, origin)
         notes = design.notes | ({} if numbers is None else {"copies": cluster is None})
+        notes |= {"weighted": sample_weight is not None, "two_phase": two_phase is not None}
         sample = Sample.of(features, design.weight, index, seed, numbers)
         return cls(sample, design.outcome, encoder, labels, first_phase, notes)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from bayesstack.importance.comparisons import Comparisons
 from bayesstack.importance.inference import Inference
 from bayesstack.importance.influence import Influence
 from bayesstack.importance.result import long_table
+from bayesstack.version import __version__
 
 _PLAIN_TESTS = {"guarded": "guard", "split": "split", "paired": "none"}
 
@@ -65,6 +66,11 @@ class Question:
         """The oracles that the measures need."""
         return {measure.target for measure in self.measures}
 
+    @property
+    def inverts_test(self) -> bool:
+        """Whether there are covariance tests, which Shapley's shares do not have."""
+        return self.inference.mode == "guarded" and self.comparisons.shares is None
+
     def finding(
         self,
         measure: Measure,
@@ -78,26 +84,41 @@ class Question:
         if count := self.inference.bootstrap:
             values = scored.cells.values
             resampled = bootstrap.deviations(scoring, measure, predictions, values, count, rng)
-        if measure.name == "anova":
+        if measure.name == "anova" and self.comparisons.shares is None:
             weight, y = scoring.cohort.sample.weight, scoring.observed(measure)[0]
             gap = predictions[self.comparisons.large] - predictions[self.comparisons.small]
             uncorrected = (gap**2 @ weight).T / ((y - np.average(y, weights=weight)) ** 2 @ weight)
         return to_host(Finding(scored.comparison, scored.cells, resampled, uncorrected))
 
+    def _columns(
+        self, measure: int, repeats: list[Finding], cells: Influence, evidence: Evidence | None
+    ) -> dict[str, Array]:
+        """One measure's numbers, as time x group."""
+        how, comparisons = self.inference, [finding.comparison for finding in repeats]
+        resampled = [finding.resampled for finding in repeats if finding.resampled is not None]
+        columns = how.columns(comparisons, evidence, self.has_baseline, resampled)
+        levels = cells.band_levels(measure, how.mode == "guarded", how.alpha)
+        columns |= how.bands(levels, columns, comparisons, evidence, resampled)
+        held_out, se = cells.values[measure], cells.cell_errors(measure)
+        for name, own in zip(("large", "small"), cells.cells.T, strict=True):
+            columns |= how.set_limits(name, columns[name], held_out[:, own], se[:, own])
+        return columns
+
     def tables(
-        self, repeats: Sequence[Sequence[Finding]], evidence: dict[str, Evidence] | None = None
+        self,
+        repeats: Sequence[Sequence[Finding]],
+        cells: Influence,
+        evidence: dict[str, Evidence] | None = None,
     ) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
         """The table and its diagnostics, from repeat x measure findings and any tests."""
         columns, shares, tests = {}, {}, []
         labels, mode = self.comparisons.labels, self.inference.mode
-        for measure, own in zip(self.measures, zip(*repeats, strict=True), strict=True):
+        for k, measure in enumerate(self.measures):
+            own = [findings[k] for findings in repeats]
             found = (evidence or {}).get(measure.name, Evidence.none(len(self.times), len(labels)))
             comparisons = [finding.comparison for finding in own]
-            columns[measure.name] = self.inference.columns(
-                comparisons,
-                None if evidence is None else found,
-                self.has_baseline,
-                [finding.resampled for finding in own if finding.resampled is not None],
+            columns[measure.name] = self._columns(
+                k, own, cells, None if evidence is None else found
             )
             if own[0].uncorrected is not None:
                 columns[measure.name]["uncorrected"] = np.mean([f.uncorrected for f in own], 0)
@@ -125,8 +146,11 @@ class Question:
         ]
         rows = pd.RangeIndex(means[0].influence.shape[-1]) if subjects is None else subjects
         values, influence = zip(*means, strict=True)
-        cluster = None if scoring.clusters is None else scoring.clusters.number
-        return Influence(values, influence, *scoring.plan.contrasts, rows.to_flat_index(), cluster)
+        clusters = scoring.clusters
+        by_cluster: Any = () if clusters is None else (clusters.number, float(clusters.inflation))
+        return Influence(
+            values, influence, *scoring.plan.contrasts, rows.to_flat_index(), *by_cluster
+        )
 
     def settings(self, weight: np.ndarray) -> dict[str, object]:
         """What a result records of how it was made."""
@@ -138,4 +162,5 @@ class Question:
             "clip": self.inference.clip,
             "bootstrap": self.inference.bootstrap,
             "correction": self.inference.correction,
+            "version": __version__,
         }

@@ -20,6 +20,7 @@ from bayesstack.importance.analysis import Analysis, Repeat
 from bayesstack.importance.arguments import digest, read_floor, read_landmarks
 from bayesstack.importance.comparisons import read_comparisons
 from bayesstack.importance.curve_source import CurveSource
+from bayesstack.importance.description import cohort_table
 from bayesstack.importance.diagnostics import (
     Diagnostics,
     fold_table,
@@ -126,11 +127,15 @@ def vim(
     outcome = study.outcome
     question = Question(
         read_measures(measure, outcome_kind(outcome)),
-        read_comparisons(study.encoder, groups, baseline, adjust),
+        read_comparisons(study.encoder, groups, baseline, adjust, study.sample.seed),
         read_landmarks(times, outcome, study.sample.weight),
         how,
         baseline is not None,
     )
+    if how.bootstrap and (shares := question.comparisons.shares) is not None and shares.sampled:
+        raise InputError(
+            "bootstrap does not work with sampled orders. Raise sets, or leave it out."
+        )
     source, time_grid, fixed = None, None, []
     if isinstance(outcome, Survival):
         source = CurveSource.read(nuisance, study)
@@ -187,7 +192,7 @@ def _diagnostics(analysis: Analysis, done: list[Repeat]) -> Diagnostics:
     if study.first_phase is not None:
         sizes["first_phase"] = len(study.first_phase.sampled)
         sizes["least_sampling_probability"] = study.first_phase.probability.min()
-    diagnostics = Diagnostics(sample=pd.DataFrame([sizes]))
+    diagnostics = Diagnostics(sample=pd.DataFrame([sizes]), cohort=cohort_table(study))
     if isinstance(study.outcome, Survival) and analysis.grid is not None:
         summaries = [to_host(r.scoring.debiased.held_out) for r in done if r.scoring.debiased]
         times, floor = analysis.question.times, analysis.grid.floor
@@ -209,6 +214,18 @@ def _diagnostics(analysis: Analysis, done: list[Repeat]) -> Diagnostics:
     return diagnostics
 
 
+def _how_fitted(analysis: Analysis) -> dict[str, Any]:
+    """For a result's record of its settings."""
+    oracle, shares = analysis.oracle, analysis.question.comparisons.shares
+    found: dict[str, Any] = {"inverts_test": analysis.question.inverts_test}
+    found["oracle"] = "an earlier analysis" if isinstance(oracle, FittedOracles) else oracle.name
+    if analysis.source is not None:
+        found["nuisance"] = analysis.source.description
+    if shares is not None:
+        found["orders"] = len(shares.weight) * shares.sampled
+    return found
+
+
 def _result(
     analysis: Analysis,
     done: list[Repeat],
@@ -218,7 +235,8 @@ def _result(
     study, question, folds = analysis.study, analysis.question, analysis.folds
     done = [replace(r, curves=to_host(r.curves), oracles=to_host(r.oracles)) for r in done]
     findings = [repeat.findings for repeat in done]
-    table, checks = question.tables(findings, evidence)
+    cells = question.influence(findings, done[0].scoring, study.labels)
+    table, checks = question.tables(findings, cells, evidence)
     diagnostics = _diagnostics(analysis, done)
     diagnostics.update(checks)
     curves = tuple(repeat.curves for repeat in done if repeat.curves is not None)
@@ -228,9 +246,9 @@ def _result(
     return ImportanceResult(
         table,
         diagnostics,
-        question.settings(study.sample.weight) | study.design | run,
+        question.settings(study.sample.weight) | study.design | _how_fitted(analysis) | run,
         FittedNuisance(folds, curves, study.encoder, *study.digests) if curves else None,
         FittedOracles(folds, fits, question.comparisons, question.times, *study.digests),
         np.concatenate(draws, axis=1) if draws else None,
-        question.influence(findings, done[0].scoring, study.labels),
+        cells,
     )

@@ -9,6 +9,7 @@ import numpy as np
 from bayesstack import learners
 from bayesstack.bayes.design import Program
 from bayesstack.core.estimation.observation import Entries
+from bayesstack.core.estimation.shares import Shares
 from bayesstack.core.fitting.basis import Basis
 from bayesstack.core.fitting.boosting import TreesFit
 from bayesstack.core.fitting.ridge import RidgeFit, Scaling
@@ -93,6 +94,7 @@ RECORDS: dict[str, type] = {
     "ridge": learners.Ridge,
     "risk_table": RiskTable,
     "scaling": Scaling,
+    "shares": Shares,
     "spans": Spans,
     "stacked_curves": StackedCurves,
     "super_learner": learners.SuperLearner,

@@ -1,6 +1,6 @@
 """Figures. Each function returns a Matplotlib figure that also reads in greyscale."""
 
-from bayesstack.plots.importance import forest
+from bayesstack.plots.importance import forest, importance_curves
 from bayesstack.plots.marginal import cumulative_incidence, kaplan_meier
 from bayesstack.plots.posterior import credible_bands, predictive_check
 from bayesstack.plots.scores import (
@@ -22,6 +22,7 @@ __all__ = [
     "curves",
     "fitted_against_true",
     "forest",
+    "importance_curves",
     "kaplan_meier",
     "null_concordance",
     "predictive_check",

@@ -1,4 +1,4 @@
-"""The forest plot of an importance result."""
+"""An importance result as a forest plot, or as curves in time."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -7,91 +7,185 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesstack.data.values import whole_number
-from bayesstack.errors import choose
-from bayesstack.plots.style import interval_rows, panels, plain
-from bayesstack.text import p_text
+from bayesstack.data.values import read_times, whole_number
+from bayesstack.errors import InputError, choose, listing
+from bayesstack.plots.style import INK, interval_rows, panels, plain
+from bayesstack.text import decimals, interval_text, measure_name, p_text
 
 if TYPE_CHECKING:
     from bayesstack.importance.result import ImportanceResult
 
-_NAMES = {
-    "auc": "AUC",
-    "brier": "Brier score",
-    "r_squared": "R²",
-    "survival_time_mse": "restricted-time MSE",
-    "c_index": "C-index",
-    "mse": "MSE",
-    "anova": "ANOVA R²",
-}
 _MOST_COLUMNS = 4
+_POINTS_A_LETTER = 5.3  # in the small font of the columns of numbers
 
 
-def _p_column(ax: Axes, p_values: pd.Series) -> None:
-    """Adjusted p-values in a column to the right of a panel."""
+def _tables(
+    result: "ImportanceResult", measure: str | None, top: int | None
+) -> tuple[dict[str, pd.DataFrame], list[Any], str]:
+    """Each measure's rows; the groups to show, by their mean estimate; and a word on any others."""
+    tables = {str(name): rows for name, rows in result.table.groupby("measure", sort=False)}
+    if measure is not None:
+        tables = {measure: choose("measure", measure, tables)}
+    first = next(iter(tables.values()))
+    labels = list(first["group"].unique())
+    means = first["estimate"].to_numpy().reshape(-1, len(labels)).mean(0)
+    order = np.argsort(-means, kind="stable")[: None if top is None else whole_number(top, "top")]
+    cut = f"; top {len(order)} of {len(labels)}" * (len(order) < len(labels))
+    return tables, [labels[k] for k in order], cut
+
+
+def _rows_of(table: pd.DataFrame, groups: list[Any]) -> pd.DataFrame:
+    return pd.concat(table[[label == group for label in table["group"]]] for group in groups)
+
+
+def _axes_for(
+    count: int, ax: Any, columns: int, size: tuple[float, float], **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    """The user's axes, or a new figure's, of which each has this size."""
+    if ax is not None:
+        if len(given := list(np.ravel(ax))) != count:
+            raise InputError(
+                f"This plot has {count} panels, and ax has {len(given)}. Give one for each, or "
+                "choose with measure=, time= or top=."
+            )
+        return given[0].get_figure(root=True), given
+    lines = -(-count // columns)
+    figure, axes = panels(
+        lines, columns, (1.3 + size[0] * columns, 0.7 + size[1] * lines), **shared
+    )
+    for spare in axes.flat[count:]:
+        spare.set_visible(False)
+    return figure, list(axes.flat[:count])
+
+
+def _caption(figure: Figure, axes: list[Axes], lines: list[str], own_figure: bool) -> None:
+    style: dict[str, Any] = {"fontsize": "small", "color": "0.25"}
+    if own_figure:
+        figure.supxlabel("\n".join(lines), **style)
+    else:
+        place = (0, 0), (0, -4), ("axes fraction", axes[0].xaxis.label), "offset points"
+        axes[0].annotate("\n".join(lines), *place, va="top", **style)
+
+
+def _compared(result: "ImportanceResult") -> str:
+    settings, text = result.settings, result.settings["comparison"]
+    return plain(text[0].upper() + text[1:] + f"; n = {settings['subjects']:,}", 100)
+
+
+def _number_columns(ax: Axes, columns: dict[str, list[str]]) -> None:
+    """Text to the right of a panel, with a row for each of its own."""
     style: dict[str, Any] = {"textcoords": "offset points", "ha": "right", "fontsize": "small"}
-    ax.annotate("Adj. p", (1, 1), (38, 4), "axes fraction", color="0.25", **style)
-    for row, p in enumerate(p_values):
-        ax.annotate(p_text(p), (1, row), (38, 0), ("axes fraction", "data"), va="center", **style)
+    right = 0.0
+    for title, cells in columns.items():
+        right += 10 + _POINTS_A_LETTER * max(map(len, [title, *cells]))
+        ax.annotate(title, (1, 1), (right, 4), "axes fraction", color="0.25", **style)
+        for row, text in enumerate(cells):
+            ax.annotate(text, (1, row), (right, 0), ("axes fraction", "data"), va="center", **style)
+
+
+def _forest_panel(ax: Axes, rows: pd.DataFrame, alpha: float, unit: str | None) -> None:
+    has_test, digits = rows["p_adjusted"].notna().any(), decimals(rows["se"])
+    limits = [rows[name] for name in ("estimate", "ci_low", "ci_high")]
+    ax.axvline(0, color="0.45", linewidth=0.9, linestyle="--")
+    interval_rows(
+        ax, rows["group"], *limits, rows["p_adjusted"] < alpha if has_test else limits[1] > 0
+    )
+    texts = [interval_text(*row, digits) for row in zip(*limits, strict=True)]
+    columns = {f"Estimate ({100 * (1 - alpha):g}% CI)": texts}
+    _number_columns(
+        ax, columns | ({"Adj. p": list(map(p_text, rows["p_adjusted"]))} if has_test else {})
+    )
+    ax.set_xlabel(f"Importance ({plain(measure_name(rows['measure'].iloc[0]))})")
+    if not pd.isna(time := rows["time"].iloc[0]):
+        ax.set_title(f"Time {time:g}" if unit is None else f"At {time:g} {plain(unit)}", loc="left")
 
 
 def forest(
-    result: "ImportanceResult", measure: str | None = None, *, top: int | None = 30
+    result: "ImportanceResult",
+    measure: str | None = None,
+    *,
+    top: int | None = 30,
+    time: Any = None,
+    time_unit: str | None = None,
+    ax: Any = None,
 ) -> Figure:
-    """Estimates and intervals, with a panel for each measure and time.
+    """Estimates and intervals beside their numbers, with a panel for each measure and time.
 
     A marker is filled where the adjusted p-value is below ``alpha`` or, with no p-values, where the
     interval is above zero.
 
     Args:
-        result: From ``vim`` or ``permutation_importance``.
+        result: From ``vim``, ``shapley`` or ``permutation_importance``.
         measure: Show only this measure.
         top: Show this many groups, those with the largest estimates; ``None`` shows all.
+        time: Show only this time, or these.
+        time_unit: Such as ``"days"``.
+        ax: Axes to draw on, one for each panel. Leave room to their right for the numbers.
     """
-    by_measure = dict(list(result.table.groupby("measure", sort=False)))
-    if measure is not None:
-        by_measure = {measure: choose("measure", measure, by_measure)}
-    first = next(iter(by_measure.values()))
-    labels = first["group"].unique()
-    means = first["estimate"].to_numpy().reshape(-1, len(labels)).mean(0)
-    order = np.argsort(-means, kind="stable")[: None if top is None else whole_number(top, "top")]
-    times = len(first) // len(labels)
-    columns = min(times, _MOST_COLUMNS)
-    lines = -(-times // columns)
-    alpha, has_test = result.settings["alpha"], result.table["p_adjusted"].notna().any()
-    size = (
-        2.2 + (3.1 + 0.7 * has_test) * columns,
-        0.6 + (1.0 + 0.28 * len(order)) * lines * len(by_measure),
-    )
-    figure, axes = panels(lines * len(by_measure), columns, size, sharey=True)
-    for block, (name, table) in zip(
-        axes.reshape(len(by_measure), -1), by_measure.items(), strict=True
-    ):
-        for k, ax in enumerate(block[:times]):
-            rows = table.iloc[k * len(labels) + order]
-            ax.axvline(0, color="0.45", linewidth=0.9, linestyle="--")
-            filled = rows["p_adjusted"] < alpha if has_test else rows["ci_low"] > 0
-            interval_rows(
-                ax, rows["group"], rows["estimate"], rows["ci_low"], rows["ci_high"], filled
-            )
-            if has_test:
-                _p_column(ax, rows["p_adjusted"])
-            ax.set_xlabel(f"Importance ({plain(_NAMES.get(name, name))})")
-            if not pd.isna(time := rows["time"].iloc[0]):
-                ax.set_title(f"Time {time:g}")
-            ax.tick_params(left=k % columns == 0)
-            if k:
-                ax.sharex(block[0])
-        block[0].autoscale(axis="x")
-        for ax in block[times:]:
-            ax.set_visible(False)
-    for ax in axes[:, 0]:
-        ax.set_ylabel("Feature group")
-    note = f"Size: {100 * (1 - alpha):g}% {result.settings['inference']} intervals"
-    note += f"; top {len(order)} of {len(labels)}" * (len(order) < len(labels))
-    rule = f"\nEffect: filled if the adjusted p is below {alpha:g}"
-    if result.settings.get("correction") == "fdr":
-        rule += " (false discovery rate)"
-    note += rule if has_test else "; filled if above zero"
-    figure.supxlabel(note, fontsize="small", color="0.25")
+    tables, groups, cut = _tables(result, measure, top)
+    known = result.table["time"].unique()
+    times = known if time is None else read_times(time, "time")
+    if time is not None and not np.isin(times, known).all():
+        raise InputError(f"time is {time!r}; use some of {listing(known, 12)}.")
+    parts = [
+        _rows_of(table[table["time"].isin([t])], groups) for table in tables.values() for t in times
+    ]
+    size = 5.2, 1.0 + 0.26 * len(groups)
+    figure, axes = _axes_for(len(parts), ax, 2 - len(times) % 2, size, sharey=True)
+    settings, alpha = result.settings, result.settings["alpha"]
+    for k, (own, rows) in enumerate(zip(axes, parts, strict=True)):
+        if ax is None and k % len(times):
+            own.sharex(axes[k - 1])
+        _forest_panel(own, rows, alpha, time_unit)
+        if ax is not None or own.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+            own.set_ylabel("Feature group")
+    for own in axes:
+        own.autoscale(axis="x")
+    rule = "above zero"
+    if result.table["p_adjusted"].notna().any():
+        rule = f"the adjusted p is below {alpha:g}"
+        rule += " (false discovery rate)" * (settings.get("correction") == "fdr")
+    note = f"{100 * (1 - alpha):g}% {settings['inference']} intervals{cut}; filled if {rule}"
+    _caption(figure, axes, [_compared(result), note], ax is None)
+    return figure
+
+
+def importance_curves(
+    result: "ImportanceResult",
+    measure: str | None = None,
+    *,
+    top: int | None = 12,
+    time_unit: str | None = None,
+    ax: Any = None,
+) -> Figure:
+    """Importance against time, with a panel for each group and measure.
+
+    The shaded band holds at all of the times at once, and the dotted limits at each. The arguments
+    are those of ``forest``.
+    """
+    if result.table["time"].nunique() < 2:
+        raise InputError("This result has only one time. Give vim several, or draw a forest plot.")
+    tables, groups, cut = _tables(result, measure, top)
+    count, has_band = len(tables) * len(groups), "band_low" in result.table
+    figure, axes = _axes_for(count, ax, min(len(groups), _MOST_COLUMNS), (2.6, 2.2))
+    panel_of = iter(axes)
+    for name, table in tables.items():
+        first = None
+        for group in groups:
+            own, rows = next(panel_of), _rows_of(table, [group]).sort_values("time")
+            if ax is None and first is not None:
+                own.sharey(first)
+            first = first or own
+            own.axhline(0, color="0.45", linewidth=0.9, linestyle="--")
+            if has_band:
+                own.fill_between(rows["time"], rows["band_low"], rows["band_high"], color="0.85")
+            own.plot(rows["time"], rows[["ci_low", "ci_high"]], ":", color=INK, linewidth=1)
+            own.plot(rows["time"], rows["estimate"], color=INK, linewidth=1.8)
+            own.set_title(plain(group, 28), loc="left", fontsize="medium")
+            own.set_xlabel("Time" + ("" if time_unit is None else f" ({plain(time_unit)})"))
+            own.set_ylabel(f"Importance ({plain(measure_name(name))})")
+            own.locator_params(nbins=4)
+    note = f"{100 * (1 - result.settings['alpha']):g}% limits: dotted at each time"
+    note += ", shaded at all times at once" * has_band + cut
+    _caption(figure, axes, [_compared(result), note], ax is None)
     return figure

@@ -114,12 +114,11 @@ class LearnersError(NamedTuple):
         return over(better, indices(len(cases), values))[case_of].T - values[:, base]
 
     def allow(
-        self, found: Comparison, plan: Evaluation, values: Array, judge: Judge, alpha: float
+        self, found: Comparison, plan: Evaluation, values: Array, judge: Judge, undetectable: Array
     ) -> Comparison:
         """Add half of each set's optimism, given each cell's held-out predictiveness."""
         shortfall = (judge(self.seen, plan) - values) / (2 * self.trained)
         large, small = shortfall[:, plan.large], shortfall[:, plan.small]
-        undetectable = self.undetectable(plan, values, judge, alpha)
         return _allowed(found, large, small, self.trust()[:, None], undetectable)
 
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bayesstack.core.arrays import Array, distinct, is_traced, namespace, put
+from bayesstack.core.estimation.shares import Shares
 from bayesstack.core.sample import Sample, Survival
 
 type Outcome = Survival | np.ndarray
@@ -109,11 +110,14 @@ class Sets(NamedTuple):
         masks: Set x encoded column: what each may see.
         large: Each group's large set.
         small: Its small set.
+        shares: For Shapley importance, the sets that it averages over. Those two are then all the
+            groups, and all but this one.
     """
 
     masks: Array
     large: Array
     small: Array
+    shares: Shares | None = None
 
     @classmethod
     def of(cls, large: Array, small: Array) -> "Sets":

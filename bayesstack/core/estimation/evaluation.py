@@ -8,6 +8,7 @@ import numpy as np
 from bayesstack import runtime
 from bayesstack.core.arrays import Array, Tree, bucket, distinct, namespace, pad, put, room, take
 from bayesstack.core.estimation.cohort import Sets
+from bayesstack.core.estimation.shares import Shares
 from bayesstack.core.folds import fold_sizes, side_by_side
 from bayesstack.core.mapping import Function, each
 from bayesstack.core.measures import influence, predictiveness
@@ -46,6 +47,7 @@ class Evaluation(NamedTuple):
         rows: Fold x position: subject numbers.
         real: Which of those are not padding.
         places: Each subject's place among them.
+        shares: If there are any, the contrasts are of these means of cells.
     """
 
     sets: Array
@@ -54,19 +56,25 @@ class Evaluation(NamedTuple):
     rows: Array
     real: Array
     places: Array
+    shares: Shares | None = None
 
     @classmethod
     def of(cls, sets: Sets, folds: Array, count: int, split: bool) -> "Evaluation":
         """With ``split``, the lower half of the folds evaluate large sets, and the others small."""
         xp, n_sets = namespace(sets), len(sets.masks)
-        keys, cells = distinct(xp.concatenate([sets.large, sets.small + split * n_sets]))
+        large, small = (sets.large, sets.small) if sets.shares is None else sets.shares[:2]
+        keys, cells = distinct(xp.stack([large, small + split * n_sets]).ravel())
+        cells, shares = cells.reshape(2, *large.shape), sets.shares
+        if shares is not None:
+            shares = shares._replace(large=cells[0], small=cells[1])
+            cells = np.arange(2 * len(large)).reshape(2, -1)
         upper, feature_set = xp.divmod(keys, n_sets)
         used = ((np.arange(count) >= count // 2) == upper[:, None]) | (not split)
         width = bucket(room(fold_sizes(folds, count).max(), len(folds)), 16)
         rows, real = side_by_side(folds, count, width)
         subjects = namespace(rows).where(real, rows, len(folds)).ravel()
         places = put(np.zeros(len(folds) + 1, int), subjects, np.arange(rows.size))[:-1]
-        return cls(feature_set, used, Contrasts.between(*cells.reshape(2, -1)), rows, real, places)
+        return cls(feature_set, used, Contrasts.between(*cells), rows, real, places, shares)
 
     @property
     def large(self) -> Array:
@@ -77,6 +85,15 @@ class Evaluation(NamedTuple):
     def small(self) -> Array:
         """Likewise for its small set."""
         return self.contrasts.cells[:, 1]
+
+    def averaged(self, values: Array, axis: int = -1) -> Array:
+        """From the cells that are evaluated to those that are contrasted, along an axis."""
+        if self.shares is None:
+            return values
+        xp = namespace(values)
+        return xp.moveaxis(
+            xp.moveaxis(values, axis, -1) @ self.shares.matrix(len(self.sets)).T, -1, axis
+        )
 
     def weights(self, weight: Array) -> Array:
         """From ... x subject to ... x fold x position, with zeros as padding."""

@@ -1,6 +1,6 @@
 """Cross-fitted predictions from each feature set."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 from bayesstack import runtime
 from bayesstack.core.arrays import Array, namespace, put
 from bayesstack.core.chunks import own_fold
+from bayesstack.core.estimation.anchors import MOST_FITTED, Anchors
 from bayesstack.core.estimation.cohort import Cohort, Sets
 from bayesstack.core.estimation.debiasing import RISK, TIME, Debiased, Debiaser
 from bayesstack.core.estimation.derived import with_derived_columns
@@ -110,6 +111,7 @@ def fit_oracles(
     The second step treats every set alike, the full one too, so a useless feature changes nothing.
     Both regressions' ensembles come back too, for the learners' weights.
     """
+    anchors = None
     needed = {"mean": RISK} if "mean" in targets else {}
     if set(targets) - {"mean"}:
         needed["restricted_mean"] = TIME
@@ -117,10 +119,16 @@ def fit_oracles(
         outcomes = np.asarray(cohort.outcome)[cohort.trained] + np.zeros((cohort.count, 1, 1))
     else:
         outcomes = debiased.training[:, list(needed.values())]
+        if debiaser is not None and outcomes.shape[2] > MOST_FITTED and "ranking" not in targets:
+            anchors = Anchors.of(debiaser.grid.last, outcomes, cohort.fit_weights)
+            outcomes = outcomes[:, :, anchors.chosen]
         outcomes = outcomes.reshape(cohort.count, -1, len(cohort.trained))
     second, features, ensembles = _regressions(learner, cohort, sets, outcomes)
     tidy = partial(_tidy, double=runtime.double_precision())
-    both = map(tidy, _held_out_and_seen(second, features, cohort))
+    both: Iterable[Array] = _held_out_and_seen(second, features, cohort)
+    if anchors is not None:
+        both = map(anchors.filled, both, (cohort.folds, cohort.seen_by()))
+    both = map(tidy, both)
     held_out, seen = (_by_target(values, len(sets.masks), tuple(needed)) for values in both)
     if debiaser is not None and "ranking" in targets:
         means = [held_out["restricted_mean"], seen["restricted_mean"]]

@@ -105,11 +105,15 @@ class Scoring:
     def compare(self, measure: Measure, predictions: Array, adjust: Adjust | None = None) -> Scored:
         """Set x time x subject predictions, judged as they are."""
         inputs = self.cohort.sample.weight, predictions, self.observed(measure)
-        weighted = self.plan.evaluate(measure.function, *inputs)
+        plan, each = self.plan, self.plan.evaluate(measure.function, *inputs)
+        weighted = Predictiveness._make(plan.averaged(values, axis=1) for values in each)
         cells = weighted if adjust is None else adjust(weighted)
         comparison = compare(
             cells, self.plan.contrasts, self.clusters, guarded=self.mode == "guarded"
         )
+        if plan.shares is not None:
+            variance = comparison.variance + plan.shares.sampling_variance(each.values)
+            comparison = comparison._replace(variance=variance)
         return Scored(comparison, cells, weighted.values)
 
     def estimate(
@@ -124,7 +128,7 @@ class Scoring:
 
         def judge(predictions: Array, plan: Evaluation) -> Array:
             judged = self.judged(measure, predictions)
-            return plan.values(measure.function, sample.weight, judged, observed)
+            return plan.averaged(plan.values(measure.function, sample.weight, judged, observed))
 
         low, high = sample.once(_ranges)
         error = LearnersError(
@@ -135,7 +139,13 @@ class Scoring:
             sample.weight,
             (self.sets.added & (low < high)).sum(1),
         )
-        allowed = error.allow(scored.comparison, self.plan, scored.unadjusted, judge, alpha)
+        plan, values = self.plan, scored.unadjusted
+        if plan.shares is not None:  # what could go unnoticed is judged beside all other groups
+            cohort, left_out = self.cohort, self.sets._replace(shares=None)
+            plan = Evaluation.of(left_out, cohort.folds, cohort.count, split=False)
+            values = judge(held_out, plan)
+        undetectable = error.undetectable(plan, values, judge, alpha)
+        allowed = error.allow(scored.comparison, self.plan, scored.unadjusted, judge, undetectable)
         return scored._replace(comparison=allowed)
 
 
