@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from bayesstack.core.fitting.mixture import Mixture
+from bayesstack.importance.diagnostics import doubts
 from bayesstack.errors import listing
 from bayesstack.importance.result import ImportanceResult
 from bayesstack.text import measure_name
@@ -26,12 +28,16 @@ _SOURCES = {
     "Statistical Society B, 1995.",
     "rubin": "Rubin. Multiple Imputation for Nonresponse in Surveys. Wiley, 1987.",
 }
+_LIBRARY = (
+    "a Super Learner of the mean, linear, additive and interaction models, ridge regression and "
+    "boosted trees"
+)
 _INTERVALS = {
-    "guarded": "with every subject scoring both feature sets, and a guard that keeps them valid at "
-    "zero importance",
+    "guarded": "with every subject scoring both feature sets, and a guard against their collapse "
+    "at zero importance",
     "split": "with the two feature sets scored on different halves of the folds",
-    "paired": "with every subject scoring both feature sets, which is valid only away from zero "
-    "importance",
+    "paired": "with every subject scoring both feature sets, which makes them too narrow near "
+    "zero importance",
     "permutation": "with the fitted model held fixed",
 }
 
@@ -132,6 +138,7 @@ class Methods:
         if settings.get("bootstrap"):
             basis = f"{settings['bootstrap']:,} bootstrap resamples"
         found = [f"The {level} intervals rest on {basis}, {_INTERVALS[mode]}."]
+        found[0] += doubts(self.result.diagnostics)
         if "achieved" in table and not table["achieved"].equals(table["estimate"]):
             found.append("Estimates and upper limits allow for the learners' own error.")
         if "band_low" in table and table["time"].nunique() > 1:
@@ -169,4 +176,4 @@ class Methods:
             found.append(
                 "The guard and its allowances are that package's own, and not peer reviewed."
             )
-        return " ".join(found)
+        return " ".join(found).replace(Mixture().name, _LIBRARY, 1).replace(Mixture().name, "the same library")

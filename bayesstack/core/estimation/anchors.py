@@ -37,7 +37,7 @@ class Anchors(NamedTuple):
 
     @compiled
     def filled(self, values: Array, folds: Array) -> Array:
-        """From output x subject at the anchors to the same at every landmark, by subjects' folds."""
+        """From output x subject at the anchors to that at every landmark, by subjects' folds."""
         xp = namespace(values, self)
         values = values.reshape(-1, self.fraction.shape[1], MOST_FITTED, len(folds))
         low, high = values[:, :, self.lower], values[:, :, self.lower + 1]
