@@ -3,8 +3,9 @@
 import contextvars
 import functools
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -22,6 +23,7 @@ _REPEATABLE = {
     "xla_gpu_autotune_level": 0,
 }
 _CHUNKS_IN_MEMORY = 32
+_BLAS_LOCK = threading.Lock()
 
 SMALL_JOB = 1_000_000
 """Up to this many numbers, a job's time is mostly tracing and compiling."""
@@ -70,9 +72,20 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """For work that alternates NumPy with compiled code: BLAS's idle threads spin on its cores."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For work that alternates NumPy with compiled code: BLAS's idle threads spin on its cores.
+
+    The limit is the whole process's. A second thread would restore the first's, so sets none.
+    """
+    if not _BLAS_LOCK.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _BLAS_LOCK.release()
 
 
 @functools.cache
