@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 from bayesstack.core.arrays import (
     Array,
     Tree,
+    is_traced,
     listed,
     namespace,
     on_device,
@@ -35,6 +36,7 @@ from bayesstack.core.fitting.screening import (
     screen,
     term_masks,
 )
+from bayesstack.core.fitting.separation import warn_of_separation
 from bayesstack.core.fitting.solver import Fit, Solver
 from bayesstack.core.gram import Prior
 from bayesstack.core.least_squares import HINGES, LinearModel, fit_least_squares, predict_linear
@@ -235,13 +237,27 @@ class TermSolver(Solver):
 
     def fit(self, problem: Problem) -> Fit:
         """See ``Solver``."""
-        return self.cross_validate(problem, Layout.of(problem))[0]
+        return self._fit_with_folds(problem, Layout.of(problem))[0]
 
     def cross_validate(self, problem: Problem, layout: Layout) -> tuple[Fit, Array]:
-        """See ``Solver``."""
+        """See ``Solver``.
+
+        Screening reads every inner fold's outcomes. Selection makes a term pay for that search, but
+        a ridge penalty keeps whatever passed, so such a fit is screened again without each fold.
+        """
+        shape = self.shapes[-1]
+        is_screened = shape.products or (shape.curves and isinstance(problem, PooledProblem))
+        if shape.penalty is not None and is_screened:
+            return super().cross_validate(problem, layout)
+        return self._fit_with_folds(problem, layout)
+
+    def _fit_with_folds(self, problem: Problem, layout: Layout) -> tuple[Fit, Array]:
         ready, last = _prepare(self.shapes, problem, layout), self.shapes[-1]
         if isinstance(problem, PooledProblem):
-            return _pooled_terms(ready, problem, layout)
+            fit, held_out = _pooled_terms(ready, problem, layout)
+            if last.penalty == 0 and not is_traced(held_out):
+                warn_of_separation(self.name, problem, fit)
+            return fit, held_out
         return _real_terms(ready, problem, layout, last.products and last.penalty is None)
 
 
