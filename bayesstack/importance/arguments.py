@@ -16,6 +16,7 @@ from bayesstack.data.outcome import (
     read_uncensored,
     require_events,
 )
+from bayesstack.data.sufficiency import refuse_extreme_weights, refuse_thin_landmarks
 from bayesstack.data.values import number_in, read_times
 from bayesstack.errors import InputError, listing
 from bayesstack.importance.origin import refuse_empty_risk_set
@@ -72,6 +73,7 @@ def check_folds(
 
 def read_landmarks(times: Any, outcome: Outcome, weight: np.ndarray) -> np.ndarray:
     """The times asked for, by default the quartiles of the event times; NaN if uncensored."""
+    refuse_extreme_weights(weight)
     if not isinstance(outcome, Survival):
         if times is not None:
             raise InputError("times was given, but y is not a censored outcome. See bs.surv.")
@@ -85,6 +87,7 @@ def read_landmarks(times: Any, outcome: Outcome, weight: np.ndarray) -> np.ndarr
         raise InputError(f"times is {listing(landmarks, 8)}. Give each time once.")
     if outcome.entry is not None:
         refuse_empty_risk_set(outcome, weight, landmarks.max())
+    refuse_thin_landmarks(landmarks, outcome, weight)
     return landmarks
 
 

@@ -17,8 +17,10 @@ from bayesstack.core.estimation.inference import (
 )
 from bayesstack.core.estimation.testing.evidence import Evidence
 from bayesstack.data.values import number_in, whole_number
-from bayesstack.errors import choose
+from bayesstack.errors import choose, warn
 from bayesstack.importance.multiplicity import CORRECTIONS, at_any_time
+
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,11 @@ class Inference:
         if self.mode == "paired":
             p_value = np.full_like(p_value, np.nan)
         p_adjusted, p_overall, p_overall_adjusted = self._corrected(p_value, evidence)
+        if below := int((limits[1] < -_ROUNDING * np.abs(large)).sum()):
+            warn(
+                f"{below} interval(s) lie wholly below zero: prediction is better without those "
+                "groups. That is no importance. Suspect an overfitted model, or too few subjects."
+            )
         least = 0 if self.clip else -np.inf
         ci_low, ci_high, lower_bound = np.maximum(limits[:3], least)
         return {

@@ -152,7 +152,11 @@ def _notes(table: pd.DataFrame, diagnostics: Diagnostics, settings: dict[str, An
             notes.append(
                 f"The guard tests {listing(derived)}, which the other features nearly determine."
             )
-    if (table["estimate"] < 0).any():
+    if len(below := table["group"][table["ci_high"] < 0].unique()):
+        notes.append(
+            f"Prediction is clearly better without {listing(below)}: suspect an overfitted model."
+        )
+    elif (table["estimate"] < 0).any():
         notes.append("A negative estimate is noise around zero.")
     if _has_allowance(table):
         notes.append("The estimate allows for the learners' error, and achieved does not.")

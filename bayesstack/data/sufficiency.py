@@ -1,0 +1,50 @@
+"""Refusing weights and landmarks that leave too few subjects for an estimate and its error."""
+
+import numpy as np
+
+from bayesstack.core.sample import Survival
+from bayesstack.core.stacking.risk_table import RiskTable, step_values
+from bayesstack.errors import InputError
+
+_FEWEST_IN_ALL, _FEWEST = 30, 10
+_WASTE = 4  # a sample that is merely small is not refused: its weights must have cost this factor
+_LEAST_FOLLOWED = 0.1  # as a share of those who are event-free
+
+
+def effective_size(weight: np.ndarray) -> float:
+    """Kish's: how many equally weighted subjects would tell as much."""
+    if not weight.any():
+        return 0.0
+    relative = weight / weight.max()
+    return float(relative.sum() ** 2 / (relative @ relative))
+
+
+def refuse_extreme_weights(
+    weight: np.ndarray, who: str = "subjects", fewest: int = _FEWEST_IN_ALL
+) -> None:
+    """Refuse weights that a few subjects hold most of."""
+    size, count = effective_size(weight), int((weight > 0).sum())
+    if size < min(fewest, count / _WASTE):
+        raise InputError(
+            f"The weights are so uneven that the {count:,} {who} have an effective size of "
+            f"{size:.1f}, too few for an estimate and its error. Check sample_weight, or trim it."
+        )
+
+
+def refuse_thin_landmarks(times: np.ndarray, outcome: Survival, weight: np.ndarray) -> None:
+    """Refuse a time at which a few subjects stand for all of the cases, or of the survivors."""
+    table = RiskTable.of(outcome, weight)
+    for time, free in zip(times, step_values(table.times, table.curves[0], times), strict=True):
+        followed = weight * (outcome.time > time)
+        if outcome.entry is not None:
+            followed = followed * (outcome.entry <= time)
+        cases = weight * outcome.wanted * (outcome.time <= time)
+        refuse_extreme_weights(cases, f"events by time {time:g}", _FEWEST)
+        refuse_extreme_weights(followed, f"subjects followed beyond time {time:g}", _FEWEST)
+        size = effective_size(followed)
+        if size < _FEWEST and followed.sum() < _LEAST_FOLLOWED * free * weight.sum():
+            raise InputError(
+                f"Those followed beyond time {time:g} have an effective size of {size:.1f}, and "
+                f"would stand for the {free:.0%} of subjects who are event-free then. Choose a "
+                f"time with at least {_FEWEST} under observation."
+            )
