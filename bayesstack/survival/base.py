@@ -24,6 +24,7 @@ from bayesstack.limits import check_memory
 from bayesstack.metrics.predictions import risk_of
 from bayesstack.metrics.ranks import concordance_of
 from bayesstack.metrics.subjects import for_cause
+from bayesstack.survival.step_functions import is_asked_by_scorer, step_functions
 
 
 def median_of(grid: np.ndarray, curves: np.ndarray) -> np.ndarray:
@@ -111,7 +112,8 @@ class CurveEstimator(Estimator):
         Args:
             X: Features, as a DataFrame or a 2-D array.
             y: A censored outcome; see ``surv``.
-            sample_weight: Frequency weights: a weight of 2 counts as two subjects.
+            sample_weight: Frequency weights: a weight of 2 counts as two subjects, except in
+                Efron's ties: see ``CoxNet``.
             cluster: A label for each row, shared by rows that are not independent. Any folds take
                 whole clusters. By default they keep copied rows together; ``False`` stops that.
         """
@@ -179,7 +181,8 @@ class CurveEstimator(Estimator):
 
         With ``start``, it is for subjects who are known to be event-free at that time.
         """
-        return self._function(X, times, 0, start)
+        curves = self._function(X, times, 0, start)
+        return step_functions(curves) if times is None and is_asked_by_scorer() else curves
 
     def predict_cumulative_incidence(
         self, X: Any, times: Any = None, cause: Any = None, *, start: float | None = None
