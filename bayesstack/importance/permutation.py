@@ -102,6 +102,7 @@ def permutation_importance(
         subjects = _with_copies(subjects, frame) if cluster is None else subjects
         at, sign = named.times_for(subjects), -1 if named.kind.is_loss else 1
         name, reported, notes = named.name, named.reported(at), _notes(subjects, cluster is None)
+        named.require_enough(subjects, at)
 
         def judge(rows: Any) -> Score:
             found = named.judge(subjects, named.predict(model, rows, at, subjects), at)

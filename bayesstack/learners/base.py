@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy import special
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
 
 from bayesstack.core.fitting.problems import Problem, RealProblem, binary_problem
 from bayesstack.core.fitting.solver import Solver, solve
@@ -57,6 +58,32 @@ class Learner(Estimator):
         if self.offset_ is None:
             raise InputError("The outcome was not binary, so there are no classes. Use predict.")
         return np.column_stack([1 - risk, risk])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the outcome's variance that ``predict`` explains."""
+        from sklearn.metrics import r2_score
+
+        fitted = self.predict(X)
+        outcome = read_uncensored(align(y, len(fitted), index_of(X), "y"))
+        weight = read_weights(sample_weight, len(fitted), index_of(X))
+        return float(r2_score(outcome, fitted, sample_weight=weight))
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """0 and 1, after a fit to a binary outcome."""
+        if getattr(self, "offset_", None) is None:
+            raise AttributeError("Only a learner that was fitted to a binary outcome has classes_.")
+        return np.array([0, 1])
+
+    def __sklearn_tags__(self) -> Tags:
+        """A regressor, until a binary outcome gives it classes for scorers such as ``roc_auc``."""
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        if hasattr(self, "classes_"):
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        else:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        return tags
 
     @property
     def summary_(self) -> pd.DataFrame:

@@ -60,7 +60,10 @@ def fit_weighted(
     argument = fit_argument(estimator, "sample_weight")
     if argument is None:
         raise InputError(f"{type(estimator).__name__} takes no sample_weight, {advice}")
-    return estimator.fit(X, y, **{argument: weight}, **others)
+    from sklearn import config_context
+
+    with config_context(enable_metadata_routing=False):  # under which the names would differ
+        return estimator.fit(X, y, **{argument: weight}, **others)
 
 
 def _is_classifier(estimator: Any) -> bool:

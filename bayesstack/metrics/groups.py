@@ -88,6 +88,7 @@ def logrank(
     weights, its variance is the robust one.
     """
     subjects = Subjects.read(y, sample_weight, cause, cluster)
+    subjects.require_enough()
     codes, labels = read_labels(groups, "groups", len(subjects), index_of(y), "y")
     if not 2 <= len(labels) <= MAX_LEVELS or len(labels) == len(codes) > 2:
         raise InputError(
@@ -150,6 +151,7 @@ def calibration(
     """
     subjects = Subjects.read(y, sample_weight, cause, cluster).after(start)
     require_events(subjects.outcome, subjects.weight)
+    subjects.require_enough()
     subjects.refuse_episodes("calibration")
     at = number_in(time, "time", 0, np.inf)
     risk = Predicted.read(survival, at, subjects).risks(subjects, index_of(y), is_risk)[:, 0]

@@ -103,6 +103,7 @@ def brier_score(
     """
     subjects = Subjects.read(y, sample_weight, cause, cluster, "the Brier score")
     predicted = Predicted.read(survival, times, subjects)
+    subjects.require_enough(predicted.times)
     risks = predicted.risks(subjects, index_of(y), is_risk)
     return _shaped_as(times, brier_of(subjects, risks, predicted.times))
 
@@ -120,6 +121,7 @@ def integrated_brier_score(
     """The average of ``brier_score`` from the first time to the last, by the trapezium rule."""
     subjects = Subjects.read(y, sample_weight, cause, cluster, "the Brier score")
     predicted = Predicted.read(survival, times, subjects)
+    subjects.require_enough()
     risks = predicted.risks(subjects, index_of(y), is_risk)
     return integrated_brier_of(subjects, risks, predicted.times)
 
@@ -146,5 +148,6 @@ def auc(
     """
     subjects = Subjects.read(y, sample_weight, cause, cluster, "the AUC")
     predicted = Predicted.read(risk, times, subjects)
+    subjects.require_enough(predicted.times)
     scores = predicted.scores(subjects, index_of(y), is_risk)
     return _shaped_as(times, auc_of(subjects, scores, predicted.times))

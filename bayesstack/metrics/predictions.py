@@ -9,19 +9,31 @@ from bayesstack.core.stacking.risk_table import step_values
 from bayesstack.errors import InputError, listing
 
 
-def final_step(model: Any, X: Any) -> tuple[Any, Any]:
-    """The estimator inside a pipeline or a search, and X as that estimator sees it."""
-    if hasattr(model, "best_estimator_"):
-        return final_step(model.best_estimator_, X)
+def is_score_wrapper(model: Any) -> bool:
+    """Whether it is one of scikit-survival's, such as ``as_concordance_index_ipcw_scorer``."""
+    return any(kind.__module__ == "sksurv.metrics" for kind in type(model).__mro__)
+
+
+def _inside(model: Any) -> Any:
+    """What does the predicting for a fitted pipeline, search or wrapper; or else ``None``."""
     if hasattr(model, "steps"):
-        return final_step(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+        return model[-1]
+    return getattr(model, "estimator_" if is_score_wrapper(model) else "best_estimator_", None)
+
+
+def final_step(model: Any, X: Any) -> tuple[Any, Any]:
+    """The estimator inside a pipeline, search or wrapper, and X as that estimator sees it."""
+    while (inner := _inside(model)) is not None:
+        if hasattr(model, "steps") and len(model) > 1:
+            X = model[:-1].transform(X)
+        model = inner
     return model, X
 
 
 def has_curves(model: Any) -> bool:
     """Whether a fitted model predicts survival curves."""
-    while hasattr(model, "best_estimator_") or hasattr(model, "steps"):
-        model = model.best_estimator_ if hasattr(model, "best_estimator_") else model[-1]
+    while (inner := _inside(model)) is not None:
+        model = inner
     if getattr(model, "loss", "coxph") != "coxph" or not getattr(model, "fit_baseline_model", True):
         return False
     return hasattr(model, "predict_survival_function") and not getattr(model, "low_memory", False)

@@ -117,6 +117,7 @@ def _read(
     uno = choose("method", method, {"uno": True, "harrell": False})
     weight, cause, cluster = design
     subjects = Subjects.read(y, weight, cause, cluster, "Uno's concordance" if uno else None)
+    subjects.require_enough()
     scores = finite_numbers(align(risk, len(subjects), index_of(y), "risk", "y"), "risk")
     end = np.inf if tau is None else number_in(tau, "tau", 0, np.inf)
     is_at_a_time = isinstance(getattr(risk, "name", None), float) and np.ptp(scores) <= 1

@@ -1,7 +1,7 @@
 """Scores of a fitted model, for scikit-learn's cross-validation and for ours."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -60,6 +60,7 @@ class Scorer:
     name: str
     times: Any = None
     cause: Any = None
+    weight_request: bool | str | None = True
 
     @property
     def kind(self) -> Kind:
@@ -84,6 +85,22 @@ class Scorer:
         if self.kind.levels is None:
             return np.array([outcome.time.max()])
         return default_landmarks(outcome, np.ones(len(outcome)), self.kind.levels)
+
+    def require_enough(self, subjects: Subjects, times: np.ndarray) -> None:
+        """Refuse what would leave the score with no standard error to trust."""
+        subjects.require_enough(times if self.kind.at_each_time else None)
+
+    def set_score_request(self, *, sample_weight: bool | str | None = True) -> "Scorer":
+        """As scikit-learn's scorers have it. By default, routed weights are used."""
+        return replace(self, weight_request=sample_weight)
+
+    def get_metadata_routing(self) -> Any:
+        """What scikit-learn's metadata routing should pass."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=self.weight_request)
+        return request
 
     def reported(self, times: np.ndarray) -> np.ndarray:
         """The time to show beside each estimate: each landmark, or the last time counted."""

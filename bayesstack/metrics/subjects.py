@@ -8,8 +8,9 @@ import numpy as np
 from bayesstack.core.clusters import Clusters
 from bayesstack.core.sample import Survival
 from bayesstack.data.clusters import are_episodes, read_clusters
-from bayesstack.data.outcome import has_roles, read_survival, require_events
+from bayesstack.data.outcome import check_landmarks, has_roles, read_survival, require_events
 from bayesstack.data.status import code_of, status_label
+from bayesstack.data.sufficiency import refuse_extreme_weights, refuse_thin_landmarks
 from bayesstack.data.values import index_of, number_in, read_weights
 from bayesstack.errors import InputError, choose
 
@@ -87,6 +88,13 @@ class Subjects:
             rows = np.arange(len(self))
             return Clusters(rows, rows, rows, np.asarray(1.0))
         return self.clusters()
+
+    def require_enough(self, times: np.ndarray | None = None) -> None:
+        """Refuse weights, or landmarks, that leave too few subjects for a standard error."""
+        refuse_extreme_weights(self.weight)
+        if times is not None:
+            check_landmarks(times, self.outcome, self.weight)
+            refuse_thin_landmarks(times, self.outcome, self.weight)
 
     def refuse_episodes(self, name: str) -> None:
         """Refuse (start, stop] rows where a row must be a whole subject."""

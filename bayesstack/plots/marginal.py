@@ -30,6 +30,7 @@ class _Groups(NamedTuple):
     @classmethod
     def read(cls, y: Any, groups: Any, start: float | None, weight: Any, cluster: Any) -> "_Groups":
         subjects = Subjects.read(y, weight, None, cluster, needs_events=False).after(start)
+        subjects.require_enough()
         codes, labels = np.zeros(len(subjects), int), pd.Index(["all"])
         if groups is not None:
             codes, labels = read_labels(groups, "groups", len(subjects), index_of(y), "y")

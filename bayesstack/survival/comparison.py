@@ -17,7 +17,7 @@ from bayesstack.data.outcome import read_survival, require_events
 from bayesstack.data.values import align, generator, index_of, seed_of
 from bayesstack.errors import InputError
 from bayesstack.learners.outside import fit_argument, fit_weighted, seeded_clone
-from bayesstack.metrics.predictions import has_curves
+from bayesstack.metrics.predictions import has_curves, is_score_wrapper
 from bayesstack.metrics.score import Score
 from bayesstack.metrics.scorers import Scorer, scorer
 from bayesstack.metrics.subjects import Subjects
@@ -26,10 +26,11 @@ from bayesstack.survival.base import CurveEstimator
 
 
 def _innermost(model: Any) -> Any:
-    """The estimator at the end of a pipeline, or inside a search."""
+    """The estimator at the end of a pipeline, or inside a search or a wrapper."""
     if hasattr(model, "steps"):
         return _innermost(model.steps[-1][1])
-    return _innermost(model.estimator) if hasattr(model, "refit") else model
+    holds_one = hasattr(model, "refit") or is_score_wrapper(model)
+    return _innermost(model.estimator) if holds_one else model
 
 
 def _check_model(label: str, model: Any, outcome: Survival) -> None:
@@ -154,6 +155,7 @@ def compare_models(
     for score, at in wanted.values():  # refuse bad times before any model is fitted
         flat = np.full((len(frame), len(at)) if score.kind.is_loss else len(frame), 0.5)
         score.judge(subjects, flat, at)
+        score.require_enough(subjects, at)
 
     tables = frame, frame_of(features)
     found: dict[str, dict[str, Score]] = {name: {} for name in wanted}

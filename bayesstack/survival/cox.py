@@ -13,7 +13,7 @@ from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.data.folds import read_folds
 from bayesstack.data.outcome import require_events
 from bayesstack.data.values import generator, non_negative, number_in, whole_number
-from bayesstack.errors import InputError, choose, warn
+from bayesstack.errors import InputError, choose, listing, warn
 from bayesstack.progress import display, stage
 from bayesstack.survival.base import CurveEstimator
 from bayesstack.survival.cox_path import CoxPaths, log_baseline
@@ -120,12 +120,19 @@ class CoxPath(ProportionalHazards):
         path: Any,
         coefficients: np.ndarray,
     ) -> None:
+        labels, values = pd.Index(sample.features.labels, name="feature"), sample.features.values
+        if paths.aliased.any():
+            warn(
+                f"The column(s) {listing(labels[paths.aliased])} are determined by earlier ones, "
+                "which take their effect: their own coefficient is 0. Drop them from X."
+            )
         if not paths.converged:
+            reach = np.abs(coefficients) * np.ptp(values, axis=0)
             warn(
                 "The Cox fit did not converge, as when a feature separates the events and its "
-                "coefficient is infinite. Raise the penalty."
+                f"coefficient is infinite: see {listing(labels[reach >= reach.max() / 2])}. "
+                "Raise the penalty."
             )
-        labels, values = pd.Index(sample.features.labels, name="feature"), sample.features.values
         self.coef_ = pd.Series(coefficients, labels, name="coef")
         self.path_ = pd.DataFrame(np.array(path), pd.Index(penalties, name="penalty"), labels)
         self.centre_ = np.average(values, axis=0, weights=sample.weight)
@@ -153,7 +160,8 @@ class CoxNet(CoxPath):
     Args:
         penalty: glmnet's lambda. 0 is the plain Cox model.
         l1_ratio: 1 is the lasso and 0 is ridge.
-        ties: ``"breslow"`` or ``"efron"``.
+        ties: ``"breslow"`` or ``"efron"``. Under Breslow's rule a weight of 2 is a repeated row.
+            Under Efron's, as in R's survival, a row is one of the tied events whatever its weight.
     """
 
     def __init__(self, penalty: float = 0.01, l1_ratio: float = 1.0, ties: str = "breslow") -> None:

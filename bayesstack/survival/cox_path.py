@@ -76,6 +76,17 @@ def _newton(item: Any) -> Any:
     return newton_cox(*item)
 
 
+def _aliased(design: np.ndarray) -> np.ndarray:
+    """Which standardised columns, given as rows, vary but are determined by earlier ones."""
+    gram = design @ design.T
+    sizes, aliased = gram.diagonal().copy(), np.zeros(len(gram), bool)
+    for j in np.flatnonzero(sizes):
+        aliased[j] = gram[j, j] < 1e-11 * sizes[j]
+        if not aliased[j]:
+            gram[j + 1 :, j + 1 :] -= np.outer(gram[j + 1 :, j], gram[j, j + 1 :] / gram[j, j])
+    return aliased
+
+
 class CoxPaths:
     """The state of a warm-started path in each training set.
 
@@ -86,6 +97,7 @@ class CoxPaths:
         coefficients: Training set x feature, on each set's standardised scale.
         log_risk: Training set x subject, for every subject.
         converged: Whether the first set's solves have.
+        aliased: The features that a last solve with no penalty had to leave out.
     """
 
     def __init__(
@@ -105,7 +117,7 @@ class CoxPaths:
         self.sets, self.l1_ratio = fold_risk_sets(outcome, weights, efron), l1_ratio
         self.coefficients = np.zeros(variance.shape)
         self.log_risk = np.zeros(weights.shape)
-        self.converged = True
+        self.converged, self.aliased = True, np.zeros(values.shape[1], bool)
         self._curvature = np.ones(len(weights))
         self._rotation: list[np.ndarray] | None = None
         self._update_gradient()
@@ -141,7 +153,8 @@ class CoxPaths:
                 f"There are {features:,} columns for {subjects:,} subjects, "
                 "so penalty must be above 0."
             )
-        design = self.columns * self.inverse_scale[..., None]
+        self.aliased = _aliased(self.columns * self.inverse_scale[0, :, None])
+        design = self.columns * (self.inverse_scale * ~self.aliased)[..., None]
         point = map_over(_newton, (design, self.sets))
         self.coefficients, self.converged = point.coefficients, bool(point.converged[0])
         self.log_risk = np.einsum("kp,kpn->kn", self.coefficients, design)
@@ -167,6 +180,7 @@ class CoxPaths:
         # Far down a wide lasso path the fit interpolates the data, and more digits cost minutes.
         scale = max(lasso, 1e-2 * penalty, self._least_scale)
         tolerance = max(precision * scale, 1e-10 if double_precision() else 2e-6)
+        self.aliased = np.zeros(features, bool)
         if features == 0:
             return
         if penalty == 0:
