@@ -9,6 +9,7 @@ nav:
   - designs.md
   - bayesian.md
   - assessment.md
+  - publishing.md
   - inputs.md
   - command-line.md
   - saving.md

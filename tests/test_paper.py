@@ -121,8 +121,13 @@ def test_two_groups_compare_as_their_small_sets_do():
         result = bs.vim(X.drop(columns="copy"), y, inference=mode, **LINEAR)
         smalls = [result.predictions(group)[1] for group in ("b", "a")]
         asked = {"measure": "r_squared", "folds": result.oracle.folds[0], "inference": mode}
-        expected, found = bs.vim_from_predictions(y, *smalls, **asked).table, result.compare("a", "b")
-        np.testing.assert_allclose(found[["estimate", "se"]], expected[["estimate", "se"]], rtol=0.01)
+        expected, found = (
+            bs.vim_from_predictions(y, *smalls, **asked).table,
+            result.compare("a", "b"),
+        )
+        np.testing.assert_allclose(
+            found[["estimate", "se"]], expected[["estimate", "se"]], rtol=0.01
+        )
     assert found["ci_low"][0] < 3 / 6 < found["ci_high"][0]
     assert result.compare("b", "a")["ci_high"][0] == pytest.approx(-found["ci_low"][0])
     with pytest.raises(bs.InputError, match="The group is 'c'"):
@@ -184,7 +189,13 @@ def test_the_report_is_whole_and_keeps_text_as_text(tmp_path):
     page = Page(tmp_path / "report.html")
     assert not {"script", "link"} & {tag for tag, _ in page.tags}
     assert [own["src"][:15] for _, own in page.tags if "src" in own] == ["data:image/png;"]
-    expected = [name, f"noise={level}", f"{(X['noise'] == level).sum()} (", "250 clusters", "90% int"]
+    expected = [
+        name,
+        f"noise={level}",
+        f"{(X['noise'] == level).sum()} (",
+        "250 clusters",
+        "90% int",
+    ]
     expected += ["different halves", "false discovery rate", "over 2 assignments", "Benjamini"]
     assert [words for words in expected if words not in page.text] == []
     assert not any(words in page.text for words in ("Censoring", "Shah", "guard that"))

@@ -19,6 +19,7 @@ from bayesstack.metrics.score import Score
 from bayesstack.metrics.scorers import Scorer, scorer
 from bayesstack.metrics.subjects import Subjects
 from bayesstack.progress import display, stage, steps
+from bayesstack.version import __version__
 
 
 def _with_copies(subjects: Subjects, frame: pd.DataFrame) -> Subjects:
@@ -122,19 +123,24 @@ def permutation_importance(
         return rows if isinstance(X, pd.DataFrame) else rows.to_numpy()
 
     intact = judge(X)
-    small, variance = np.empty((2, len(reported), len(masks)))
+    small, small_se, variance = np.empty((3, len(reported), len(masks)))
     with display(progress), stage("Shuffling"):
         for k, mask in enumerate(steps(list(masks.values()))):
             scores = [judge(shuffled(mask)) for _ in range(count)]
             estimates = np.array([s.estimate for s in scores])
             influence = intact.influence - np.mean([s.influence for s in scores], 0)
             small[:, k] = intact.estimate + (estimates - intact.estimate).mean(0)
+            own = Score.of(small[:, k], intact.influence - influence, intact.clusters)
+            small_se[:, k] = np.sqrt(own.se**2 + estimates.var(0, ddof=1) / count)
             sampling = Score.of(small[:, k], influence, intact.clusters).se ** 2
             variance[:, k] = sampling + estimates.var(0, ddof=1) / count
     large = np.broadcast_to(intact.estimate[:, None], small.shape)
     columns = how.columns([Comparison.plain(large, small, variance, 0 * variance)])
     for column in ("achieved", "p_overall", "p_overall_adjusted"):
         del columns[column]  # nothing is fitted here, and nothing tested
+    if not callable(score):  # of a user's score, only the shuffling is known
+        columns |= how.set_limits("large", large, large, intact.se[:, None])
+        columns |= how.set_limits("small", small, small, small_se)
     settings = {
         "comparison": "each group shuffled",
         "subjects": len(frame),
@@ -142,6 +148,7 @@ def permutation_importance(
         "alpha": how.alpha,
         "repeats": count,
         "random_state": random_state,
+        "version": __version__,
     } | notes
     return ImportanceResult(
         long_table(tuple(masks), reported, {name: columns}), Diagnostics(), settings

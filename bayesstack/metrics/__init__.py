@@ -5,11 +5,13 @@ from bayesstack.metrics.landmark import auc, brier_score, integrated_brier_score
 from bayesstack.metrics.ranks import NullConcordance, concordance, concordance_null
 from bayesstack.metrics.score import Score
 from bayesstack.metrics.scorers import scorer
+from bayesstack.metrics.validation import Validation, validate
 
 __all__ = [
     "LogRank",
     "NullConcordance",
     "Score",
+    "Validation",
     "auc",
     "brier_score",
     "calibration",
@@ -19,4 +21,5 @@ __all__ = [
     "logrank",
     "risk_groups",
     "scorer",
+    "validate",
 ]

@@ -105,7 +105,8 @@ def brier_score(
     predicted = Predicted.read(survival, times, subjects)
     subjects.require_enough(predicted.times)
     risks = predicted.risks(subjects, index_of(y), is_risk)
-    return _shaped_as(times, brier_of(subjects, risks, predicted.times))
+    score = _shaped_as(times, brier_of(subjects, risks, predicted.times))
+    return score.labelled("brier", predicted.times, subjects.outcome)
 
 
 def integrated_brier_score(
@@ -123,7 +124,8 @@ def integrated_brier_score(
     predicted = Predicted.read(survival, times, subjects)
     subjects.require_enough()
     risks = predicted.risks(subjects, index_of(y), is_risk)
-    return integrated_brier_of(subjects, risks, predicted.times)
+    score, at = integrated_brier_of(subjects, risks, predicted.times), predicted.times
+    return score.labelled(f"integrated Brier score from {at[0]:g}", at[-1], subjects.outcome)
 
 
 def auc(
@@ -150,4 +152,5 @@ def auc(
     predicted = Predicted.read(risk, times, subjects)
     subjects.require_enough(predicted.times)
     scores = predicted.scores(subjects, index_of(y), is_risk)
-    return _shaped_as(times, auc_of(subjects, scores, predicted.times))
+    score = _shaped_as(times, auc_of(subjects, scores, predicted.times))
+    return score.labelled("auc", predicted.times, subjects.outcome)

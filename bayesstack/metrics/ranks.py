@@ -157,7 +157,9 @@ def concordance(
     >>> concordance(surv([1, 2, 3], [1, 1, 0]), [3, 1, 2], method="harrell").estimate
     0.6666666666666666
     """
-    return ranked(*_read(y, risk, tau, method, sample_weight, cause, cluster))
+    subjects, scores, end, uno = _read(y, risk, tau, method, sample_weight, cause, cluster)
+    name = f"{method.title()}'s concordance"
+    return ranked(subjects, scores, end, uno).labelled(name, end, subjects.outcome)
 
 
 @dataclass(frozen=True)

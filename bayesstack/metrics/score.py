@@ -1,10 +1,12 @@
 """A score with its standard error, and the censoring weights that scores share."""
 
+import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from bayesstack.core.clusters import Clusters, independent
@@ -12,10 +14,11 @@ from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.risk_table import RiskTable, from_the_end, step_values
 from bayesstack.data.values import number_in
 from bayesstack.errors import InputError
+from bayesstack.text import Report, measure_name
 
 
-@dataclass(frozen=True)
-class Score:
+@dataclass(frozen=True, repr=False)
+class Score(Report):
     """An estimate and its standard error: numbers, or arrays with an entry for each time.
 
     The standard error is that of sampling the scored subjects, with the predictions held fixed.
@@ -23,12 +26,18 @@ class Score:
     Attributes:
         influence: Each row's influence value, on the last axis.
         clusters: The rows whose values are summed before they are squared, if there are any.
+        name: What it is.
+        times: The time of each entry: a landmark, or the last that is counted.
+        outcome: A checksum of the scored subjects' outcomes.
     """
 
     estimate: Any
     se: Any
     influence: np.ndarray = field(repr=False, compare=False)
     clusters: Clusters | None = field(default=None, repr=False, compare=False)
+    name: str = field(default="score", compare=False)
+    times: np.ndarray | None = field(default=None, compare=False)
+    outcome: int = field(default=0, compare=False)
 
     @classmethod
     def of(cls, estimate: Any, influence: np.ndarray, clusters: Clusters | None = None) -> "Score":
@@ -36,6 +45,11 @@ class Score:
         se = np.sqrt((independent(influence, clusters) ** 2).sum(-1))
         estimate, se = (v if np.ndim(v) else float(v) for v in (estimate, se))
         return cls(estimate, se, influence, clusters)
+
+    def labelled(self, name: str, times: Any, outcome: Survival) -> "Score":
+        """With what a user needs to read it, and to pair it with another."""
+        checksum = zlib.crc32(np.array([outcome.time, outcome.wanted]).tobytes())
+        return replace(self, name=name, times=np.atleast_1d(times), outcome=checksum)
 
     def mapped(self, linear: Callable[[Any], Any]) -> "Score":
         """The score of a linear function, which acts on the axis of time."""
@@ -46,15 +60,33 @@ class Score:
         if not isinstance(other, Score):
             return NotImplemented
         own, others = (getattr(score.clusters, "number", 0) for score in (self, other))
-        if self.influence.shape != other.influence.shape or not np.array_equal(own, others):
+        alike = self.influence.shape == other.influence.shape and self.outcome == other.outcome
+        if not (alike and np.array_equal(own, others) and np.array_equal(self.times, other.times)):
             raise InputError("Two scores must share their subjects, clusters and times.")
         influence = self.influence - other.influence
-        return Score.of(self.estimate - other.estimate, influence, self.clusters)
+        gap = Score.of(self.estimate - other.estimate, influence, self.clusters)
+        names = " and ".join(dict.fromkeys(measure_name(score.name) for score in (self, other)))
+        return replace(gap, name=f"difference in {names}", times=self.times, outcome=self.outcome)
 
     def interval(self, alpha: float = 0.05) -> tuple[Any, Any]:
         """Wald limits."""
         z = special.ndtri(1 - number_in(alpha, "alpha", 0, 1, "()") / 2)
         return self.estimate - z * self.se, self.estimate + z * self.se
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each time, with 95% limits."""
+        columns = ["estimate", "se", "ci_low", "ci_high"]
+        table = pd.DataFrame(np.c_[self.estimate, self.se, *self.interval()], columns=columns)
+        if self.times is not None and np.isfinite(self.times).all():
+            table.insert(0, "time", self.times)
+        return table
+
+    def _sections(self) -> list[str | pd.DataFrame]:
+        name, table = measure_name(self.name), self.table
+        if "time" in table:
+            table["time"] = [f"{time:.10g}" for time in table["time"]]
+        return [f"{name[0].upper()}{name[1:]}, with 95% limits.", table]
 
     def __float__(self) -> float:
         return float(self.estimate)

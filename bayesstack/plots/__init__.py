@@ -11,6 +11,7 @@ from bayesstack.plots.scores import (
     null_concordance,
 )
 from bayesstack.plots.survival import curves, fitted_against_true
+from bayesstack.plots.validated import validation
 
 __all__ = [
     "calibration",
@@ -26,4 +27,5 @@ __all__ = [
     "kaplan_meier",
     "null_concordance",
     "predictive_check",
+    "validation",
 ]

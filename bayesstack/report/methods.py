@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from bayesstack.core.fitting.mixture import Mixture
-from bayesstack.importance.diagnostics import doubts
 from bayesstack.errors import listing
+from bayesstack.importance.diagnostics import doubts
 from bayesstack.importance.result import ImportanceResult
 from bayesstack.text import measure_name
 
@@ -176,4 +176,8 @@ class Methods:
             found.append(
                 "The guard and its allowances are that package's own, and not peer reviewed."
             )
-        return " ".join(found).replace(Mixture().name, _LIBRARY, 1).replace(Mixture().name, "the same library")
+        return (
+            " ".join(found)
+            .replace(Mixture().name, _LIBRARY, 1)
+            .replace(Mixture().name, "the same library")
+        )

@@ -16,6 +16,7 @@ from bayesstack.data.values import generator, non_negative, number_in, whole_num
 from bayesstack.errors import InputError, choose, listing, warn
 from bayesstack.progress import display, stage
 from bayesstack.survival.base import CurveEstimator
+from bayesstack.survival.cox_errors import hazard_ratios, standard_errors
 from bayesstack.survival.cox_path import CoxPaths, log_baseline
 
 
@@ -164,6 +165,8 @@ class CoxNet(CoxPath):
             Under Efron's, as in R's survival, a row is one of the tied events whatever its weight.
     """
 
+    errors_: pd.DataFrame | None = None
+
     def __init__(self, penalty: float = 0.01, l1_ratio: float = 1.0, ties: str = "breslow") -> None:
         self.penalty = penalty
         self.l1_ratio = l1_ratio
@@ -178,6 +181,30 @@ class CoxNet(CoxPath):
         path = list(paths.along(penalties, 1e-3))
         path[-1] = paths.polish(path[-1], penalty)
         self._finish(sample, outcome, paths, penalties, path, path[-1])
+        self.errors_, self.robust_ = (
+            None,
+            sample.cluster is not None or bool((sample.weight != 1).any()),
+        )
+        if penalty == 0:
+            fitted = (paths.inverse_scale[0] > 0) & ~paths.aliased
+            self.errors_ = standard_errors(sample, outcome, path[-1], fitted, self._efron)
+
+    def summary(self, alpha: float = 0.05, *, robust: bool | None = None) -> pd.DataFrame:
+        """By feature: ``coef``, ``se``, the ``hazard_ratio`` with its limits, and ``p_value``.
+
+        Errors are by default robust under weights or clusters. If the weights are counts of
+        subjects, give ``robust=False``. With competing causes the hazards are cause-specific.
+        """
+        self._require_fitted()
+        if self.errors_ is None:
+            raise InputError(
+                "This fit has no standard errors: a penalty biases the coefficients, and files of "
+                "earlier versions hold none. Fit CoxNet(0)."
+            )
+        kind = choose(
+            "robust", self.robust_ if robust is None else robust, {False: "model", True: "robust"}
+        )
+        return hazard_ratios(self.coef_, self.errors_[kind], number_in(alpha, "alpha", 0, 1, "()"))
 
 
 class CoxNetCV(CoxPath):
