@@ -61,7 +61,7 @@ class Landmark(NamedTuple):
 
         start, options = np.zeros(design.shape[1]), {"gtol": 1e-10}
         best = optimize.minimize(
-            loss, start, method="trust-exact", jac=True, hess=hessian, options=options
+            loss, start, method="trust-ncg", jac=True, hess=hessian, options=options
         ).x
         slope = self._likelihood(design @ best)[1]
         scores = np.array([self.mean(slope * column).influence for column in design.T])
