@@ -120,6 +120,7 @@ def test_a_learner_that_memorises_gets_no_allowance():
     table = bs.vim(*noise(500, 3), measure="r_squared", oracle=KNeighborsRegressor(1)).table
     assert (table["estimate"] < 0.01).all()
     assert (table["large"] < -0.2).all()
+    assert (table["ci_high"] >= 0).all()
 
 
 @pytest.mark.parametrize("columns", [1, 40])

@@ -250,6 +250,7 @@ def test_copies_are_clusters_by_default():
         for cluster in (None, False)
     )
     assert honest < 0.65 < 0.85 < leaking
+    features = -features  # a high x1 protects
     model = FirstColumn().fit(features, y)
     result = bs.permutation_importance(model, features, y, groups=["x1"])
     assert "900 rows in 150 clusters. Rows that are copies" in " ".join(str(result).split())
