@@ -25,6 +25,8 @@ MODELS = {
     "local": bs.LocalStacking,
     "deep_hit": bs.DeepHit,
     "survival_boost": lambda: SurvivalBoost(show_progressbar=False, random_state=0),
+    # Its default of 100 iterations overfits cohorts of these sizes.
+    "survival_boost_20": lambda: SurvivalBoost(n_iter=20, show_progressbar=False, random_state=0),
 }
 
 
@@ -40,7 +42,7 @@ SIMULATED = {"smooth": STUDIES["competing"], "stepped": Study(stepped)}
 def incidences(model, X, y, new, times):
     """Cause x subject x time. y has the columns duration and event, the cause."""
     fitted = MODELS[model]()
-    if model == "survival_boost":
+    if model.startswith("survival_boost"):
         curves = fitted.fit(X, y).predict_cumulative_incidence(new, times=times)
         return curves[:, 1:].swapaxes(0, 1)
     fitted.fit(X, bs.surv(y["duration"], y["event"], event_value=1, competing=2, censored=0))
