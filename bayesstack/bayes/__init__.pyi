@@ -1,2 +1,3 @@
 from .default import SmoothModel as SmoothModel
 from .design import Design as Design
+from .notes import label_axes as label_axes

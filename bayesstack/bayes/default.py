@@ -1,46 +1,128 @@
 """The default Bayesian model."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 from jax import Array
-from numpyro import distributions
+from numpyro.distributions import HalfNormal, Normal
 
 from bayesstack.bayes.design import Design
+from bayesstack.bayes.notes import label_axes
+from bayesstack.bayes.products import KINDS, plan
+
+_MANY_COLUMNS = 25
+_TRENDS = "linear", "quadratic", "cubic"
+# Prior standard deviations, relative to the first. The curves are a square, then waves of 2, 3,
+# 1, 4, 5 and 6 half-periods: the terms of a step fall off about so.
+_BY_CURVE = np.array([0.7, 0.8, 0.7, 0.8, 0.5, 0.45, 0.4])
+_BY_TREND = np.array([1.0, 0.5, 0.3])
+
+
+def _shrunk(name: str, scale: Any) -> Array:
+    return numpyro.sample(name, Normal(0.0, scale))
+
+
+def _places(design: Design) -> np.ndarray:
+    """Each curve's place among those of its column."""
+    seen: Counter[int] = Counter()
+    places = []
+    for column in design.curve_columns:
+        places.append(seen[column])
+        seen[column] += 1
+    return np.array(places, int)
 
 
 @dataclass(frozen=True, eq=False)
 class SmoothModel:
-    """Linear effects, with curves and changes over time that shrink to zero unless needed.
+    """Linear effects, and departures from them that shrink to zero unless the data need them.
 
-    Each prior is a NumPyro distribution, on the scale of log odds per standard deviation.
+    The departures are curves, interactions, changes over time and a bend in the link. Each prior
+    is a NumPyro distribution, on the scale of log odds per standard deviation.
 
     Attributes:
-        linear: The prior of each linear effect.
+        linear: The prior of each linear effect. By default ``Normal(0, 0.7)`` or, with more than
+            25 columns, a normal whose scale is learned.
         curve_scale: The prior of the standard deviation of the curves' coefficients.
         varying_scale: The prior of the standard deviation of the effects' trends in time.
+        interaction_scale: The prior of the standard deviation of the products' coefficients.
+        bend: The prior of the link's bend. At 1 or -1, the link is flat on one side.
     """
 
-    linear: Any = field(default_factory=lambda: distributions.Normal(0.0, 0.7))
-    curve_scale: Any = field(default_factory=lambda: distributions.HalfNormal(0.1))
-    varying_scale: Any = field(default_factory=lambda: distributions.HalfNormal(0.1))
+    linear: Any = None
+    curve_scale: Any = field(default_factory=lambda: HalfNormal(0.1))
+    varying_scale: Any = field(default_factory=lambda: HalfNormal(0.1))
+    interaction_scale: Any = field(default_factory=lambda: HalfNormal(0.05))
+    bend: Any = field(default_factory=lambda: Normal(0.0, 0.3))
 
     def __call__(self, design: Design) -> Array:
         """The features' effect, as subject x knot."""
-        unit, columns = distributions.Normal(0.0, 1.0), len(design.labels)
-        linear = numpyro.sample("linear", self.linear.expand([columns]))
-        curve = numpyro.sample("curve", unit.expand([len(design.curve_columns)]))
-        curve = curve * numpyro.sample("curve_scale", self.curve_scale)
-        varying = numpyro.sample("varying", unit.expand([columns, 2]))
-        varying = varying * numpyro.sample("varying_scale", self.varying_scale)
-        # Hazard ratios tend to fade together, so the linear effects share a trend as well.
-        fading = numpyro.sample("fading", distributions.Normal(0.0, 0.3))
-        varying = varying * jnp.array([1.0, 0.5]) + linear[:, None] * fading * jnp.array([1.0, 0.0])
-        constant = design.features @ linear + design.curves @ curve
-        return constant[:, None] + (design.features @ varying) @ design.trend[:, 1:].T
+        shapes, loadings = self.factors(design)
+        return (shapes @ loadings).T
+
+    def factors(self, design: Design) -> tuple[Array, Array]:
+        """The effect as shapes in time (knot x 4), and each subject's loadings (4 x subject)."""
+        _label(design)
+        columns, dtype = len(design.labels), design.features.dtype
+        # A column that departs from a line in one way is likely to in the others.
+        relevance = numpyro.sample("log_relevance", Normal(-0.3, 0.8).expand([columns]))
+        linear = self._linear(relevance)
+
+        scale = numpyro.sample("curve_scale", self.curve_scale)
+        own = np.eye(columns)[list(design.curve_columns)] @ relevance
+        curve = _shrunk("curve", scale * jnp.exp(own) * _BY_CURVE[_places(design)])
+
+        members, kind = plan(len(design.leading))
+        scales = numpyro.sample("interaction_scale", self.interaction_scale.expand([len(KINDS)]))
+        joint = jax.nn.one_hot(jnp.append(design.leading, -1)[members], columns).sum(1) @ relevance
+        interaction = _shrunk("interaction", np.eye(len(KINDS))[kind] @ scales * jnp.exp(joint))
+
+        scale = numpyro.sample("varying_scale", self.varying_scale)
+        varying = _shrunk("varying", scale * jnp.exp(relevance)[:, None] * _BY_TREND)
+        # Hazard ratios tend to fade together, so the whole index has a trend as well.
+        fading = _shrunk("fading", 0.2 * _BY_TREND)
+        bend = numpyro.sample("bend", self.bend)
+        bend_varying = _shrunk("bend_varying", 0.1 * _BY_TREND)
+
+        # A sampler may give the design in single precision, which is twice as quick.
+        terms = jnp.hstack([design.features, design.curves, design.products])
+        index = terms @ jnp.concatenate([linear, curve, interaction]).astype(dtype)
+        side = jnp.vstack([design.features.T, index, jnp.sqrt(1 + index**2) - 1])
+        constant = jnp.append(jnp.eye(columns + 1)[-1], bend)
+        by_trend = jnp.vstack([constant, jnp.vstack([varying, fading, bend_varying]).T])
+        cubic = (7 / 27) ** 0.5 * design.trend[:, 1] * (5**0.5 * design.trend[:, 2] - 2)
+        return jnp.column_stack([design.trend, cubic]) @ by_trend.astype(dtype), side
+
+    def _linear(self, relevance: Array) -> Array:
+        if self.linear is None and len(relevance) > _MANY_COLUMNS:
+            scale = numpyro.sample("linear_scale", HalfNormal(0.2))
+            return _shrunk("linear", scale * jnp.exp(relevance))
+        prior = Normal(0.0, 0.7) if self.linear is None else self.linear
+        return numpyro.sample("linear", prior.expand(relevance.shape))
 
     def __deepcopy__(self, memo: Any) -> Self:
         # It is immutable, and a clone that keeps its identity reuses its compiled code.
         return self
+
+
+def _label(design: Design) -> None:
+    labels = design.labels
+    for site in ("linear", "log_relevance"):
+        label_axes(site, feature=labels)
+    for site in ("fading", "bend_varying"):
+        label_axes(site, trend=_TRENDS)
+    label_axes("varying", feature=labels, trend=_TRENDS)
+    label_axes("interaction_scale", product_kind=KINDS)
+    curves = zip(design.curve_columns, _places(design), strict=True)
+    label_axes("curve", curve_term=[f"{labels[column]} {place + 1}" for column, place in curves])
+    if isinstance(design.leading, np.ndarray):  # and so not while it is compiled
+        leading = [labels[j] for j in design.leading]
+        names = [
+            f"{KINDS[kind]} " + ":".join(leading[k] for k in members if k < len(leading))
+            for members, kind in zip(*plan(len(leading)), strict=True)
+        ]
+        label_axes("interaction", product=names)

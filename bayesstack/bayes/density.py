@@ -1,156 +1,210 @@
-"""A NumPyro model as functions of arrays: its log density, its predictions, its prior."""
+"""One regression's posterior, as a function of a flat vector in which it is easy to explore."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax import Array
-from jax.flatten_util import ravel_pytree
 from numpyro import distributions, handlers
-from numpyro.distributions import constraints
-from numpyro.distributions.transforms import biject_to
+from numpyro.distributions import constraints, transforms
+from numpyro.infer.util import log_density
 
-from bayesstack.bayes.default import SmoothModel
-from bayesstack.bayes.design import Design, Program
+from bayesstack.bayes.design import Design, Program, View
 from bayesstack.bayes.likelihood import (
+    PooledData,
     RealData,
-    monotone_steps,
-    pooled_log_likelihood,
+    information,
     real_log_likelihood,
+    total_log_likelihood,
 )
-from bayesstack.core.arrays import take
-from bayesstack.core.pooled import Knots
+from bayesstack.bayes.model import Site, base_of, deviation_of, is_latent, is_ours, recorded, survey
+from bayesstack.core.arrays import is_traced
 from bayesstack.errors import InputError
-from bayesstack.programs import UsersCode
+
+PROBES = 24
+"""How many fitted values are kept with each draw, to check the sampler by."""
+
+_LOCATION_SCALE = (
+    distributions.Cauchy,
+    distributions.Laplace,
+    distributions.Logistic,
+    distributions.Normal,
+    distributions.StudentT,
+)
 
 
-def deviation_of(program: Program, design: Design) -> Array:
-    """Run a model, and add time's effect: the deviation from the offset, as knot x subject."""
-    prior = (
-        distributions.Normal(0.0, 1.5) if program.baseline_prior is None else program.baseline_prior
-    )
-    baseline = numpyro.sample("baseline", prior.expand([design.baseline.shape[1]]))
-    model = SmoothModel() if program.model is None else program.model
-    effect = jnp.asarray((model if type(model) is SmoothModel else UsersCode(model))(design))
-    subjects, knots = len(design.features), len(design.trend)
-    if effect.shape not in ((subjects,), (subjects, 1), (subjects, knots)):
-        raise InputError(
-            f"The model returned shape {effect.shape}. It must return one value a subject, "
-            f"({subjects},), or subject x knot, ({subjects}, {knots})."
-        )
-    return effect.reshape(subjects, -1).T + (design.baseline @ baseline)[:, None]
+class Parameter(NamedTuple):
+    """A site to be inferred: the shape of its free numbers, and whether it cannot be negative."""
+
+    name: str
+    shape: tuple[int, ...]
+    is_positive: bool
 
 
-def _latent(trace: dict[str, Any]) -> dict[str, Any]:
-    return {k: s for k, s in trace.items() if s["type"] == "sample" and not s["is_observed"]}
+class Target(NamedTuple):
+    """A model as a sampler needs to know it. It is the key of compiled code.
+
+    Attributes:
+        program: The model.
+        parameters: In their order in the flat vector.
+        kept: The name and shape of each site whose draws are kept.
+    """
+
+    program: Program
+    parameters: tuple[Parameter, ...]
+    kept: tuple[tuple[str, tuple[int, ...]], ...]
+
+    @classmethod
+    def of(cls, program: Program, design: Design, view: View, is_real: bool) -> "Target":
+        """Look a model over. A site that has a value for each subject is dropped, or refused."""
+
+        def sites_of(design: Design) -> dict[str, Site]:
+            return survey(lambda: _run(program, design.for_fit(view), is_real))[0]
+
+        sites = sites_of(design)
+        others = recorded(sites if is_ours(program) else sites_of(design.rows(slice(1, None))))
+        shapes = {name: jnp.shape(value) for name, value in recorded(sites).items()}
+        kept = {k: v for k, v in shapes.items() if k in others and jnp.shape(others[k]) == v}
+        parameters = []
+        for name, site in sites.items():
+            if is_latent(site) and name not in kept:
+                raise InputError(
+                    f"The model's site {name!r} has a value for each subject, so it cannot "
+                    "predict for new ones. For a group's effect, use design.indicators."
+                )
+            if is_latent(site):
+                shape = transforms.biject_to(site["fn"].support).inverse_shape(shapes[name])
+                parameters.append(Parameter(name, shape, _is_positive(site["fn"])))
+        return cls(program, tuple(parameters), tuple(kept.items()))
+
+    @property
+    def is_positive(self) -> np.ndarray:
+        """For each entry of the flat vector."""
+        return np.concatenate([np.full(math.prod(p.shape), p.is_positive) for p in self.parameters])
+
+    @property
+    def width(self) -> int:
+        """The length of a draw's record."""
+        return PROBES + sum(math.prod(shape) for _, shape in self.kept)
+
+    def unpacked(self, records: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The sites and the probes, from rows that ``Density.evaluate`` gave."""
+        return _split(records[..., PROBES:], self.kept), records[..., :PROBES]
 
 
-def _recorded(trace: dict[str, Any]) -> dict[str, Array]:
-    kept = {k: s for k, s in trace.items() if s["type"] == "deterministic"} | _latent(trace)
-    return {name: site["value"] for name, site in kept.items()}
+def _split(flat: Any, shapes: Any) -> dict[str, Any]:
+    ends = np.cumsum([math.prod(shape) for _, shape in shapes])
+    return {
+        name: flat[..., end - math.prod(shape) : end].reshape(flat.shape[:-1] + shape)
+        for (name, shape), end in zip(shapes, ends, strict=True)
+    }
+
+
+def _run(program: Program, design: Design, is_real: bool) -> tuple[Array, Array | None]:
+    """The deviation and, for a real outcome, the standard deviation about it."""
+    deviation = deviation_of(program, design)
+    if is_real:
+        return deviation, 1e-3 + numpyro.sample("noise", distributions.LogNormal(-0.5, 1.0))
+    return deviation, None
+
+
+def _is_positive(distribution: Any) -> bool:
+    support = distribution.support
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    bound = getattr(support, "lower_bound", None)
+    return bound is not None and not is_traced(bound) and bool((np.asarray(bound) >= 0).all())
+
+
+def _transform(distribution: Any, error: Array) -> transforms.Transform:
+    """From free numbers to a site's values, where coefficients have about this standard error.
+
+    A coefficient is measured in its posterior standard deviation given its prior's scale. So it is
+    non-centred where the prior dominates and centred where the data do, and neither has a funnel.
+    """
+    base = base_of(distribution)
+    if type(base) in _LOCATION_SCALE:
+        shrinkage = base.scale * jax.lax.rsqrt(base.scale**2 + error**2)
+        return transforms.AffineTransform(base.loc, shrinkage)
+    if type(base) is distributions.HalfNormal:  # its logarithm has a wall, at which chains diverge
+        scaled = transforms.AffineTransform(0.0, 0.5 * base.scale)
+        return transforms.ComposeTransform([transforms.SoftplusTransform(), scaled])
+    return transforms.biject_to(distribution.support)
+
+
+def _single(values: Array) -> Array:
+    return values.astype(jnp.float32) if jnp.issubdtype(values.dtype, jnp.floating) else values
 
 
 class Density:
-    """One regression's posterior, over a flat vector of unconstrained parameters.
+    """One regression's posterior.
+
+    With ``quick``, the default model's sums over knots and columns are in single precision. That
+    moves a subject's log-likelihood by about 1e-6.
 
     Attributes:
         start: Where to start a search.
-        is_scale: Which entries belong to constrained sites, such as standard deviations.
+        spread: A guess at each entry's posterior standard deviation.
     """
 
-    def __init__(self, program: Program, design: Design, regression: Any) -> None:
-        self.data, self.knots, mask = regression
-        self.program, self.design = program, design.for_fit(self.knots, mask)
-        sites = _latent(handlers.trace(handlers.seed(self._run, 0)).get_trace())
-        start, scale = {}, {}
-        for name, site in sites.items():
-            support = site["fn"].support
-            if support.is_discrete:
-                raise InputError(f"The model's site {name!r} is discrete. Sum it out instead.")
-            shape = biject_to(support).inverse_shape(jnp.shape(site["value"]))
-            free = isinstance(getattr(support, "base_constraint", support), type(constraints.real))
-            start[name] = jnp.full(shape, 0.0 if free else -1.5)
-            scale[name] = np.full(shape, not free)
-        self.start, self._unravel = ravel_pytree(start)
-        self.is_scale = np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(scale)])
+    def __init__(
+        self,
+        target: Target,
+        design: Design,
+        view: View,
+        data: PooledData | RealData,
+        quick: bool = False,
+    ) -> None:
+        self._target, self._error = target, (information(data, view.knots) + 1) ** -0.5
+        self.start = jnp.asarray(-0.5 * target.is_positive, self._error.dtype)
+        self.spread = jnp.where(target.is_positive, jnp.sqrt(self._error), self._error)
+        sizes = (view.knots.exposure > 0).sum(), len(design.features)
+        self._probed = tuple((np.arange(PROBES) * size // PROBES) for size in sizes)
+        inputs = design.for_fit(view), data, view.knots
+        if quick and is_ours(target.program):
+            inputs = jax.tree.map(_single, inputs)
+        self._design, self._data, knots = inputs
+        if isinstance(self._data, PooledData):
+            self._pooled = total_log_likelihood(self._data, knots)
 
-    def _run(self) -> Array:
-        """Each subject's log-likelihood."""
-        deviation = deviation_of(self.program, self.design)
-        if isinstance(self.data, RealData):
-            noise = numpyro.sample("noise", distributions.LogNormal(-0.5, 1.0))
-            return jnp.asarray(real_log_likelihood(deviation, self.data, 1e-3 + noise))
-        return jnp.asarray(pooled_log_likelihood(deviation, self.data, self.knots))
+    def evaluate(self, flat: Array, wanted: Array | bool = True) -> tuple[Array, Array]:
+        """The potential, and a record of the probes and the sites' values.
 
-    def _evaluate(self, flat: Array) -> tuple[Array, dict[str, Array]]:
-        free, jacobians = self._unravel(flat), []
+        Unless the potential is wanted, only its gradient is right.
+        """
+        free = _split(flat, [parameter[:2] for parameter in self._target.parameters])
+        jacobians, data = [], self._data
 
-        def constrain(site: dict[str, Any]) -> Array | None:
+        def constrain(site: Site) -> Array | None:
             if site["type"] != "sample" or site["name"] not in free:
                 return None
-            transform, raw = biject_to(site["fn"].support), free[site["name"]]
+            transform, raw = _transform(site["fn"], self._error), free[site["name"]]
             value = transform(raw)
             jacobians.append(jnp.sum(transform.log_abs_det_jacobian(raw, value)))
             return value
 
-        with handlers.trace() as trace, handlers.substitute(substitute_fn=constrain):
-            total = self._run().sum() + sum(jacobians)
-        for site in trace.values():
-            if site["type"] == "sample":
-                scale = 1 if site["scale"] is None else site["scale"]
-                total += jnp.sum(scale * site["fn"].log_prob(site["value"]))
-        return -total, _recorded(trace)
+        def joint() -> None:
+            deviation, noise = _run(self._target.program, self._design, isinstance(data, RealData))
+            if isinstance(data, RealData):
+                likelihood = real_log_likelihood(deviation, data, noise).sum()
+            else:
+                likelihood = self._pooled(deviation, wanted)
+            numpyro.factor("_likelihood", likelihood)
+            numpyro.deterministic("_probes", deviation[self._probed])
+
+        with numpyro.validation_enabled(False):  # each value is in its support already
+            density, trace = log_density(handlers.substitute(joint, substitute_fn=constrain), (), {}, {})
+        names = "_probes", *dict(self._target.kept)
+        record = jnp.concatenate([jnp.ravel(trace[name]["value"]) for name in names])
+        return -density - sum(jacobians), record.astype(flat.dtype)
 
     def potential(self, flat: Array) -> Array:
         """Minus the log posterior density, up to a constant."""
-        return self._evaluate(flat)[0]
+        return self.evaluate(flat)[0]
 
-    def sites(self, flat: Array) -> dict[str, Array]:
-        """The values of the model's sites."""
-        return self._evaluate(flat)[1]
-
-
-@functools.lru_cache(16)
-def predictor(program: Program) -> Callable[..., Array]:
-    """A function from one draw of one regression to its deviations, as knot x subject."""
-
-    def predict(
-        design: Design,
-        knots: Knots,
-        masks: Array,
-        cumulative: Array,
-        draws: Any,
-        draw: Array,
-        fit: Array,
-    ) -> Array:
-        own, values = take(knots, fit), take(draws, (fit, draw))
-
-        def drawn(site: dict[str, Any]) -> Array | None:
-            return values.get(site["name"]) if site["type"] == "sample" else None
-
-        with handlers.substitute(substitute_fn=drawn):
-            deviation = deviation_of(program, design.for_fit(own, masks[fit]))
-        # The interval likelihood is that of the monotone curve, so the same curve is predicted.
-        size = len(own.offset)
-        rises = jnp.tri(size, size - 1, -1, deviation.dtype) @ monotone_steps(deviation, own)
-        monotone = deviation[0] + rises + (own.offset[0] - own.offset)[:, None]
-        return jnp.where(cumulative[fit], monotone, deviation)
-
-    return predict
-
-
-def draw_prior(item: Any, design: Design, program: Program, count: int) -> dict[str, Array]:
-    """Draws of one regression's sites from their priors."""
-    seed, knots, mask = item
-
-    def draw(key: Array) -> dict[str, Array]:
-        trace = handlers.trace(handlers.seed(deviation_of, key)).get_trace(
-            program, design.for_fit(knots, mask)
-        )
-        return {name: site["value"] for name, site in _latent(trace).items()}
-
-    return jax.vmap(draw)(jax.random.split(jax.random.key(seed), count))
+    def records(self, rows: Array) -> Array:
+        """The record of each row."""
+        return jax.lax.map(lambda flat: self.evaluate(flat)[1], rows)

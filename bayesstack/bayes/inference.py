@@ -1,24 +1,25 @@
-"""Posterior draws by Laplace's method, NUTS or SVI, mapped over regressions and chains."""
+"""Posterior draws for a batch of regressions, by the method asked for or by one that suffices."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import Array, lax
-from numpyro.infer.hmc import hmc
 
-from bayesstack.bayes.density import Density
+from bayesstack.bayes.checks import check_chains, fault_of
+from bayesstack.bayes.density import PROBES, Target
 from bayesstack.bayes.design import Design, Program
-from bayesstack.bayes.laplace import Gaussian, laplace
-from bayesstack.core.arrays import take
+from bayesstack.bayes.hmc import STATISTICS, Effort, Noise
+from bayesstack.bayes.likelihood import RealData
+from bayesstack.bayes.samplers import Run, normal_draws, nuts_chain, short_chains
+from bayesstack.core.arrays import stack, take
 from bayesstack.core.mapping import map_over
 from bayesstack.errors import InputError, warn
 
-type Potential = Callable[[Array], Array]
+QUICK, CAREFUL = Effort(1.6, 24, 0.7), Effort(4.0, 96, 0.92)
+_LEAST_CHAINS, _LEAST_DRAWS = 4, 250  # fewer could not be checked
+_THINNING = 3  # of NUTS, when it stands in for the short chains
+_SMALL_STEPS = 0.99  # an acceptance rate
 
 
 @dataclass(frozen=True)
@@ -32,123 +33,143 @@ class Settings:
     target_accept: float
 
 
-# Each method draws in coordinates where the Laplace approximation is standard normal.
+class Posterior(NamedTuple):
+    """Sites and statistics as regression x chain x draw x ..., and what drew each regression."""
+
+    sites: dict[str, np.ndarray]
+    statistics: dict[str, np.ndarray]
+    methods: tuple[str, ...]
 
 
-def _normal(_: Potential, noise: Array, key: Array, settings: Settings) -> tuple[Array, Array]:
-    return noise, jnp.zeros(len(noise), bool)
+@dataclass(frozen=True)
+class _Batch:
+    """Regressions to be drawn from. Each run leads with regression x chain x draw."""
+
+    target: Target
+    design: Design
+    regressions: Any
+    settings: Settings
+    rng: np.random.Generator
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return np.arange(len(self.regressions[0].mask))
+
+    def _map(self, function: Any, which: np.ndarray, *own: Any, **static: Any) -> Any:
+        items = take(self.regressions, which), *own
+        found = map_over(function, items, self.design, target=self.target, **static)
+        run = found if isinstance(found, Run) else found[0]
+        if not all(np.isfinite(a).all() for a in (run.records[..., :PROBES], run.statistics)):
+            raise InputError(
+                "The model's log density is not finite. Check its priors and its result."
+            )
+        return found
+
+    def short(self, which: np.ndarray, effort: Effort, draws: int) -> tuple[Run, Any]:
+        shape = max(self.settings.chains, _LEAST_CHAINS), draws, len(self.target.is_positive)
+        noise = stack([Noise.draw(self.rng, *shape) for _ in which])
+        efforts = Effort._make(np.full(len(which), value) for value in effort)
+        return self._map(short_chains, which, noise, efforts)
+
+    def nuts(self, which: np.ndarray, ends: Any, chains: int, draws: int, accept: float) -> Run:
+        # Chain-major, so that each thread gets its share of the slower regressions.
+        chain, place = np.indices((chains, len(which))).reshape(2, -1)
+        seeds, targets = self.rng.integers(2**31, size=len(chain)), np.full(len(chain), accept)
+        own = ends[0][place, chain], take(ends[1], place), targets, seeds
+        run = self._map(nuts_chain, which[place], *own, warmup=self.settings.warmup, draws=draws)
+        return Run._make(a.reshape(chains, len(which), *a.shape[1:]).swapaxes(0, 1) for a in run)
+
+    def normal(self) -> tuple[Run, np.ndarray]:
+        shape = len(self.numbers), self.settings.chains, self.settings.draws
+        count, size = shape[1] * shape[2], len(self.target.is_positive)
+        # Antithetic pairs make a posterior mean from few draws precise.
+        half = self.rng.standard_normal((shape[0], -(-count // 2), 1, size))
+        noise = np.concatenate([half, -half], axis=2).reshape(shape[0], -1, size)[:, :count]
+        seeds, refine = self.rng.integers(2**31, size=shape[0]), self.settings.method == "svi"
+        run, converged = self._map(normal_draws, self.numbers, noise, seeds, refine=refine)
+        return Run._make(a.reshape(*shape, a.shape[-1]) for a in run), converged
 
 
-def _nuts(
-    potential: Potential, noise: Array, key: Array, settings: Settings
-) -> tuple[Array, Array]:
-    initialise, advance = hmc(potential, algo="NUTS")
-    state = initialise(
-        noise[0],
-        settings.warmup,
-        step_size=0.3,
-        target_accept_prob=settings.target_accept,
-        rng_key=key,
+def _replaced(whole: Run, which: np.ndarray, part: Run) -> Run:
+    result = jax.tree.map(np.array, whole)
+    result.records[which], result.statistics[which] = part
+    return result
+
+
+def _diverging(run: Run) -> np.ndarray:
+    return run.statistics[..., STATISTICS.index("diverging")] > 0
+
+
+def _faults(run: Run, which: np.ndarray) -> dict[int, str]:
+    found = map(fault_of, run.records[..., :PROBES], _diverging(run))
+    return {int(k): fault for k, fault in zip(which, found, strict=True) if fault}
+
+
+def _auto(batch: _Batch) -> tuple[Run, np.ndarray]:
+    """Quick chains; then, for regressions that fail their check, careful ones; then NUTS."""
+    settings, draws = batch.settings, max(batch.settings.draws, _LEAST_DRAWS)
+    run = batch.short(batch.numbers, QUICK, draws)[0]
+    methods = np.full(len(batch.numbers), "hmc", object)
+    if first := _faults(run, batch.numbers):
+        which, used = np.array(list(first)), "longer paths of smaller steps"
+        again, ends = batch.short(which, CAREFUL, draws)
+        run, faults = _replaced(run, which, again), _faults(again, which)
+        methods[which] = "careful hmc"
+        if faults:
+            ends, used = take(ends, np.isin(which, list(faults))), "NUTS"
+            which, accept = np.array(list(faults)), max(settings.target_accept, 0.95)
+            again = batch.nuts(which, ends, run.records.shape[1], _THINNING * draws, accept)
+            again = take(again, np.s_[:, :, ::_THINNING])
+            run, faults = _replaced(run, which, again), _faults(again, which)
+            methods[which] = "nuts"
+        _report(first, faults, used, len(methods))
+    return take(run, np.s_[:, : settings.chains, : settings.draws]), methods
+
+
+def _report(first: dict[int, str], left: dict[int, str], used: str, count: int) -> None:
+    message = (
+        f"The quick sampler failed its check in {len(first)} of {count} regressions "
+        f"({next(iter(first.values()))}), and moved to {used}. "
     )
-
-    def step(state: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
-        state = advance(state)
-        return state, (state.z, state.diverging)
-
-    chain = lax.scan(step, state, length=settings.warmup + settings.draws)[1]
-    return take(chain, slice(settings.warmup, None))
+    if left:
+        advice = "Try method='nuts' with more warmup and draws, or tighter priors."
+        warn(f"{message}Even so, {next(iter(left.values()))}. {advice}")
+    else:
+        warn(f"{message}The new draws pass.")
 
 
-def _svi(potential: Potential, noise: Array, key: Array, settings: Settings) -> tuple[Array, Array]:
-    """A full-rank normal guide, fitted by Adam on the evidence lower bound."""
-    size, steps = noise.shape[1], 600
-    optimiser = optax.chain(optax.zero_nans(), optax.adam(optax.cosine_decay_schedule(0.03, steps)))
-
-    def push(guide: tuple[Array, ...], z: Array) -> Array:
-        shift, log_scale, below = guide
-        return shift + jnp.exp(log_scale) * (z + z @ jnp.triu(below, 1) / jnp.sqrt(size))
-
-    def loss(guide: tuple[Array, ...], key: Array) -> Array:
-        z = jax.random.normal(key, (2, size), noise.dtype)
-        return lax.map(potential, push(guide, jnp.concatenate([z, -z]))).mean() - guide[1].sum()
-
-    def step(state: Any, key: Array) -> tuple[Any, None]:
-        guide, moments = state
-        updates, moments = optimiser.update(jax.grad(loss)(guide, key), moments)
-        return (optax.apply_updates(guide, updates), moments), None
-
-    guide = (0 * noise[0], 0 * noise[0], jnp.zeros((size, size), noise.dtype))
-    (guide, _), _ = lax.scan(step, (guide, optimiser.init(guide)), jax.random.split(key, steps))
-    return push(guide, noise), jnp.zeros(len(noise), bool)
+def _nuts(batch: _Batch) -> tuple[Run, np.ndarray]:
+    """A regression that diverges is run once more, with smaller steps."""
+    settings, ends = batch.settings, batch.short(batch.numbers, QUICK, _LEAST_DRAWS)[1]
+    shape = settings.chains, settings.draws
+    run = batch.nuts(batch.numbers, ends, *shape, settings.target_accept)
+    which = np.flatnonzero(_diverging(run).any((1, 2)))
+    if len(which) and settings.target_accept < _SMALL_STEPS:
+        run = _replaced(run, which, batch.nuts(which, take(ends, which), *shape, _SMALL_STEPS))
+    check_chains(batch.target.unpacked(run.records)[0], _diverging(run))
+    return run, np.full(len(batch.numbers), "nuts")
 
 
-METHODS = {"laplace": _normal, "nuts": _nuts, "svi": _svi}
+def _normal(batch: _Batch) -> tuple[Run, np.ndarray]:
+    run, converged = batch.normal()
+    if batch.settings.method == "laplace" and not converged.all():
+        warn("The Laplace approximation did not converge. Use the default method, 'auto'.")
+    return run, np.full(len(converged), batch.settings.method)
 
 
-def _approximate(regression: Any, design: Design, program: Program) -> Gaussian:
-    density = Density(program, design, regression)
-    return laplace(density.potential, density.start, density.is_scale)
-
-
-def _draw(item: Any, design: Design, program: Program, settings: Settings) -> Any:
-    regression, gaussian, noise, seed = item
-    density = Density(program, design, regression)
-    spread = 0.0 if settings.method == "laplace" else 0.5
-    root = gaussian.root + jnp.diag(spread * density.is_scale.astype(noise.dtype))
-
-    def potential(z: Array) -> Array:
-        return density.potential(gaussian.mode + root @ z)
-
-    z, diverging = METHODS[settings.method](potential, noise, jax.random.key(seed), settings)
-    return jax.vmap(density.sites)(gaussian.mode + z @ root.T), diverging
+METHODS = {"auto": _auto, "laplace": _normal, "nuts": _nuts, "svi": _normal}
 
 
 def infer(
     program: Program, design: Design, regressions: Any, settings: Settings, rng: np.random.Generator
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Each site's draws as regression x chain x draw x ..., and which of them diverged."""
-    gaussians = map_over(_approximate, regressions, design, program=program)
-    if not np.isfinite(gaussians.root).all():
-        raise InputError("The model's log density is not finite. Check its priors and its result.")
-    count, size = gaussians.mode.shape
-    shape = (count, settings.chains, settings.draws)
-    runs = settings.chains if settings.method == "nuts" else 1
-    length = settings.chains * settings.draws // runs
-    # Antithetic pairs make a posterior mean from few draws precise.
-    half = rng.standard_normal((count * runs, -(-length // 2), 1, size))
-    noise = np.concatenate([half, -half], axis=2).reshape(count * runs, -1, size)[:, :length]
-    # Chain-major, so that each thread gets its share of the slower regressions.
-    which = np.tile(np.arange(count), runs)
-    items = *take((regressions, gaussians), which), noise, rng.integers(2**31, size=len(which))
-    draws, diverging = jax.tree.map(
-        lambda a: a.reshape(runs, count, *a.shape[1:]).swapaxes(0, 1).reshape(*shape, *a.shape[2:]),
-        map_over(_draw, items, design, program=program, settings=settings),
-    )
-    if settings.method == "nuts":
-        check_chains(draws, diverging)
-    elif settings.method == "laplace" and not gaussians.converged.all():
-        warn("The Laplace approximation did not converge. Try method='nuts', or tighter priors.")
-    return draws, diverging
-
-
-def check_chains(draws: dict[str, np.ndarray], diverging: np.ndarray) -> None:
-    """Warn of divergences, chains that disagree, or too few effective draws."""
-    from arviz_stats.base import array_stats
-
-    count, chains, length = diverging.shape
-    if diverging.any():
-        warn(
-            f"NUTS diverged in {diverging.sum()} of {diverging.size} draws, so the posterior may "
-            "be biased. Try target_accept=0.99, tighter priors, or a non-centred model."
-        )
-    sites = [v.reshape(count, chains, length, v[0, 0, 0].size) for v in draws.values()]
-    values = np.moveaxis(np.concatenate(sites, axis=3), 3, 1)
-    values = values[np.ptp(values, axis=(2, 3)) > 0]
-    if not len(values):
-        return
-    if chains > 1 and (r_hat := np.max(array_stats.rhat(values))) > 1.01:
-        warn(
-            f"The chains disagree: R-hat is up to {r_hat:.3f}, above 1.01. Raise warmup and draws."
-        )
-    if (ess := np.min(array_stats.ess(values, method="bulk"))) < 100 * chains:
-        warn(f"The effective sample size is as low as {ess:.0f}, under 100 a chain. Raise draws.")
+) -> Posterior:
+    """Draw from each regression. ``regressions`` holds their ``View``s and their data."""
+    views, data = regressions
+    target = Target.of(program, design, take(views, 0), isinstance(data, RealData))
+    run, methods = METHODS[settings.method](_Batch(target, design, regressions, settings, rng))
+    statistics = dict(zip(STATISTICS, np.moveaxis(run.statistics, -1, 0), strict=False))
+    if statistics:
+        statistics |= {"diverging": _diverging(run), "n_steps": statistics["n_steps"].astype(int)}
+    else:
+        statistics = {"diverging": np.zeros(run.records.shape[:-1], bool)}
+    return Posterior(target.unpacked(run.records)[0], statistics, tuple(map(str, methods)))

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 _STEP = 0.3  # of the differences, in posterior standard deviations
@@ -26,20 +25,23 @@ class Gaussian(NamedTuple):
     converged: Array
 
 
-def laplace(potential: Callable[[Array], Array], start: Array, is_scale: np.ndarray) -> Gaussian:
-    """Approximate the density ``exp(-potential)``."""
-    free = np.flatnonzero(~is_scale)
+def laplace(
+    potential: Callable[[Array], Array], start: Array, spread: Array, is_scale: Array
+) -> Gaussian:
+    """Approximate the density ``exp(-potential)``, from a guess at its centre and spread."""
+    size = len(start)
+    idle = jnp.diag(is_scale.astype(start.dtype))
     lengths = jnp.array([1.0, 0.5, 0.2, 0.05, 0.01, 0.0])
 
     def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
         count, _, point, axes, stride, last_sign = state
         probes = point + _STEP * jnp.concatenate([jnp.zeros_like(point)[None], axes, -axes])
         gradients = lax.map(jax.grad(potential), probes)
-        centre, up, down = jnp.split(gradients, [1, 1 + len(free)])
+        centre, up, down = jnp.split(gradients, [1, 1 + size])
         change = (up - down) / (2 * _STEP)
-        values, vectors = jnp.linalg.eigh(change @ axes.T)
+        values, vectors = jnp.linalg.eigh(change @ axes.T + idle)
         values = jnp.maximum(jnp.abs(values), 1e-2)
-        whiten = vectors / jnp.sqrt(values)
+        whiten = vectors / jnp.sqrt(values) @ vectors.T  # symmetric, so a scale's axis stays 0
         score = whiten.T @ (axes @ centre[0])
         newton = -whiten @ score
         energies = lax.map(lambda length: potential(point + length * newton @ axes), lengths)
@@ -57,7 +59,7 @@ def laplace(potential: Callable[[Array], Array], start: Array, is_scale: np.ndar
         point = point + length * newton @ axes - jnp.where(done, 0, stride * sign)
         return count + 1, done, point, whiten.T @ axes, stride, jnp.where(settled, sign, last_sign)
 
-    axes = 0.1 * jnp.eye(start.size, dtype=start.dtype)[free]
+    axes = jnp.diag(spread * ~is_scale)
     first: tuple[Array, ...] = (
         jnp.array(0),
         jnp.array(False),
@@ -70,5 +72,5 @@ def laplace(potential: Callable[[Array], Array], start: Array, is_scale: np.ndar
         lambda s: ~s[1] & (s[0] < _MOST_ITERATIONS), iterate, first
     )
     # The axes' rotation is arbitrary, and a Cholesky factor's is not.
-    lower = jnp.linalg.cholesky(axes.T @ axes + jnp.diag(is_scale.astype(start.dtype)))
+    lower = jnp.linalg.cholesky(axes.T @ axes + idle)
     return Gaussian(mode, lower * ~is_scale, done)

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from bayesstack.bayes.design import Design, Program
+from bayesstack.bayes.design import Design, Program, View
+from bayesstack.bayes.leading import leading_columns
 from bayesstack.core.arrays import bucket, pad
 from bayesstack.core.fitting.basis import Basis
 from bayesstack.core.fitting.problems import PooledProblem, Problem, time_knots
@@ -23,7 +24,8 @@ from bayesstack.learners.posterior_fit import PosteriorFit, design_of
 if TYPE_CHECKING:
     from bayesstack.bayes.inference import Settings
 
-_MOST_AVERAGED = 200
+_MOST_AVERAGED = 1000
+_CURVES, _FEW_CURVES, _MANY_COLUMNS = 7, 3, 25
 
 
 @dataclass(frozen=True)
@@ -44,32 +46,49 @@ class PosteriorSolver(Solver):
         """See ``Solver``."""
         from bayesstack.bayes.likelihood import RealData, pooled_data
 
+        residual, weight = problem.scores(np.arange(len(problem.sample)))
         if isinstance(problem, PooledProblem):
             masks = problem.masks.repeat(len(problem.size), axis=0)
             pooled = pooled_data(problem.spans, problem.knots, problem.rows)
-            return self._infer(problem, pooled, problem.knots, masks, 1)
+            return self._infer(problem, pooled, problem.knots, masks, (residual[:, 0], weight))
         shape = (len(problem.targets), len(problem.masks), problem.targets.shape[1])
         fit, chosen, target = np.indices(shape).reshape(3, -1)
-        data = RealData(problem.targets[fit, target], problem.fit_weights[fit])
+        data = RealData(residual[fit, target], weight[fit])
         knots = time_knots(np.zeros((len(fit), 1)), np.ones((len(fit), 1)), dummy=True)
-        return self._infer(problem, data, knots, problem.masks[chosen], shape[1] * shape[2])
+        return self._infer(problem, data, knots, problem.masks[chosen], data)
 
     def _infer(
-        self, problem: Problem, data: Any, knots: Knots, masks: np.ndarray, outputs: int
+        self, problem: Problem, data: Any, knots: Knots, masks: np.ndarray, scores: tuple
     ) -> PosteriorFit:
         from bayesstack.bayes.inference import infer
 
         sample, program = problem.sample, self.program
-        basis = Basis.fit(sample.values, sample.weight, curves=3)
+        used = ~sample.features.redundant
+        curves = _CURVES if used.sum() <= _MANY_COLUMNS else _FEW_CURVES
+        basis, masks = Basis.fit(sample.values[:, used], sample.weight, curves), masks[:, used]
+        design = design_of(basis, sample.features, used)
+        leading = np.stack([leading_columns(design, *one) for one in zip(*scores, masks, strict=True)])
         size = bucket(len(sample), 32)
-        design = design_of(basis, sample.features[np.arange(size).clip(max=len(sample) - 1)])
+        design = design.rows(np.arange(size).clip(max=len(sample) - 1))
         data = jax.tree.map(lambda a: pad(a, size, axis=1) if a.ndim > 1 else a, data)
+        views = View(knots, masks, leading)
         rng = Stream.POSTERIORS.generator(sample.seed)
-        draws, diverging = infer(program, design, (data, knots, masks), self.settings, rng)
-        template = replace(sample.features, values=np.zeros((1, masks.shape[1])))
-        rows = problem.rows if isinstance(problem, PooledProblem) else np.zeros(len(masks), int)
-        fitted = program, basis, template, knots, masks, rows, outputs, draws, diverging
-        return PosteriorFit(*fitted, _MOST_AVERAGED)
+        found = infer(program, design, (views, data), self.settings, rng)
+        return PosteriorFit(
+            program=program,
+            basis=basis,
+            template=replace(sample.features, values=np.zeros((1, len(used)))),
+            used=used,
+            knots=knots,
+            masks=masks,
+            leading=leading,
+            rows=problem.rows if isinstance(problem, PooledProblem) else np.zeros(len(masks), int),
+            outputs=len(masks) // len(problem.fit_weights),
+            draws=found.sites,
+            statistics=found.statistics,
+            methods=found.methods,
+            averaged=_MOST_AVERAGED,
+        )
 
 
 class Bayesian(Learner):
@@ -90,7 +109,7 @@ class Bayesian(Learner):
     def __init__(
         self,
         model: Callable[[Design], Array] | None = None,
-        method: str = "laplace",
+        method: str = "auto",
         draws: int | None = None,
         chains: int = 4,
         warmup: int = 300,
@@ -107,7 +126,8 @@ class Bayesian(Learner):
 
     def solver(self) -> PosteriorSolver:
         """See ``Learner``."""
-        from bayesstack.bayes.inference import METHODS, Settings
+        from bayesstack.bayes.inference import METHODS
+        from bayesstack.bayes.inference import Settings
 
         if self.model is not None and not callable(self.model):
             raise InputError(f"model is {self.model!r}. Give a function of a bs.bayes.Design.")

@@ -1,0 +1,190 @@
+"""Running a NumPyro model: its sites, its predictions and its prior."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array
+from numpyro import distributions, handlers
+from numpyro.distributions.transforms import biject_to
+
+from bayesstack import runtime
+from bayesstack.bayes.default import SmoothModel
+from bayesstack.bayes.design import Design, Program, View
+from bayesstack.bayes.likelihood import monotone_steps
+from bayesstack.bayes.notes import Notes, taking_notes
+from bayesstack.core.arrays import take
+from bayesstack.errors import InputError
+from bayesstack.programs import UsersCode
+
+type Site = dict[str, Any]
+
+_BY_DEGREE = np.array([0.6, 0.35, 0.25, 0.2, 0.2, 0.2])
+
+
+def _baseline(program: Program, design: Design) -> Array:
+    """Time's coefficients. Their default prior keeps curves near the marginal one."""
+    knots, size = design.baseline.shape
+    if program.baseline_prior is not None:
+        return numpyro.sample("baseline", program.baseline_prior.expand([size]))
+    if size == knots > 1:  # time is a factor, whose levels scatter about a smooth shape
+        shape = numpyro.sample("baseline_trend", distributions.StudentT(4, 0.0, _BY_DEGREE[:3]))
+        return numpyro.sample("baseline", distributions.Normal(design.trend @ shape, 0.5))
+    return numpyro.sample("baseline", distributions.StudentT(4, 0.0, _BY_DEGREE[:size]))
+
+
+def is_ours(program: Program) -> bool:
+    """Whether the model is the default one, under any priors."""
+    return program.model is None or type(program.model) is SmoothModel
+
+
+def _effect(program: Program, design: Design) -> Array:
+    model = SmoothModel() if program.model is None else program.model
+    result = (model if is_ours(program) else UsersCode(model))(design)
+    subjects, knots = len(design.features), len(design.trend)
+    shape = None if result is None else jnp.shape(result)
+    if shape not in ((subjects,), (subjects, 1), (subjects, knots)):
+        raise InputError(
+            f"The model returned {'nothing' if shape is None else f'shape {shape}'}. It must "
+            f"return one value a subject, ({subjects},), or subject x knot, ({subjects}, {knots})."
+        )
+    return jnp.asarray(result).reshape(subjects, -1).T
+
+
+def deviation_of(program: Program, design: Design) -> Array:
+    """Run a model, and add time's effect: the deviation from the offset, as knot x subject."""
+    of_time = (design.baseline @ _baseline(program, design)).astype(design.baseline.dtype)
+    if is_ours(program):
+        shapes, loadings = (program.model or SmoothModel()).factors(design)
+        return jnp.column_stack([shapes, of_time]) @ jnp.vstack([loadings, jnp.ones_like(loadings[0])])
+    return of_time[:, None] + _effect(program, design)
+
+
+def base_of(distribution: Any) -> Any:
+    """A distribution without what only changes its shape."""
+    while isinstance(distribution, distributions.ExpandedDistribution | distributions.Independent):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def is_latent(site: Site) -> bool:
+    """Whether a site is a parameter to be inferred."""
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def recorded(trace: dict[str, Site]) -> dict[str, Array]:
+    """The values of a run's parameters and deterministic sites."""
+    return {k: s["value"] for k, s in trace.items() if is_latent(s) or s["type"] == "deterministic"}
+
+
+def _feasible(site: Site) -> Array | None:
+    """Any value of a parameter, found without sampling, which an improper prior cannot do."""
+    name = site.get("name")
+    if site["type"] == "param":
+        raise InputError(
+            f"The model's site {name!r} is a numpyro.param, which a posterior has no place for. "
+            "Give it a prior with numpyro.sample, or make it a constant."
+        )
+    if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
+        raise InputError(f"The model's plate {name!r} is subsampled. Remove its subsample_size.")
+    if not is_latent(site) or site["value"] is not None:
+        return None
+    if site["fn"].support.is_discrete:
+        raise InputError(f"The model's site {name!r} is discrete. Sum it out instead.")
+    transform = biject_to(site["fn"].support)
+    shape = site["fn"].shape(site["kwargs"].get("sample_shape", ()))
+    return transform(jnp.zeros(transform.inverse_shape(shape)))
+
+
+def survey(run: Callable[[], Any]) -> tuple[dict[str, Site], Notes]:
+    """A run's sites and notes, with nothing computed. Read only shapes and kinds from them."""
+    found: dict[str, Site] = {}
+
+    def traced() -> None:
+        found.update(handlers.trace(handlers.substitute(run, substitute_fn=_feasible)).get_trace())
+
+    with taking_notes() as notes, runtime.numerics():
+        jax.eval_shape(traced)
+    return found, notes
+
+
+def survey_model(program: Program, design: Design, view: View) -> tuple[dict[str, Site], Notes]:
+    """``survey`` of a model in one regression."""
+    return survey(lambda: deviation_of(program, design.for_fit(view)))
+
+
+def _given(values: dict[str, Array]) -> handlers.substitute:
+    """Deterministic sites are computed again, since they may depend on the subjects."""
+    return handlers.substitute(
+        substitute_fn=lambda site: values.get(site["name"]) if is_latent(site) else None
+    )
+
+
+def drawn_deviation(program: Program, design: Design, values: dict[str, Array]) -> Array:
+    """``deviation_of`` under one draw."""
+    with _given(values):
+        return (design.baseline @ values["baseline"])[:, None] + _effect(program, design)
+
+
+@functools.lru_cache(16)
+def predictor(program: Program) -> Callable[..., Array]:
+    """A function from one draw of one regression to its deviations, as knot x subject."""
+
+    def predict(
+        design: Design, views: View, cumulative: Array, draws: Any, draw: Array, fit: Array
+    ) -> Array:
+        view = take(views, fit)
+        deviation = drawn_deviation(program, design.for_fit(view), take(draws, (fit, draw)))
+
+        def monotone() -> Array:
+            """The interval likelihood is that of the monotone curve, so that is predicted."""
+            offset = view.knots.offset
+            below = jnp.tri(len(offset), len(offset) - 1, -1, deviation.dtype)
+            rises = below @ monotone_steps(deviation, view.knots)
+            return deviation[0] + rises + (offset[0] - offset)[:, None]
+
+        return jax.lax.cond(cumulative[fit], monotone, lambda: deviation)
+
+    return predict
+
+
+def draw_prior(item: Any, design: Design, program: Program, count: int) -> dict[str, Array]:
+    """Draws of one regression's sites from their priors."""
+    seed, view = item
+    own = design.for_fit(view)
+
+    def draw(key: Array) -> dict[str, Array]:
+        return recorded(handlers.trace(handlers.seed(deviation_of, key)).get_trace(program, own))
+
+    return jax.vmap(draw)(jax.random.split(jax.random.key(seed), count))
+
+
+def log_priors(item: Any, design: Design, program: Program) -> dict[str, Array]:
+    """The log density of each of the model's sites, under each of one regression's draws."""
+    draws, view = item
+    own = design.for_fit(view)
+
+    def of_draw(values: dict[str, Array]) -> dict[str, Array]:
+        with handlers.trace() as trace, _given(values):
+            deviation_of(program, own)
+        sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
+        return {
+            name: site["fn"].log_prob(site["value"]) * (1 if site["scale"] is None else site["scale"])
+            for name, site in sites.items()
+        }
+
+    return jax.vmap(of_draw)(draws)
+
+
+def obstacle_to_prior(program: Program, design: Design, view: View) -> str:
+    """Why running the model would not draw from its prior, or nothing."""
+    for name, site in survey_model(program, design, view)[0].items():
+        if site["type"] == "sample" and (site["is_observed"] or site["scale"] is not None):
+            return f"the model's site {name!r} reweights it"
+        if is_latent(site) and isinstance(base_of(site["fn"]), distributions.ImproperUniform):
+            return f"the model's site {name!r} has an improper prior"
+    return ""
