@@ -5,7 +5,7 @@ from numpyro import diagnostics
 
 from bayesstack.errors import warn
 
-_LEAST_EFFECTIVE, _MOST_R_HAT, _MOST_DIVERGING = 150, 1.05, 0.005
+_LEAST_EFFECTIVE, _MOST_R_HAT, _MOST_DIVERGING = 100, 1.05, 0.005
 
 
 def fault_of(probes: np.ndarray, diverging: np.ndarray) -> str:

@@ -15,6 +15,9 @@ from bayesstack.core.arrays import Array
 from bayesstack.core.pooled import Knots
 from bayesstack.errors import InputError, listing
 
+MANY_COLUMNS = 25
+"""With more, each has fewer curves, and the default model learns the scale of their slopes."""
+
 
 class View(NamedTuple):
     """One regression's time grid, the columns that it may see, and its leading columns."""

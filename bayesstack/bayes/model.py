@@ -15,6 +15,7 @@ from numpyro.distributions.transforms import biject_to
 from bayesstack import runtime
 from bayesstack.bayes.default import SmoothModel
 from bayesstack.bayes.design import Design, Program, View
+from bayesstack.bayes.detail import detail_of
 from bayesstack.bayes.likelihood import monotone_steps
 from bayesstack.bayes.notes import Notes, taking_notes
 from bayesstack.core.arrays import take
@@ -135,10 +136,13 @@ def predictor(program: Program) -> Callable[..., Array]:
     """A function from one draw of one regression to its deviations, as knot x subject."""
 
     def predict(
-        design: Design, views: View, cumulative: Array, draws: Any, draw: Array, fit: Array
+        design: Design, views: View, cumulative: Array, draws: Any, waves: Array | None, draw: Array, fit: Array
     ) -> Array:
-        view = take(views, fit)
-        deviation = drawn_deviation(program, design.for_fit(view), take(draws, (fit, draw)))
+        view, values = take(views, fit), take(draws, (fit, draw))
+        own = design.for_fit(view)
+        deviation = drawn_deviation(program, own, values)
+        if waves is not None:
+            deviation += detail_of(own, values, waves[draw])
 
         def monotone() -> Array:
             """The interval likelihood is that of the monotone curve, so that is predicted."""

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from bayesstack.bayes.design import Design, Program, View
+from bayesstack.bayes.design import MANY_COLUMNS, Design, Program, View
 from bayesstack.bayes.leading import leading_columns
 from bayesstack.core.arrays import bucket, pad
 from bayesstack.core.fitting.basis import Basis
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from bayesstack.bayes.inference import Settings
 
 _MOST_AVERAGED = 1000
-_CURVES, _FEW_CURVES, _MANY_COLUMNS = 7, 3, 25
+_CURVES, _FEW_CURVES = 7, 3
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,13 @@ class PosteriorSolver(Solver):
     def _infer(
         self, problem: Problem, data: Any, knots: Knots, masks: np.ndarray, scores: tuple
     ) -> PosteriorFit:
+        from bayesstack.bayes.detail import draw_waves
         from bayesstack.bayes.inference import infer
+        from bayesstack.bayes.model import is_ours
 
         sample, program = problem.sample, self.program
         used = ~sample.features.redundant
-        curves = _CURVES if used.sum() <= _MANY_COLUMNS else _FEW_CURVES
+        curves = _CURVES if used.sum() <= MANY_COLUMNS else _FEW_CURVES
         basis, masks = Basis.fit(sample.values[:, used], sample.weight, curves), masks[:, used]
         design = design_of(basis, sample.features, used)
         leading = np.stack([leading_columns(design, *one) for one in zip(*scores, masks, strict=True)])
@@ -74,6 +76,9 @@ class PosteriorSolver(Solver):
         views = View(knots, masks, leading)
         rng = Stream.POSTERIORS.generator(sample.seed)
         found = infer(program, design, (views, data), self.settings, rng)
+        waves = None
+        if is_ours(program) and isinstance(problem, PooledProblem):
+            waves = draw_waves(rng, (self.settings.chains * self.settings.draws,), leading.shape[1])
         return PosteriorFit(
             program=program,
             basis=basis,
@@ -87,6 +92,7 @@ class PosteriorSolver(Solver):
             draws=found.sites,
             statistics=found.statistics,
             methods=found.methods,
+            waves=waves,
             averaged=_MOST_AVERAGED,
         )
 

@@ -73,6 +73,7 @@ class PosteriorFit:
         draws: Each site's values, as regression x chain x draw x ...
         statistics: The sampler's, each as regression x chain x draw. One is ``diverging``.
         methods: What drew each regression.
+        waves: For the default model, each draw's ``bayes.detail``.
         averaged: The most draws in a mean curve. A mean regression has half as many.
     """
 
@@ -88,6 +89,7 @@ class PosteriorFit:
     draws: dict[str, np.ndarray]
     statistics: dict[str, np.ndarray]
     methods: tuple[str, ...]
+    waves: np.ndarray | None
     averaged: int
 
     @property
@@ -132,7 +134,7 @@ class PosteriorFit:
         """A traceable function from a draw's and a regression's number to knot x subject."""
         from bayesstack.bayes.model import predictor
 
-        fits = self.views, self.rows == Rows.CUMULATIVE, self._flat()
+        fits = self.views, self.rows == Rows.CUMULATIVE, self._flat(), self.waves
         return Partial(predictor(self.program), self.design(features), *fits)
 
     def at(self, features: Features) -> Partial:
