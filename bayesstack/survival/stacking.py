@@ -140,7 +140,7 @@ class GlobalStacking(Stacking):
 
     Its hazards are blended with local stacking's, which take over where subjects like x are not
     followed. Elsewhere a ``SuperLearner`` weighs the two by cross-validation, and a single learner
-    keeps its own. A Bayesian learner's draws are not blended.
+    keeps its own. With a Bayesian learner, the two have every other draw.
 
     Args:
         learner: One of ``learners``, or a scikit-learn estimator. By default ``SuperLearner()``.

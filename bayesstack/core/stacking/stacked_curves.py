@@ -44,7 +44,8 @@ class Blend:
 
     Attributes:
         hazards: Local stacking.
-        share: Fold x stratum: global stacking's share, where subjects are followed.
+        share: Fold x stratum: global stacking's share, where subjects are followed. Of posterior
+            draws it has every other one, since an average of two draws would be too sure.
         handover: See ``blending.HANDOVER``.
     """
 
@@ -64,7 +65,7 @@ class StackedCurves:
         tables: The marginal counts, with a leading axis for the fold.
         knots: Fold x regression x knot: their times, padded with infinity.
         ensemble: Those regressions, fold after fold.
-        blend: For global stacking, unless it is Bayesian.
+        blend: For global stacking.
     """
 
     method: str = field(metadata={"static": True})
@@ -121,8 +122,17 @@ class StackedCurves:
         self, grid: Array, draws: Drawn, start: float = -np.inf
     ) -> Callable[[Features], Partial]:
         """Like ``on``, but the traceable function takes a draw's number and a fold."""
-        reader = self._reader(grid, start)
-        return lambda features: Partial(_drawn_curves, reader, draws.draws_at(features))
+        if self.blend is None:
+            reader = self._reader(grid, start)
+            return lambda features: Partial(_drawn_curves, reader, draws.draws_at(features))
+        blend, direct = self.blend, self.blend.hazards.posterior
+        assert direct is not None
+        readings = self.readings(grid), blend.hazards.readings(grid)
+        read = Partial(_blending(self.form, len(self.names)), readings, grid > start)
+        return lambda features: Partial(
+            _drawn_in_turn, read, blend.share, blend.handover,
+            (draws.draws_at(features), direct.draws_at(features)),
+        )  # fmt: skip
 
 
 def _deviations(predict: Partial, each: int, fold: Array) -> Array:
@@ -163,6 +173,13 @@ def _curves(reader: Partial, predict: Tree, fold: Array) -> Array:
 
 def _drawn_curves(reader: Partial, predict: Partial, draw: Array, fold: Array) -> Array:
     return reader(Partial(predict, draw), fold)
+
+
+def _drawn_in_turn(
+    read: Partial, share: Array, handover: Tree, predict: Tree, draw: Array, fold: Array
+) -> Array:
+    whole = jnp.ones_like(share) * (draw % 2 == 0)
+    return read(whole, handover, tuple(Partial(one, draw) for one in predict), fold)
 
 
 def _mean_curves(by_draw: Partial, draws: jax.Array, fold: Array) -> Array:

@@ -69,13 +69,22 @@ class Stacker:
         if self.method == "global" and isinstance(solver, Mixture) and solver.takes_weights:
             return self._blend(solver, problem, times, outcome, weights, tables), problem
         curves = StackedCurves(self.method, self.form, tables, times, solve(solver, problem))
-        if self.method == "global" and curves.posterior is None:
+        if self.method == "global" and curves.posterior is not None:
+            return self._with_drawn_hazards(curves, sample, outcome, weights), problem
+        if self.method == "global":
             # With no held-out values to judge by, hazards serve only where nobody is followed.
             hazards = Stacker(LINEAR, "local").fit(sample, outcome, weights)[0]
             curves = replace(
                 curves, blend=Blend(hazards, np.ones(tables.exits.shape[:2]), HANDOVER)
             )
         return curves, problem
+
+    def _with_drawn_hazards(
+        self, curves: StackedCurves, sample: Sample, outcome: Survival, weights: Array
+    ) -> StackedCurves:
+        hazards = replace(self, method="local", seed=0).fit(sample, outcome, weights)[0]
+        halves = np.full(curves.tables.exits.shape[:2], 0.5)
+        return replace(curves, blend=Blend(hazards, halves, HANDOVER))
 
     def _blend(
         self,
@@ -90,8 +99,8 @@ class Stacker:
         layout, local = Layout.of(problem, solver.folds), replace(self, method="local")
         ensemble, held_out = solver.mix(problem, layout)
         stacked = StackedCurves("global", self.form, tables, times, ensemble)
-        if stacked.posterior is not None:  # the only member is Bayesian, and its draws stand alone
-            return stacked
+        if stacked.posterior is not None:  # the only member is Bayesian
+            return self._with_drawn_hazards(stacked, problem.sample, outcome, weights)
         hazard_problem, hazard_times = local._problem(problem.sample, outcome, weights, tables)
         hazard_ensemble, hazard_held_out = solver.mix(hazard_problem, layout)
         hazards = StackedCurves("local", self.form, tables, hazard_times, hazard_ensemble)
