@@ -3,6 +3,7 @@
 from numbers import Integral, Real
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -172,15 +173,25 @@ def number_in(value: Any, name: str, low: float, high: float, ends: str = "[]") 
     raise InputError(f"{name} is {value!r}; give a number in {ends[0]}{low}, {high}{ends[1]}.")
 
 
+def seed_number(random_state: Any) -> int:
+    """A whole number, or one that stands for a JAX key. ``jax.random.key(7)`` is 7."""
+    if isinstance(random_state, jax.Array):
+        is_typed = jax.dtypes.issubdtype(random_state.dtype, jax.dtypes.prng_key)
+        words = np.asarray(jax.random.key_data(random_state) if is_typed else random_state)
+        if words.dtype == np.uint32 and words.ndim == 1:
+            return int.from_bytes(words.astype(">u4").tobytes()) % (2**31 - 1)
+    return whole_number(random_state, "random_state", 0)
+
+
 def generator(random_state: Any, *stream: int) -> np.random.Generator:
     """A random generator that depends on the seed and the stream alone. ``None`` is unseeded."""
     if random_state is None:
         return np.random.default_rng()
-    return np.random.default_rng([whole_number(random_state, "random_state", 0), *stream])
+    return np.random.default_rng([seed_number(random_state), *stream])
 
 
 def seed_of(random_state: Any) -> int:
     """A seed for everything that one call does at random."""
     if random_state is None:
         return int(np.random.default_rng().integers(2**31))
-    return seed_from(whole_number(random_state, "random_state", 0))
+    return seed_from(seed_number(random_state))

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
+from bayesstack.data.values import generator
 from bayesstack.errors import InputError, choose
 
 
@@ -84,7 +85,7 @@ def make_lognormal(
     def censoring_location(x: np.ndarray) -> np.ndarray:
         return shift - 0.2 * x[:, 0] + 0.2 * x[:, 1]
 
-    rng = np.random.default_rng(random_state)
+    rng = generator(random_state)
     x = rng.standard_normal((n, p))
     if correlated:
         x[:, 5] = 0.7 * x[:, 0] + np.sqrt(1 - 0.7**2) * x[:, 5]
@@ -135,7 +136,7 @@ def make_beta(
         a, b = shapes(x)
         return special.betaincc(a[:, None], b[:, None], np.clip(times / 100, 0, 1))
 
-    rng = np.random.default_rng(random_state)
+    rng = generator(random_state)
     size = n if truncation is None else 20 * n + 200  # over a tenth are seen in every design
     x = np.column_stack(
         [
@@ -169,7 +170,7 @@ def make_regression(
     ``"linear"`` is ``3 x1 + x2``, with R² importances 9/11 and 1/11. ``"quartic"`` is
     ``(x1 + x2)⁴`` with x uniform on (-1, 1), where each importance is 0.688.
     """
-    rng = np.random.default_rng(random_state)
+    rng = generator(random_state)
     if choose("design", design, {"linear": True, "quartic": False}):
         x = rng.standard_normal((n, 2))
         mean = x @ [3.0, 1.0]

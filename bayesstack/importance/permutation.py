@@ -10,7 +10,14 @@ from bayesstack.core.estimation.inference import Comparison
 from bayesstack.data.clusters import copies
 from bayesstack.data.features import as_frame
 from bayesstack.data.groups import FeatureNames
-from bayesstack.data.values import align, generator, index_of, read_weights, whole_number
+from bayesstack.data.values import (
+    align,
+    generator,
+    index_of,
+    read_weights,
+    seed_number,
+    whole_number,
+)
 from bayesstack.errors import InputError
 from bayesstack.importance.diagnostics import Diagnostics
 from bayesstack.importance.inference import Inference
@@ -141,7 +148,7 @@ def permutation_importance(
         "inference": "permutation",
         "alpha": how.alpha,
         "repeats": count,
-        "random_state": random_state,
+        "random_state": None if random_state is None else seed_number(random_state),
     } | notes
     return ImportanceResult(
         long_table(tuple(masks), reported, {name: columns}), Diagnostics(), settings

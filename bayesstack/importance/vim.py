@@ -14,7 +14,7 @@ from bayesstack.core.estimation.measures import read_measures
 from bayesstack.core.estimation.testing.evidence import Evidence
 from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.stacked_curves import StackedCurves
-from bayesstack.data.values import read_grid, seed_of, whole_number
+from bayesstack.data.values import read_grid, seed_number, seed_of, whole_number
 from bayesstack.errors import InputError
 from bayesstack.importance.analysis import Analysis, Repeat
 from bayesstack.importance.arguments import digest, read_floor, read_landmarks
@@ -163,7 +163,8 @@ def vim(
     )
     with display(progress):
         done, evidence = analysis.run()
-    return _result(analysis, done, evidence, random_state)
+    seed = None if random_state is None else seed_number(random_state)
+    return _result(analysis, done, evidence, seed)
 
 
 def _learner_table(repeat: Repeat) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from bayesstack.core.stacking.risk_table import thinned_times
 from bayesstack.core.stacking.stacker import Stacker
 from bayesstack.data.clusters import are_episodes
 from bayesstack.data.outcome import read_survival
-from bayesstack.data.values import number_in, read_times, whole_number
+from bayesstack.data.values import number_in, read_times, seed_number
 from bayesstack.errors import InputError, choose
 from bayesstack.learners.outside import as_solver
 from bayesstack.metrics.ranks import concordance_of
@@ -63,9 +63,7 @@ class Stacking(PosteriorCurves):
         """What does the fitting, under these settings."""
         dummy = choose("time_basis", self.time_basis, {"continuous": False, "dummy": True})
         form = choose("form", self.form, {"product": "product", "exp": "exp"})
-        seed = (
-            0 if self.random_state is None else whole_number(self.random_state, "random_state", 0)
-        )
+        seed = 0 if self.random_state is None else seed_number(self.random_state)
         return Stacker(as_solver(self.learner), self._method, self._bins(), dummy, form, seed)
 
     def _fit(self, sample: Sample, outcome: Survival) -> None:
@@ -149,7 +147,7 @@ class GlobalStacking(Stacking):
         time_basis: ``"continuous"`` for a smooth effect of time, or ``"dummy"`` for a free one.
         form: ``"product"`` for the product integral, or ``"exp"`` for exp(-cumulative hazard).
         direction: ``"retrospective"`` if subjects are seen only when ``time <= entry``.
-        random_state: Seed.
+        random_state: Seed: a whole number, or a JAX key.
         grid: Times to use in place of the quantiles.
     """
 
