@@ -57,41 +57,54 @@ def held(draws, truth):
     return ((low <= truth) & (truth <= high)).mean(), (high - low).mean()
 
 
-def one_cohort(kind, case, n, seed):
-    """For 32 new subjects: the bands' coverage and width, and the contrasts' coverage.
+def fitted(X, y, kinds):
+    """Each kind's model. Global stacking holds the local fit, which is not made again."""
+    models = {kinds[0]: KINDS[kinds[0]](bs.learners.Bayesian()).fit(X, y)}
+    if len(kinds) > 1:
+        models["local"] = local = bs.LocalStacking()
+        vars(local).update(vars(models["global"]), curves_=models["global"].curves_.blend.hazards)
+    return models
 
-    The contrasts are the treatment's average effect on all of them, and on those with x2 > 0.
-    """
-    make, times, treatment = CASES[case]
-    (X, y, truth), new = make(n, seed), make(32, 10_000 + seed)[0]
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        model = KINDS[kind](bs.learners.Bayesian()).fit(X, y)
+
+def scores(model, new, truth, times, treatment):
+    """The bands' coverage and width, and the coverage of the treatment's average effects."""
     row = [*held(model.sample_survival(new, times), truth(new, times).to_numpy()), np.nan, np.nan]
-    for k, rows in enumerate([new, new[new["x2"] > 0]] if treatment else []):
+    for k, rows in enumerate([new, new[new["x2"] > 0][:32]] if treatment else []):
         arms = [rows.assign(**{treatment: arm}) for arm in (1.0, 0.0)]
         effect = (truth(arms[0], times) - truth(arms[1], times)).mean().to_numpy()
         row[2 + k] = held(model.sample_contrast(*arms, times), effect)[0]
-    return [*row, any("sampler" in str(warning.message) for warning in caught)]
+    return row
+
+
+def one_cohort(case, kinds, n, seed):
+    """Kind x score, for 96 new subjects. Contrasts are for them all, and for some with x2 > 0."""
+    make, times, treatment = CASES[case]
+    (X, y, truth), new = make(n, seed), make(96, 10_000 + seed)[0]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        models = fitted(X, y, kinds)
+    moved = any("sampler" in str(warning.message) for warning in caught)
+    return [[*scores(model, new, truth, times, treatment), moved] for model in models.values()]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=USUAL, metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--kinds", nargs="+", default=list(KINDS))
+    parser.add_argument("--only", choices=KINDS, help="one kind of stacking")
     parser.add_argument("--cohorts", type=int, default=50)
     parser.add_argument("--first", type=int, default=0, help="the first cohort's seed")
     parser.add_argument("--subjects", type=int, default=800)
     options = parser.parse_args()
+    kinds = [options.only] if options.only else list(KINDS)
     seeds = range(options.first, options.first + options.cohorts)
     for case in options.cases:
-        for kind in options.kinds:
-            start = time.process_time()
-            rows = np.array([one_cohort(kind, case, options.subjects, seed) for seed in seeds])
+        start = time.process_time()
+        found = np.array([one_cohort(case, kinds, options.subjects, seed) for seed in seeds])
+        for kind, rows in zip(kinds, found.swapaxes(0, 1), strict=True):
             coverage, width, everyone, subgroup, moved = rows.mean(0)
             error = rows[:, 0].std(ddof=1) / len(rows) ** 0.5
             print(
                 f"{case}, {kind}, {len(rows)} cohorts: coverage {coverage:.3f} (se {error:.3f}), "
-                f"width {width:.4f}, contrasts {everyone:.2f} and {subgroup:.2f}, "
-                f"sampler moved on in {moved:.0%}, {time.process_time() - start:.0f} CPU s",
-                flush=True,
+                f"width {width:.4f}, contrasts {everyone:.3f} and {subgroup:.3f}"
             )
+        seconds = time.process_time() - start
+        print(f"  the sampler moved on in {moved:.0%}; {seconds:.0f} CPU seconds", flush=True)

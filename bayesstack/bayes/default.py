@@ -1,6 +1,5 @@
 """The default Bayesian model."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -26,22 +25,7 @@ def _shrunk(name: str, scale: Any) -> Array:
     return numpyro.sample(name, Normal(0.0, scale))
 
 
-def curve_places(design: Design) -> np.ndarray:
-    """Each curve's place among those of its column."""
-    seen: Counter[int] = Counter()
-    places = []
-    for column in design.curve_columns:
-        places.append(seen[column])
-        seen[column] += 1
-    return np.array(places, int)
-
-
-def curve_members(design: Design) -> np.ndarray:
-    """Curve x column: 1 for the column behind each."""
-    return 1.0 * np.equal.outer(design.curve_columns, np.arange(len(design.labels)))
-
-
-def product_members(design: Design) -> Array:
+def _product_members(design: Design) -> Array:
     """Product x column: 1 for the columns in each."""
     columns = jnp.append(design.leading, -1)[plan(len(design.leading))[0]]
     return jax.nn.one_hot(columns, len(design.labels)).sum(1)
@@ -75,24 +59,24 @@ class SmoothModel:
         shapes, loadings = self.factors(design)
         return (shapes @ loadings).T
 
-    def factors(self, design: Design) -> tuple[Array, Array]:
-        """The effect as a product of knot x term and term x subject."""
+    def factors(self, design: Design, detail: Array | float = 0.0) -> tuple[Array, Array]:
+        """The effect as a product of knot x term and term x subject. ``detail`` joins the index."""
         _label(design)
         columns, dtype = len(design.labels), design.features.dtype
         share = jax.nn.sigmoid(numpyro.sample("departure", Normal(-1.5, 2.0)))
         # A column that departs from a line in one way is likely to in the others. These are
         # logarithms of factors whose mean square is one.
-        relevance = numpyro.sample("relevance", Normal(0.0, 0.9).expand([columns]))
+        relevance = numpyro.sample("relevance", Normal(0.0, 1.2).expand([columns]))
         relevance -= jnp.log(jnp.exp(2 * relevance).sum() / max(columns, 1) + 1e-30) / 2
         linear = self._linear(relevance)
 
         scale = share * numpyro.sample("curve_scale", self.curve_scale)
-        own = jnp.exp(curve_members(design) @ relevance)
-        curve = _shrunk("curve", scale * own * _BY_CURVE[curve_places(design)])
+        own = jnp.exp(design.curve_members @ relevance)
+        curve = _shrunk("curve", scale * own * _BY_CURVE[design.curve_places])
 
         prior = self.curve_scale if self.interaction_scale is None else self.interaction_scale
         scales = share * numpyro.sample("interaction_scale", prior.expand([len(KINDS)]))
-        own = jnp.exp(product_members(design) @ relevance)
+        own = jnp.exp(_product_members(design) @ relevance)
         kinds = np.eye(len(KINDS))[plan(len(design.leading))[1]]
         interaction = _shrunk("interaction", kinds @ scales * own)
 
@@ -105,7 +89,7 @@ class SmoothModel:
 
         # A sampler may give the design in single precision, which is twice as quick.
         terms = jnp.hstack([design.features, design.curves, design.products])
-        index = terms @ jnp.concatenate([linear, curve, interaction]).astype(dtype)
+        index = detail + terms @ jnp.concatenate([linear, curve, interaction]).astype(dtype)
         side = jnp.vstack([design.features.T, index, jnp.sqrt(1 + index**2) - 1])
         constant = jnp.append(np.arange(columns + 1) == columns, bend)
         by_trend = jnp.vstack([constant, jnp.vstack([varying, fading, bend_varying]).T])
@@ -132,7 +116,7 @@ def _label(design: Design) -> None:
         label_axes(site, trend=_TRENDS)
     label_axes("varying", feature=labels, trend=_TRENDS)
     label_axes("interaction_scale", product_kind=KINDS)
-    curves = zip(design.curve_columns, curve_places(design), strict=True)
+    curves = zip(design.curve_columns, design.curve_places, strict=True)
     label_axes("curve", curve_term=[f"{labels[column]} {place + 1}" for column, place in curves])
     if isinstance(design.leading, np.ndarray):  # and so not while it is compiled
         leading = [labels[j] for j in design.leading]

@@ -2,41 +2,68 @@
 
 A finite basis leaves out the tail of the prior that it stands for, and bands from it alone are too
 narrow wherever the truth is rough. A sparse Gaussian process mends that by adding the variance of
-what was left out to its predictions, and so does this. Each draw gains a random wave in the numeric
-columns, as large as its own finest terms. The wave vanishes where those do, and it averages out
-over subjects. It has no part in the likelihood.
+what was left out to its predictions, and so does this. Each draw's index gains a random wave in
+the numeric columns, about as large as the finest terms that the data support. The wave vanishes
+where those do, and it averages out over subjects. It has no part in the likelihood.
 """
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Float
 
-from bayesstack.bayes.default import curve_members, curve_places, product_members
 from bayesstack.bayes.design import Design
 from bayesstack.bayes.products import plan
+from bayesstack.core.arrays import Array
 
-WAVES = 4
+_WAVES = 4
 _FIRST_FINE_CURVE = 4
-_FREQUENCY = 4.0  # in radians per standard deviation, where the finest curve has about 5
+_FREQUENCY = 0.65  # in cycles per standard deviation, where the finest curve has about 0.85
+_SIZE = 1.15  # over that of the finest terms, whose posterior means are shrunk
 
 
-def draw_waves(rng: np.random.Generator, shape: tuple[int, ...], leading: int) -> np.ndarray:
-    """For each draw, wave x (a frequency for each leading column, then a phase and a height)."""
-    shape = (*shape, WAVES)
-    phases = rng.uniform(0, 2 * np.pi, (*shape, 1))
-    frequencies = _FREQUENCY * rng.standard_normal((*shape, leading))
-    return np.concatenate([frequencies, phases, np.full_like(phases, (2 / WAVES) ** 0.5)], axis=-1)
+class Detail(NamedTuple):
+    """The waves of a batch of regressions.
 
+    Attributes:
+        variance: How much of the waves' variance runs along each leading column.
+        frequencies: Those of each draw's waves, if one column had all of the variance.
+        phases: Their phases, in cycles.
+    """
 
-def detail_of(design: Design, values: dict[str, Array], waves: Array) -> Array:
-    """What one draw adds to each subject's log odds."""
-    of_curves = curve_members(design)
-    of_products = product_members(design) * of_curves.any(0)  # their numeric columns
-    is_step = plan(len(design.leading))[1] > 0
-    by_column = (values["curve"] ** 2 * (curve_places(design) >= _FIRST_FINE_CURVE)) @ of_curves
-    by_column += (values["interaction"] ** 2 * is_step / of_products.sum(1).clip(1)) @ of_products
-    variance = by_column[design.leading]
-    # The wave runs along the columns that have those terms.
-    frequencies = waves[:, :-2] * jnp.sqrt(variance / (variance.sum() + 1e-30))
-    angles = design.features[:, design.leading] @ frequencies.T + waves[:, -2]
-    return jnp.sqrt(variance.sum()) * jnp.cos(angles) @ waves[:, -1]
+    variance: Float[Array, "regression leading"]
+    frequencies: Float[Array, "draw wave leading"]
+    phases: Float[Array, "draw wave"]
+
+    @classmethod
+    def of(
+        cls,
+        design: Design,
+        leading: np.ndarray,
+        sites: dict[str, np.ndarray],
+        rng: np.random.Generator,
+    ) -> "Detail":
+        """From the default model's draws, which are regression x chain x draw x ..."""
+        curve, interaction = (sites[name].mean((1, 2)) ** 2 for name in ("curve", "interaction"))
+        by_column = (curve * (design.curve_places >= _FIRST_FINE_CURVE)) @ design.curve_members
+        variance = np.take_along_axis(by_column, leading, 1)
+        # A product of steps divides its variance among its numeric columns.
+        members, kind = plan(leading.shape[1])
+        is_member = (members[..., None] == np.arange(leading.shape[1])).any(1)
+        shares = is_member * design.curve_members.any(0)[leading][:, None]
+        shares = shares / shares.sum(2, keepdims=True).clip(1)
+        variance += np.einsum("rp,rpl->rl", interaction * (kind > 0), shares)
+        shape = int(np.prod(sites["curve"].shape[1:3])), _WAVES
+        frequencies = _FREQUENCY * rng.standard_normal((*shape, leading.shape[1]))
+        return cls(_SIZE**2 * variance, frequencies, rng.uniform(size=shape))
+
+    def at(self, design: Design, draw: Array, regression: Array) -> Float[Array, " subject"]:
+        """What one draw adds to each subject's index."""
+        variance = self.variance[regression]
+        frequencies = self.frequencies[draw] * jnp.sqrt(variance / (variance.sum() + 1e-30))
+        cycles = frequencies @ design.features[:, design.leading].T + self.phases[draw][:, None]
+        # Arcs of parabolas are nearly a sine and far quicker. Their variance is 8 / 15.
+        place = 2 * (cycles - jnp.round(cycles))
+        waves = 4 * place * (1 - abs(place))
+        return jnp.sqrt(variance.sum() * 15 / 8 / len(waves)) * waves.sum(0)

@@ -1,54 +1,76 @@
-"""Draws as an ArviZ DataTree."""
+"""Draws as the groups of an ArviZ DataTree."""
 
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
-import arviz_base
 import numpy as np
-import pandas as pd
-from xarray import DataTree
+import xarray
 
-from bayesstack.bayes.design import Design
+from bayesstack.errors import InputError
 
-_DEFAULT_DIMS = {
-    "baseline": ["time_basis"],
-    "linear": ["feature"],
-    "curve": ["curve_term"],
-    "varying": ["feature", "trend"],
-}
+type Axes = dict[str, Sequence[Hashable]]
 
 
-def to_datatree(
-    draws: dict[str, np.ndarray],
-    diverging: np.ndarray,
-    regressions: dict[str, int],
-    design: Design,
-    log_likelihood: np.ndarray,
-    subjects: pd.Index,
-) -> DataTree:
-    """Name each variable ``regression.site``, and each axis that runs over features or curves."""
-    curves = pd.Series([design.labels[j] for j in design.curve_columns], dtype="str")
-    coords: dict[str, Any] = {
-        "subject": subjects.to_numpy(),
-        "feature": list(design.labels),
-        "curve_term": [
-            f"{c} {k + 1}" for c, k in zip(curves, curves.groupby(curves).cumcount(), strict=True)
-        ],
-        "trend": ["linear", "quadratic"],
-        "time_basis": list(range(draws["baseline"].shape[-1])),
-    }
-    posterior, dims = {}, {"outcome": ["subject"]}
-    for site, values in draws.items():
-        axes, shape = _DEFAULT_DIMS.get(site, []), values.shape[3:]
-        if shape != tuple(len(coords[axis]) for axis in axes):
-            axes = [f"{site}_dim_{k}" for k in range(len(shape))]
-            if shape and shape[0] == len(design.labels):
-                axes[0] = "feature"
-        for name, k in regressions.items():
+class Regression(NamedTuple):
+    """What is needed to label one regression's sites.
+
+    Attributes:
+        name: The prefix of its variables.
+        axes: What the model gave to ``label_axes``.
+        columns: The labels of its design's columns.
+    """
+
+    name: str
+    axes: dict[str, Axes]
+    columns: tuple[str, ...]
+
+    def _axes_of(self, site: str, shape: tuple[int, ...]) -> Axes:
+        if site == "baseline":
+            return {"time_basis": range(shape[0])}
+        if not self.axes:  # the model names none, and an axis as long as the columns is theirs
+            return {"feature": self.columns} if shape[:1] == (len(self.columns),) else {}
+        axes = self.axes.get(site, {})
+        sizes = tuple(map(len, axes.values()))
+        if sizes[: len(shape)] != shape[: len(sizes)]:
+            raise InputError(
+                f"The site {site!r} has shape {shape}, but label_axes gave it {sizes} labels."
+            )
+        return dict(list(axes.items())[: len(shape)])
+
+    def variables(self, sites: dict[str, np.ndarray]) -> dict[str, xarray.DataArray]:
+        """From each site's chain x draw x ... to variables named ``regression.site``."""
+        found = {}
+        for site, values in sites.items():
             if values.size:
-                posterior[f"{name}.{site}"], dims[f"{name}.{site}"] = values[k], axes
-    groups = {
-        "posterior": posterior,
-        "sample_stats": {"diverging": diverging[list(regressions.values())].any(0)},
-        "log_likelihood": {"outcome": log_likelihood},
-    }
-    return arviz_base.from_dict(groups, coords=coords, dims=dims)
+                axes, name = self._axes_of(site, values.shape[2:]), site.replace("/", ".")
+                rest = [f"{name}_dim_{k}" for k in range(len(axes), values.ndim - 2)]
+                coords = {axis: list(labels) for axis, labels in axes.items()}
+                found[f"{self.name}.{name}"] = by_draw(values, [*axes, *rest], coords)
+        return found
+
+
+def by_draw(values: np.ndarray, dims: list[str], coords: dict) -> xarray.DataArray:
+    """Values that lead with the chain and the draw. Axes with no labels are numbered."""
+    dims = ["chain", "draw", *dims]
+    numbers = {dim: np.arange(size) for dim, size in zip(dims, values.shape, strict=True)}
+    return xarray.DataArray(values, numbers | coords, dims)
+
+
+def joined(variables: dict[str, xarray.DataArray]) -> xarray.Dataset:
+    """One group. An axis whose labels differ from an earlier one's takes its variable's name."""
+    seen: dict[Hashable, np.ndarray] = {}
+    apart = {}
+    for name, values in variables.items():
+        labels = {dim: values[dim].to_numpy() for dim in values.dims}
+        clashes = [d for d, own in labels.items() if not np.array_equal(seen.setdefault(d, own), own)]
+        apart[name] = values.rename({dim: f"{name}.{dim}" for dim in clashes})
+    return xarray.Dataset(apart)
+
+
+def sample_stats(statistics: list[dict[str, np.ndarray]]) -> xarray.Dataset:
+    """Those of all regressions, as of one chain over all their parameters."""
+    combine = {"diverging": np.any, "acceptance_rate": np.mean, "step_size": np.min}
+    return xarray.Dataset({
+        name: by_draw(combine.get(name, np.sum)([own[name] for own in statistics], axis=0), [], {})
+        for name in statistics[0]
+    })  # fmt: skip

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.tree_util import Partial
 from scipy import special
 
 from bayesstack.core.arrays import Array, take
@@ -121,6 +122,16 @@ def pooled_log_likelihood(deviation: Array, data: PooledData, knots: Knots) -> A
     """One regression's log-likelihood for each subject."""
     kinds = _Interval(data.spans, knots), _Rows(data.spans, knots)
     return data.power * lax.cond(data.cumulative, *(kind.value for kind in kinds), deviation)
+
+
+def subject_log_likelihood(draw: Array, predict: Partial, data: PooledData, knots: Knots) -> Array:
+    """One draw's log-likelihood for each subject, summed over the regressions."""
+
+    def one(item: tuple[Array, PooledData, Knots]) -> Array:
+        fit, data, knots = item
+        return pooled_log_likelihood(predict(draw, fit), data, knots)
+
+    return lax.map(one, (jnp.arange(len(data.power)), data, knots)).sum(0)
 
 
 @jax.custom_jvp

@@ -15,7 +15,7 @@ from numpyro.distributions.transforms import biject_to
 from bayesstack import runtime
 from bayesstack.bayes.default import SmoothModel
 from bayesstack.bayes.design import Design, Program, View
-from bayesstack.bayes.detail import detail_of
+from bayesstack.bayes.detail import Detail
 from bayesstack.bayes.likelihood import monotone_steps
 from bayesstack.bayes.notes import Notes, taking_notes
 from bayesstack.core.arrays import take
@@ -43,9 +43,13 @@ def is_ours(program: Program) -> bool:
     return program.model is None or type(program.model) is SmoothModel
 
 
-def _effect(program: Program, design: Design) -> Array:
+def _with_time(program: Program, design: Design, baseline: Array, detail: Array | float) -> Array:
+    of_time = (design.baseline @ baseline).astype(design.baseline.dtype)
     model = SmoothModel() if program.model is None else program.model
-    result = (model if is_ours(program) else UsersCode(model))(design)
+    if type(model) is SmoothModel:  # one product makes the whole array
+        shapes, terms = model.factors(design, detail)
+        return jnp.column_stack([shapes, of_time]) @ jnp.vstack([terms, jnp.ones_like(terms[0])])
+    result = UsersCode(model)(design)
     subjects, knots = len(design.features), len(design.trend)
     shape = None if result is None else jnp.shape(result)
     if shape not in ((subjects,), (subjects, 1), (subjects, knots)):
@@ -53,16 +57,12 @@ def _effect(program: Program, design: Design) -> Array:
             f"The model returned {'nothing' if shape is None else f'shape {shape}'}. It must "
             f"return one value a subject, ({subjects},), or subject x knot, ({subjects}, {knots})."
         )
-    return jnp.asarray(result).reshape(subjects, -1).T
+    return of_time[:, None] + jnp.asarray(result).reshape(subjects, -1).T
 
 
 def deviation_of(program: Program, design: Design) -> Array:
     """Run a model, and add time's effect: the deviation from the offset, as knot x subject."""
-    of_time = (design.baseline @ _baseline(program, design)).astype(design.baseline.dtype)
-    if is_ours(program):
-        shapes, loadings = (program.model or SmoothModel()).factors(design)
-        return jnp.column_stack([shapes, of_time]) @ jnp.vstack([loadings, jnp.ones_like(loadings[0])])
-    return of_time[:, None] + _effect(program, design)
+    return _with_time(program, design, _baseline(program, design), 0.0)
 
 
 def base_of(distribution: Any) -> Any:
@@ -125,24 +125,24 @@ def _given(values: dict[str, Array]) -> handlers.substitute:
     )
 
 
-def drawn_deviation(program: Program, design: Design, values: dict[str, Array]) -> Array:
-    """``deviation_of`` under one draw."""
-    with _given(values):
-        return (design.baseline @ values["baseline"])[:, None] + _effect(program, design)
-
-
 @functools.lru_cache(16)
 def predictor(program: Program) -> Callable[..., Array]:
     """A function from one draw of one regression to its deviations, as knot x subject."""
 
     def predict(
-        design: Design, views: View, cumulative: Array, draws: Any, waves: Array | None, draw: Array, fit: Array
+        design: Design,
+        views: View,
+        cumulative: Array,
+        draws: dict[str, Array],
+        detail: Detail | None,
+        draw: Array,
+        fit: Array,
     ) -> Array:
         view, values = take(views, fit), take(draws, (fit, draw))
         own = design.for_fit(view)
-        deviation = drawn_deviation(program, own, values)
-        if waves is not None:
-            deviation += detail_of(own, values, waves[draw])
+        waves = 0.0 if detail is None else detail.at(own, draw, fit)
+        with _given(values):
+            deviation = _with_time(program, own, values["baseline"], waves)
 
         def monotone() -> Array:
             """The interval likelihood is that of the monotone curve, so that is predicted."""

@@ -11,6 +11,7 @@ import numpy as np
 from bayesstack.core.arrays import pad, stack
 from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.core.stacking.stacked_curves import Blend
+from bayesstack.survival.replicates import Training
 
 type Fields = dict[str, Any]
 
@@ -43,6 +44,42 @@ def _scaled_trends(fields: Fields) -> Fields:
     return fields | {"knots": knots._replace(trend=knots.trend * [1.0, 0.3, 0.1])}
 
 
+def _first_priors(fields: Fields) -> Fields:
+    """The default model and its priors were other ones."""
+    from numpyro.distributions import HalfNormal, Normal
+
+    from bayesstack.bayes.default import SmoothModel
+    from bayesstack.bayes.first_model import FirstModel
+
+    model, baseline = fields["model"], fields["baseline_prior"]
+    if model is None:
+        model = FirstModel(Normal(0.0, 0.7), HalfNormal(0.1), HalfNormal(0.1))
+    elif type(model) is SmoothModel:
+        model = FirstModel(model.linear, model.curve_scale, model.varying_scale)
+    return {"model": model, "baseline_prior": Normal(0.0, 1.5) if baseline is None else baseline}
+
+
+def _every_level(fields: Fields) -> Fields:
+    """A design had a column for every level and no products, and only divergences were kept."""
+    count, width = fields["masks"].shape
+    statistics = {"diverging": fields.pop("diverging")}
+    return fields | {
+        "used": np.ones(width, bool),
+        "leading": np.zeros((count, 0), int),
+        "statistics": statistics,
+        "methods": ("unknown",) * count,
+        "detail": None,
+    }
+
+
+def _training_rows(fields: Fields) -> Fields:
+    """A Bayesian fit kept its regressions' rows, and not the outcome."""
+    if fields.get("training_") is None:
+        return fields
+    features, spans, labels = fields["training_"]
+    return fields | {"training_": Training(features, spans, spans.weight.max(0), labels, None)}
+
+
 # For each version, what makes its records those of the next.
 _STEPS: dict[int, dict[str, Callable[[Fields], Fields]]] = {
     1: {
@@ -59,6 +96,12 @@ _STEPS: dict[int, dict[str, Callable[[Fields], Fields]]] = {
         "posterior_fit": lambda fields: fields | {"averaged": 200},
         "real_terms_fit": lambda fields: fields | {"hinges": np.array([-1.0, 0.0, 1.0, 2.0])},
         "stacked_curves": _stacked_folds,
+    },
+    3: {
+        "global_stacking": _training_rows,
+        "local_stacking": _training_rows,
+        "posterior_fit": _every_level,
+        "program": _first_priors,
     },
 }
 

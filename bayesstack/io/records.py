@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from bayesstack import learners
 from bayesstack.bayes.design import Program
+from bayesstack.bayes.detail import Detail
 from bayesstack.core.estimation.observation import Entries
 from bayesstack.core.fitting.basis import Basis
 from bayesstack.core.fitting.boosting import TreesFit
@@ -22,6 +24,7 @@ from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.core.stacking.stacked_curves import Blend, StackedCurves
 from bayesstack.core.trees import Trees
 from bayesstack.data.features import Encoder
+from bayesstack.data.values import seed_number
 from bayesstack.errors import InputError
 from bayesstack.estimator import Estimator
 from bayesstack.importance.comparisons import Comparisons
@@ -42,6 +45,7 @@ from bayesstack.learners.training import NetworkInputs
 from bayesstack.survival.cox import CoxNet, CoxNetCV
 from bayesstack.survival.kaplan_meier import KaplanMeier
 from bayesstack.survival.neural import DeepHit, DeepSurv
+from bayesstack.survival.replicates import Training
 from bayesstack.survival.stacking import GlobalStacking, LocalStacking
 
 # These names and their records' fields are the file format. A class may move or be renamed, but a
@@ -59,6 +63,7 @@ RECORDS: dict[str, type] = {
     "deep_hit": DeepHit,
     "deep_surv": DeepSurv,
     "dense_fit": RidgeFit,
+    "detail": Detail,
     "diagnostics": Diagnostics,
     "encoder": Encoder,
     "ensemble": Ensemble,
@@ -98,6 +103,7 @@ RECORDS: dict[str, type] = {
     "super_learner": learners.SuperLearner,
     "survival": Survival,
     "terms": Terms,
+    "training": Training,
     "trees": Trees,
     "trees_fit": TreesFit,
 }
@@ -121,14 +127,22 @@ class _UsersModel:
         )
 
 
+def _our_models() -> dict[str, type]:
+    """Records too, but they import NumPyro."""
+    from bayesstack.bayes.default import SmoothModel
+    from bayesstack.bayes.first_model import FirstModel
+
+    return {"first_model": FirstModel, "smooth_model": SmoothModel}
+
+
 def _fields(value: Any) -> dict[str, Any]:
     if isinstance(value, tuple):
         return value._asdict()  # type: ignore[attr-defined]
     fields = dict(value if isinstance(value, dict) else vars(value))
+    if isinstance(fields.get("random_state"), jax.Array):
+        fields["random_state"] = seed_number(fields["random_state"])
     if isinstance(value, Program | learners.Bayesian) and (model := value.model) is not None:
-        from bayesstack.bayes.default import SmoothModel
-
-        if type(model) is not SmoothModel:
+        if type(model) not in _our_models().values():
             name = (
                 model.name
                 if isinstance(model, _UsersModel)
@@ -145,8 +159,8 @@ def describe(value: Any) -> tuple[str, dict[str, Any]] | None:
         return _NAMES[kind], _fields(value)
     if kind is _UsersModel:
         return "users_model", {"name": value.name}
-    if kind.__module__ == "bayesstack.bayes.default":
-        return "smooth_model", vars(value)
+    if kind.__module__.startswith("bayesstack.bayes."):
+        return next(((k, vars(value)) for k, cls in _our_models().items() if cls is kind), None)
     if kind.__module__.startswith("numpyro.") and kind.__name__ in _PRIORS:
         return "prior", {"family": kind.__name__} | {
             k: np.asarray(getattr(value, k)) for k in value.arg_constraints
@@ -158,10 +172,8 @@ def rebuild(name: str, fields: dict[str, Any], model: Callable[..., Any] | None)
     """A record as its object. ``model`` is the user's NumPyro model, if they gave it."""
     if name == "users_model":
         return _UsersModel(fields["name"]) if model is None else model
-    if name == "smooth_model":
-        from bayesstack.bayes.default import SmoothModel
-
-        return SmoothModel(**fields)
+    if name in ("first_model", "smooth_model"):
+        return _our_models()[name](**fields)
     if name == "prior" and fields["family"] in _PRIORS:
         from numpyro import distributions
 

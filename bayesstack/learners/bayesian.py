@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from bayesstack.bayes.design import MANY_COLUMNS, Design, Program, View
+from bayesstack.bayes.detail import Detail
 from bayesstack.bayes.leading import leading_columns
 from bayesstack.core.arrays import bucket, pad
 from bayesstack.core.fitting.basis import Basis
@@ -60,7 +61,6 @@ class PosteriorSolver(Solver):
     def _infer(
         self, problem: Problem, data: Any, knots: Knots, masks: np.ndarray, scores: tuple
     ) -> PosteriorFit:
-        from bayesstack.bayes.detail import draw_waves
         from bayesstack.bayes.inference import infer
         from bayesstack.bayes.model import is_ours
 
@@ -76,9 +76,9 @@ class PosteriorSolver(Solver):
         views = View(knots, masks, leading)
         rng = Stream.POSTERIORS.generator(sample.seed)
         found = infer(program, design, (views, data), self.settings, rng)
-        waves = None
+        detail = None
         if is_ours(program) and isinstance(problem, PooledProblem):
-            waves = draw_waves(rng, (self.settings.chains * self.settings.draws,), leading.shape[1])
+            detail = Detail.of(design, leading, found.sites, rng)
         return PosteriorFit(
             program=program,
             basis=basis,
@@ -92,7 +92,7 @@ class PosteriorSolver(Solver):
             draws=found.sites,
             statistics=found.statistics,
             methods=found.methods,
-            waves=waves,
+            detail=detail,
             averaged=_MOST_AVERAGED,
         )
 

@@ -9,6 +9,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from bayesstack.bayes.design import Design, Program, View
+from bayesstack.bayes.detail import Detail
 from bayesstack.bayes.notes import Notes
 from bayesstack.core.arrays import take
 from bayesstack.core.control import mean_over
@@ -73,7 +74,7 @@ class PosteriorFit:
         draws: Each site's values, as regression x chain x draw x ...
         statistics: The sampler's, each as regression x chain x draw. One is ``diverging``.
         methods: What drew each regression.
-        waves: For the default model, each draw's ``bayes.detail``.
+        detail: What the default model's predictions gain.
         averaged: The most draws in a mean curve. A mean regression has half as many.
     """
 
@@ -89,7 +90,7 @@ class PosteriorFit:
     draws: dict[str, np.ndarray]
     statistics: dict[str, np.ndarray]
     methods: tuple[str, ...]
-    waves: np.ndarray | None
+    detail: Detail | None
     averaged: int
 
     @property
@@ -134,7 +135,7 @@ class PosteriorFit:
         """A traceable function from a draw's and a regression's number to knot x subject."""
         from bayesstack.bayes.model import predictor
 
-        fits = self.views, self.rows == Rows.CUMULATIVE, self._flat(), self.waves
+        fits = self.views, self.rows == Rows.CUMULATIVE, self._flat(), self.detail
         return Partial(predictor(self.program), self.design(features), *fits)
 
     def at(self, features: Features) -> Partial:
@@ -161,7 +162,7 @@ class PosteriorFit:
         items = np.arange(len(self.masks)), self.views
         draws = map_over(draw_prior, items, self.design(), program=self.program, count=self.count)
         draws = {name: values for name, values in draws.items() if name in self.draws}
-        return replace(self, draws=self._by_chain(draws), statistics={})
+        return replace(self, draws=self._by_chain(draws), statistics={}, detail=None)
 
     def log_prior(self) -> dict[str, np.ndarray]:
         """Each site's log density under the draws, as regression x chain x draw x ..."""
@@ -170,14 +171,13 @@ class PosteriorFit:
         items = self._flat(), self.views
         return self._by_chain(map_over(log_priors, items, self.design(), program=self.program))
 
-    def log_likelihood(self, features: Features, spans: Spans) -> np.ndarray:
-        """Chain x draw x subject, summed over the regressions."""
+    def log_likelihood(self, features: Features, spans: Spans, which: np.ndarray) -> np.ndarray:
+        """Draw x subject, summed over the regressions in a mask."""
         from bayesstack.bayes.likelihood import pooled_data, subject_log_likelihood
 
         data = pooled_data(spans, self.knots, self.rows)
-        draws = np.arange(self.count)
-        values = map_over(subject_log_likelihood, draws, self.draws_at(features), data, self.knots)
-        return values.reshape(*self.shape, -1)
+        shared = self.draws_at(features), data._replace(power=data.power * which), self.knots
+        return map_over(subject_log_likelihood, np.arange(self.count), *shared)
 
 
 def _posterior_mean(predict: Partial, draws: Array, outputs: Array, fit: Array) -> Array:

@@ -33,7 +33,8 @@ def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) ->
     for number in range(count):
         own = draws.isel({other[0]: number}) if other else draws
         label = own[other[0]].item() if other else "posterior mean"
-        label = label if isinstance(label, str) else f"{other[0]} {label}"
+        if other and ("long_name" in draws[other[0]].attrs or not isinstance(label, str)):
+            label = f"{draws[other[0]].attrs.get('long_name', other[0])} {label}"
         low, high = own.quantile([tail, 1 - tail], ("chain", "draw"))
         ax.fill_between(
             own["time"],
@@ -65,7 +66,7 @@ def predictive_check(
     y: Any,
     *,
     replicates: int = 60,
-    random_state: int = 0,
+    random_state: Any = 0,
     ax: Axes | None = None,
 ) -> Figure:
     """The Kaplan-Meier curve, among those of cohorts simulated from the posterior.

@@ -24,6 +24,7 @@ from bayesstack.metrics.ranks import concordance_of
 from bayesstack.progress import display, stage
 from bayesstack.survival.base import warn_if_risk_set_empties
 from bayesstack.survival.posterior import PosteriorCurves
+from bayesstack.survival.replicates import Training
 from bayesstack.survival.summary import stacking_table
 
 _MOST_STEPS = 1024
@@ -76,7 +77,7 @@ class Stacking(PosteriorCurves):
         seen = outcome.reflected() if self.retrospective else outcome
         with display("auto"), stage("Fitting survival curves"):
             stacker = replace(self.stacker(), seed=0)  # the sample has this estimator's seed
-            self.curves_, problem = stacker.fit(sample, seen, sample.weight[None])
+            self.curves_ = stacker.fit(sample, seen, sample.weight[None])[0]
         warn_if_risk_set_empties(take(self.curves_.tables, 0))
         every = self.bin_size is None and self.grid is None
         self.times_ = thinned_times(outcome.time, len(outcome) if every else _MOST_STEPS)
@@ -87,7 +88,8 @@ class Stacking(PosteriorCurves):
             labels = sample.index
             if labels is None or not labels.is_unique:
                 labels = pd.RangeIndex(sample.cohort)
-            self.training_ = sample.features, problem.spans, labels[sample.subjects].to_flat_index()
+            labels = labels[sample.subjects].to_flat_index()
+            self.training_ = Training(sample.features, seen, sample.weight, labels, sample.cluster)
 
     def _grid(self) -> np.ndarray:
         grid = -self.times_[::-1] if self.reflected_ else self.times_
