@@ -1,7 +1,6 @@
 """A regularised horseshoe, for many features of which few matter (Piironen and Vehtari, 2017).
 
-Its posterior is far from normal. Use ``method="nuts"`` with ``target_accept=0.99``, or ``"svi"``:
-the Laplace approximation shrinks the noise too little.
+Its posterior is far from normal, so ``method="laplace"`` shrinks the noise too little.
 """
 
 import jax.numpy as jnp
@@ -21,6 +20,5 @@ def model(design: Design) -> Array:
     typical = 0.1 * EXPECTED_FEATURES / max(columns - EXPECTED_FEATURES, 1)
     overall = numpyro.sample("overall_scale", distributions.HalfCauchy(min(typical, 0.1)))
     local = numpyro.sample("local_scale", distributions.HalfCauchy(1.0).expand([columns]))
-    unit = numpyro.sample("unit", distributions.Normal().expand([columns]))
     scale = overall * local / jnp.hypot(1, overall * local / SLAB)
-    return design.features @ numpyro.deterministic("effect", unit * scale)
+    return design.features @ numpyro.sample("effect", distributions.Normal(0.0, scale))

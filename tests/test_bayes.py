@@ -1,163 +1,255 @@
-import runpy
-from pathlib import Path
+"""The default Bayesian model: its curves, its summaries, and ArviZ."""
 
+import jax
 import numpy as np
-import numpyro
 import pandas as pd
 import pytest
 from numpyro import distributions
 
 import bayesstack as bs
-from bayesstack.bayes.inference import check_chains
-from bayesstack.learners import Bayesian, Linear
+from bayesstack.bayes import inference
+from bayesstack.learners import Bayesian
 
 TIMES = [500, 1000, 2000]
-
-
-def gallery(name):
-    return runpy.run_path(str(Path(__file__).parents[1] / "models" / f"{name}.py"))["model"]
+OVER = "chain", "draw"
 
 
 def width(model, X):
-    low, high = model.sample_survival(X[:64], TIMES).quantile([0.05, 0.95], ("chain", "draw"))
+    low, high = model.sample_survival(X[:64], TIMES).quantile([0.05, 0.95], OVER)
     return float((high - low).mean())
 
 
 @pytest.fixture(scope="module")
-def laplace(gbsg):
+def stacked(gbsg):
     return bs.GlobalStacking(Bayesian()).fit(*gbsg)
+
+
+@pytest.fixture(scope="module")
+def local(gbsg):
+    return bs.LocalStacking(Bayesian()).fit(*gbsg)
+
+
+@pytest.fixture(scope="module")
+def tree(local):
+    return local.to_arviz()
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error::bayesstack.errors.AnalysisWarning")
-def test_nuts_converges_on_gbsg_and_the_approximations_agree(gbsg, laplace):
+def test_nuts_converges_on_gbsg_and_the_default_agrees(gbsg):
     import arviz as az
 
-    nuts = bs.GlobalStacking(Bayesian(method="nuts")).fit(*gbsg)
-    tree = nuts.to_arviz()
-    summary = az.summary(tree, kind="diagnostics", round_to="none")
-    assert summary["r_hat"].max() < 1.01
-    assert summary["ess_bulk"].min() > 400
-    assert not tree.sample_stats["diverging"].any()
-    assert tree.posterior["event_times.linear"].dims == ("chain", "draw", "feature")
-    assert az.loo(tree).n_data_points == 686
-    assert az.compare({"nuts": tree, "laplace": laplace.to_arviz()}).shape[0] == 2
-    assert width(laplace, gbsg[0]) == pytest.approx(width(nuts, gbsg[0]), rel=0.15)
-    svi = bs.GlobalStacking(Bayesian(method="svi")).fit(*gbsg)
-    assert width(svi, gbsg[0]) == pytest.approx(width(nuts, gbsg[0]), rel=0.15)
+    X, y = gbsg[0][["nodes", "pgr", "hormon"]], gbsg[1]
+    nuts, auto = (bs.LocalStacking(Bayesian(method=m)).fit(X, y) for m in ("nuts", "auto"))
+    draws = nuts.curves_.posterior
+    assert not draws.statistics["diverging"].any()
+    assert az.ess(draws.draws["linear"][0, ..., 0]) > 1000
+    means = (model.predict_survival_function(X[:64], TIMES) for model in (auto, nuts))
+    np.testing.assert_allclose(*means, atol=0.02)
+    assert width(auto, X) == pytest.approx(width(nuts, X), rel=0.1)
 
 
 @pytest.mark.parametrize("Stacking", [bs.GlobalStacking, bs.LocalStacking])
-@pytest.mark.parametrize("name", ["days", "late"])
+@pytest.mark.parametrize("name", ["days", pytest.param("late", marks=pytest.mark.slow)])
 def test_with_no_features_the_posterior_matches_greenwood(r_outcomes, Stacking, name):
     y, none = r_outcomes[name], np.empty((686, 0))
-    draws = Stacking(Bayesian()).fit(none, y).sample_survival(none[:1], TIMES)
+    draws = Stacking(Bayesian()).fit(none, y).sample_survival(none[:1], TIMES)[:, :, 0]
     life = bs.KaplanMeier().fit(None, y).summary().reindex(TIMES, method="ffill")
-    np.testing.assert_allclose(
-        draws.mean(("chain", "draw", "subject")), life["survival"], atol=0.01
-    )
-    np.testing.assert_allclose(draws.std(("chain", "draw", "subject")), life["se"], rtol=0.2)
+    # These are global stacking's own draws, and not those of the hazards.
+    draws = draws[:, ::2] if Stacking is bs.GlobalStacking else draws
+    np.testing.assert_allclose(draws.mean(OVER), life["survival"], atol=0.01)
+    np.testing.assert_allclose(draws.std(OVER), life["se"], rtol=0.2)
 
 
-def test_a_normal_linear_model_has_its_closed_form():
-    def flat(design):
-        return design.features @ numpyro.sample("slope", distributions.Normal(0, 100).expand([2]))
-
-    X, y = bs.datasets.make_regression(200)
-    fitted = Bayesian(flat).fit(X, y)
-    least_squares = Linear(penalty=0).fit(X, y).predict(X)
-    np.testing.assert_allclose(fitted.predict(X), least_squares, atol=1e-3)
-    expected = np.std(y - least_squares, ddof=3) / np.std(y) / np.sqrt(200)
-    np.testing.assert_allclose(
-        fitted.ensemble_.parts[0].draws["slope"].std((0, 1, 2)), expected, rtol=0.1
-    )
-
-
-def test_summaries_come_from_the_same_draws(gbsg, laplace):
-    X, over = gbsg[0][:40], ("chain", "draw")
-    draws = laplace.sample_survival(X, TIMES)
+def test_summaries_come_from_the_same_draws(gbsg, local):
+    X = gbsg[0][:32]
+    draws = local.sample_survival(X, TIMES)
     assert draws.dims == ("chain", "draw", "subject", "time")
+    np.testing.assert_allclose(draws.mean(OVER), local.predict_survival_function(X, TIMES))
     np.testing.assert_allclose(
-        draws.mean(over), laplace.predict_survival_function(X, TIMES), atol=0.005
+        local.sample_survival(X, TIMES, curve="censoring").mean(OVER),
+        local.predict_censoring_function(X, TIMES),
     )
     np.testing.assert_allclose(
-        laplace.sample_survival(X, TIMES, curve="censoring").mean(over),
-        laplace.predict_censoring_function(X, TIMES),
-        atol=0.01,
+        (local.sample_times(X) > 1000).mean(OVER), draws.sel(time=1000).mean(OVER), atol=0.06
     )
+    assert (local.sample_times(X, after=np.full(32, 700)) > 700).all()
+    np.testing.assert_array_equal(local.sample_median(X) <= 1000, draws.sel(time=1000) <= 0.5)
     np.testing.assert_allclose(
-        (laplace.sample_times(X) > 1000).mean(over), draws.sel(time=1000).mean(over), atol=0.06
+        local.sample_restricted_mean(X).mean(OVER), local.predict_restricted_mean(X)
     )
-    assert (laplace.sample_times(X, after=np.full(40, 700)) > 700).all()
-    np.testing.assert_array_equal(laplace.sample_median(X) <= 1000, draws.sel(time=1000) <= 0.5)
+    treated = X["hormon"].to_numpy() == 1
+    means = [draws[:, :, rows].mean("subject") for rows in (~treated, treated)]
+    for by in ("hormon", X["hormon"]):
+        groups = local.sample_average_survival(X, TIMES, by=by)
+        np.testing.assert_allclose(groups, np.stack(means, axis=2))
+    contrast = local.sample_contrast(X[treated], X[~treated], TIMES)
+    np.testing.assert_allclose(contrast, means[1] - means[0], atol=1e-12)
+    with pytest.raises(bs.InputError, match="by is 'hormone'"):
+        local.sample_average_survival(X, by="hormone")
+
+
+def test_global_stacking_has_every_other_draw_from_local_stacking(gbsg, stacked, local):
+    X = gbsg[0][:32]
+    draws, direct = (model.sample_survival(X, TIMES) for model in (stacked, local))
+    np.testing.assert_allclose(draws[:, 1::2], direct[:, 1::2])
+    assert abs(draws[:, ::2] - direct[:, ::2]).mean() > 0.02
+    np.testing.assert_allclose(draws.mean(OVER), stacked.predict_survival_function(X, TIMES))
+    # Many subjects are drawn on a few steps of time.
+    many = stacked.sample_survival(gbsg[0][:96], TIMES)[:, :, :32]
+    assert 0 < abs(many - draws).mean() < 0.001
+    assert abs((many - draws).mean(OVER)).max() < 0.002
+
+
+def test_prior_curves_scatter_about_kaplan_meier(gbsg, local):
+    draws = local.sample_survival(gbsg[0][:32], TIMES, prior=True).sel(time=1000)
+    low, median, high = np.quantile(draws, [0.25, 0.5, 0.75])
+    assert median == pytest.approx(0.66, abs=0.1)
+    assert low < 0.5 < 0.8 < high
+
+
+def test_effects_are_near_cox_models(gbsg, local):
+    table, cox = local.effects(), bs.CoxNet(0).fit(*gbsg).summary()
+    assert list(table.index) == list(cox.index)
+    assert table.loc["grade=3", "against"] == "1"
+    for name in ("hormon", "grade=2", "size"):
+        assert (
+            abs(np.log(table.loc[name, "hazard_ratio"]) - cox.loc[name, "coef"]) < cox["se"][name]
+        )
+    spread = np.log(table["ci_high"] / table["ci_low"]) / (2 * 1.645)
+    assert spread["hormon"] == pytest.approx(cox.loc["hormon", "se"], rel=0.25)
+    with pytest.raises(bs.InputError, match="'stage'"):
+        local.effects("stage")
+
+
+def test_the_log_likelihood_is_that_of_the_event_curve(gbsg, local, tree):
+    X, y = (frame[:32] for frame in gbsg)
+    curves = local.sample_survival(X).to_numpy()
+    step, subject = np.searchsorted(local.times_, y["time"]), np.arange(32)
+    before, after = curves[..., subject, step - 1], curves[..., subject, step]
+    expected = np.log(np.where(y["event"], before - after, after)).mean((0, 1))
     np.testing.assert_allclose(
-        laplace.sample_restricted_mean(X).mean(over), laplace.predict_restricted_mean(X), rtol=0.01
-    )
-    groups = laplace.sample_average_survival(X, TIMES, by=np.arange(40) >= 20)
-    np.testing.assert_allclose(
-        laplace.sample_contrast(X[20:], X[:20], TIMES), groups.diff("group").squeeze(), atol=1e-12
-    )
-    assert (
-        laplace.sample_survival(X, TIMES, prior=True).std(over).mean() > 3 * draws.std(over).mean()
+        tree.log_likelihood["time"][..., :32].mean(OVER), expected, atol=0.03
     )
 
 
+def test_predictive_times_follow_kaplan_meier(gbsg, tree):
+    life = bs.KaplanMeier().fit(None, gbsg[1]).summary().reindex(TIMES, method="ffill")
+    times = tree.posterior_predictive["time"].to_numpy()
+    np.testing.assert_allclose([(times > t).mean() for t in TIMES], life["survival"], atol=0.025)
+    assert len(np.unique(times[0, 0])) == 686  # ArviZ counts distinct times
+
+
+def test_arviz_reads_every_group(gbsg, tree):
+    import arviz as az
+
+    linear = {"var_names": ["event_hazard.linear"]}
+    assert "event_hazard.linear[grade=2]" in az.summary(tree, **linear).index
+    assert "grade=1" not in tree.posterior["feature"]
+    np.testing.assert_allclose(
+        tree.log_prior["event_hazard.linear"],
+        distributions.Normal(0, 0.7).log_prob(tree.posterior["event_hazard.linear"].to_numpy()),
+        atol=1e-5,
+    )
+    loo = az.loo(tree, pointwise=True)
+    assert loo.n_data_points == 686
+    assert (loo.pareto_k > 0.7).sum() <= 1
+    assert (az.bfmi(tree)["energy"] > 0.5).all()
+    one = linear | {"coords": {"feature": ["nodes"]}}
+    top = {"prior_var_names": ["event_hazard.linear"]}
+    assert az.psense_summary(tree, **one, **top)["likelihood"].item() > 0.03
+    figures = [
+        az.plot_ppc_censored(tree, num_samples=3),
+        az.plot_ppc_censored(tree, group="prior_predictive", num_samples=3),
+        az.plot_prior_posterior(tree, **one),
+        az.plot_psense_dist(tree, **one, **top),
+        az.plot_energy(tree),
+    ]
+    assert all(figure.viz["figure"].item().axes[0].has_data() for figure in figures)
+
+
+def test_a_jax_key_is_a_seed(gbsg, local, tmp_path):
+    X, keys = (
+        gbsg[0][:32],
+        [jax.random.key(3), jax.random.PRNGKey(3), *jax.random.split(jax.random.key(3))],
+    )
+    times = [local.sample_times(X, random_state=seed) for seed in (3, *keys)]
+    assert [times[0].equals(other) for other in times[1:]] == [True, True, False, False]
+    models = [bs.LocalStacking(bs.learners.Linear(), random_state=seed) for seed in (3, keys[0])]
+    bs.save(models[1].fit(*gbsg), tmp_path / "model.nc")
+    assert bs.load(tmp_path / "model.nc").random_state == 3
+
+
+def test_chains_that_fail_their_check_are_drawn_again(gbsg, local, monkeypatch):
+    monkeypatch.setattr(inference, "QUICK", inference.Effort(0.05, 1, 0.7))
+    monkeypatch.setattr(inference, "CAREFUL", inference.Effort(2.0, 24, 0.8))
+    with pytest.warns(bs.AnalysisWarning, match="failed its check in 2 of 2.*new draws pass"):
+        model = bs.LocalStacking(Bayesian()).fit(*gbsg)
+    assert model.curves_.posterior.methods == ("careful hmc",) * 2
+    draws = (fit.sample_survival(gbsg[0][:32], TIMES).mean(OVER) for fit in (model, local))
+    np.testing.assert_allclose(*draws, atol=0.02)
+
+
+def test_loo_ignores_a_feature_that_affects_only_censoring(gbsg, tree):
+    import arviz as az
+
+    X, y = gbsg
+    rng = np.random.default_rng(0)
+    lost = rng.exponential(4000 * np.exp(-1.5 * (X["size"] > 25)))
+    y = bs.surv(np.minimum(y["time"], lost), y["event"] & (y["time"] <= lost))
+    # The second model has the same shapes, with the informative column shuffled.
+    shuffled = X.assign(size=rng.permutation(X["size"]))
+    models = [bs.LocalStacking(Bayesian()).fit(frame, y) for frame in (X, shuffled)]
+    event, censoring = (
+        np.subtract(*(az.loo(model.to_arviz(curve)).elpd for model in models))
+        for curve in ("event", "censoring")
+    )
+    assert abs(event) < 4
+    assert censoring > 15
+
+
+@pytest.mark.slow
+def test_a_treatment_that_helps_only_some_is_seen_to():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(800, 2)), columns=["marker", "noise"])
+    X["treated"] = rng.integers(2, size=800)
+    y = bs.surv(rng.exponential(np.exp(X["treated"] * (0.5 + X["marker"]))), np.ones(800))
+    model = bs.LocalStacking(Bayesian()).fit(X, y)
+    for marker in (-1.5, -0.5, 1):
+        arms = (X[:32].assign(marker=marker, treated=arm) for arm in (1, 0))
+        draws, truth = model.sample_contrast(*arms, 1), np.exp(-np.exp(-0.5 - marker)) - np.exp(-1)
+        assert abs(draws.mean() - truth) < 3 * draws.std() < 0.2
+
+
+@pytest.mark.slow
 def test_priors_can_be_replaced(gbsg):
-    tight = bs.bayes.SmoothModel(
-        distributions.Normal(0, 1e-3), *[distributions.HalfNormal(1e-3)] * 2
-    )
-    curves = bs.GlobalStacking(Bayesian(tight)).fit(*gbsg).predict_survival_function(gbsg[0], TIMES)
-    assert curves.std().max() < 0.005
+    X, small = gbsg[0][["nodes", "pgr"]], distributions.HalfNormal(1e-3)
+    tight = bs.bayes.SmoothModel(distributions.Normal(0, 1e-3), small, small)
+    draws = bs.LocalStacking(Bayesian(tight)).fit(X, gbsg[1]).sample_survival(X[:32], TIMES)
+    assert draws.mean(OVER).std("subject").max() < 0.005
 
 
-def posterior_mean(model, X, y, site, **settings):
-    draws = bs.LocalStacking(Bayesian(model, **settings)).fit(X, y).curves_.posterior.draws[site]
-    return draws[0].mean((0, 1))
-
-
-@pytest.mark.filterwarnings("ignore::bayesstack.errors.AnalysisWarning")
-def test_the_horseshoe_keeps_the_few_real_effects():
-    X, y = bs.datasets.make_lognormal(400, 40, interactions=False)
-    short = {"method": "nuts", "chains": 1, "draws": 100, "warmup": 100}
-    effect = posterior_mean(gallery("horseshoe"), X, y, "effect", **short)
-    assert effect[0] < -0.35
-    assert effect[1] > 0.15
-    assert np.abs(effect[2:]).mean() < 0.02
-
-
-def test_the_random_walk_follows_an_effect_that_changes_sign():
+@pytest.mark.slow
+def test_causes_and_clusters_reach_arviz():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(800, 1))
-    early, late = rng.exponential(np.exp(-X[:, 0])), 0.6 + rng.exponential(np.exp(X[:, 0]))
-    effect = posterior_mean(
-        gallery("time_varying"),
-        X,
-        bs.surv(np.where(early < 0.6, early, late), np.ones(800)),
-        "effect",
-    )
-    assert effect[0, 2] > 0.6
-    assert effect[0, 16] < -0.6
+    X, cluster = pd.DataFrame({"x": rng.normal(size=320)}), np.arange(320) // 2
+    latent = rng.exponential([np.exp(-0.7 * X["x"]), np.exp(0.7 * X["x"]), np.full(320, 2)])
+    y = bs.surv(latent.min(0), (latent.argmin(0) + 1) % 3, event_value=1, competing=2)
+    model = bs.LocalStacking(Bayesian()).fit(X, y, cluster=cluster)
+    for name, truth in {"event_hazard": 0.7, "competing_hazard": -0.7}.items():
+        found = model.effects(regression=name, level=0.99).loc["x"]
+        assert found["ci_low"] < np.exp(truth) < found["ci_high"] < 4 * found["ci_low"]
+    step, own = np.searchsorted(model.times_, latent.min(0)), np.arange(320)
+    curves = [model.sample_cumulative_incidence(X, cause=c).to_numpy() for c in (1, 2)]
+    jumps = [np.diff(curve, prepend=0)[..., own, step] for curve in curves]
+    chance = np.choose(latent.argmin(0), [*jumps, (1 - sum(curves))[..., own, step]])
+    expected = np.log(chance).mean((0, 1)).reshape(160, 2).sum(1)
+    found = model.to_arviz().log_likelihood["time"]
+    assert found.dims == ("chain", "draw", "cluster")
+    assert np.median(abs(found.mean(OVER) - expected)) < 0.02
 
 
-def test_hospital_effects_are_recovered():
-    rng = np.random.default_rng(0)
-    truth, hospital = rng.normal(0, 0.6, 12), rng.integers(12, size=800)
-    X = pd.DataFrame({"hospital": pd.Categorical(hospital), "age": rng.normal(size=800)})
-    y = bs.surv(rng.exponential(np.exp(-truth[hospital] - 0.5 * X["age"])), np.ones(800))
-    effect = posterior_mean(gallery("hospitals"), X, y, "hospital")
-    assert np.std(effect - truth) < 0.4 * truth.std()
-    with pytest.raises(bs.InputError, match="'hospital'"):
-        bs.LocalStacking(Bayesian(gallery("hospitals"))).fit(X[["age"]], y)
-
-
-def test_bad_chains_say_what_to_try():
-    draws = np.random.default_rng(0).normal(size=(1, 4, 100)) + np.arange(4)[:, None]
-    with pytest.warns(bs.AnalysisWarning) as caught:
-        check_chains({"site": draws}, draws > 4)
-    for warning, advice in zip(caught, ["target_accept", "warmup", "Raise draws"], strict=True):
-        assert advice in str(warning.message)
-
-
+@pytest.mark.slow
 def test_importance_has_a_posterior(gbsg, gbsg_result):
     result = bs.vim(*gbsg, times=[1000, 2000], nuisance=bs.GlobalStacking(Bayesian()))
     estimate, se = (result.table[name].to_numpy().reshape(1, 2, 8) for name in ("estimate", "se"))

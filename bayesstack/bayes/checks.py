@@ -25,7 +25,7 @@ def fault_of(probes: np.ndarray, diverging: np.ndarray) -> str:
         effective = diagnostics.effective_sample_size(values)
     if not r_hat <= _MOST_R_HAT:
         return f"the chains disagree, with an R-hat of {r_hat:.2f}"
-    # Draws that alternate about the mean can be worth more than their number, and come out negative.
+    # Draws that alternate about the mean are worth so many that the estimate can be negative.
     if (least := np.where(effective < 0, np.inf, effective).min()) < _LEAST_EFFECTIVE:
         return f"the draws are worth only {least:.0f} independent ones"
     return ""

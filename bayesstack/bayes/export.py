@@ -62,7 +62,9 @@ def joined(variables: dict[str, xarray.DataArray]) -> xarray.Dataset:
     apart = {}
     for name, values in variables.items():
         labels = {dim: values[dim].to_numpy() for dim in values.dims}
-        clashes = [d for d, own in labels.items() if not np.array_equal(seen.setdefault(d, own), own)]
+        clashes = [
+            d for d, own in labels.items() if not np.array_equal(seen.setdefault(d, own), own)
+        ]
         apart[name] = values.rename({dim: f"{name}.{dim}" for dim in clashes})
     return xarray.Dataset(apart)
 

@@ -70,7 +70,9 @@ def learn(previous: Metric, both: Array, weight: Array, noise: Array) -> Metric:
     of_points, of_gradients = inside.mT @ inside + _RIDGE * jnp.eye(basis.shape[1])
     lower = jnp.linalg.cholesky(of_gradients)
     inverse = jax.scipy.linalg.solve_triangular(lower, jnp.eye(len(lower)), lower=True)
-    values, vectors = jnp.linalg.eigh(inverse.T @ _power(lower.T @ of_points @ lower, 0.5) @ inverse)
+    values, vectors = jnp.linalg.eigh(
+        inverse.T @ _power(lower.T @ of_points @ lower, 0.5) @ inverse
+    )
     learned = Metric(scale, basis @ vectors, jnp.sqrt(values))
     usable = jnp.isfinite(sum(part.sum() for part in learned))
     return jax.tree.map(lambda new, old: jnp.where(usable, new, old), learned, previous)

@@ -164,7 +164,9 @@ def draw_prior(item: Any, design: Design, program: Program, count: int) -> dict[
     def draw(key: Array) -> dict[str, Array]:
         return recorded(handlers.trace(handlers.seed(deviation_of, key)).get_trace(program, own))
 
-    return jax.vmap(draw)(jax.random.split(jax.random.key(seed), count))
+    # The default generator takes ten seconds to compile for the default model's sites.
+    keys = jax.random.split(jax.random.key(seed, impl="unsafe_rbg"), count)
+    return jax.vmap(draw)(keys)
 
 
 def log_priors(item: Any, design: Design, program: Program) -> dict[str, Array]:
@@ -177,7 +179,8 @@ def log_priors(item: Any, design: Design, program: Program) -> dict[str, Array]:
             deviation_of(program, own)
         sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
         return {
-            name: site["fn"].log_prob(site["value"]) * (1 if site["scale"] is None else site["scale"])
+            name: site["fn"].log_prob(site["value"])
+            * (1 if site["scale"] is None else site["scale"])
             for name, site in sites.items()
         }
 

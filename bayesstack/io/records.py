@@ -141,14 +141,9 @@ def _fields(value: Any) -> dict[str, Any]:
     fields = dict(value if isinstance(value, dict) else vars(value))
     if isinstance(fields.get("random_state"), jax.Array):
         fields["random_state"] = seed_number(fields["random_state"])
-    if isinstance(value, Program | learners.Bayesian) and (model := value.model) is not None:
-        if type(model) not in _our_models().values():
-            name = (
-                model.name
-                if isinstance(model, _UsersModel)
-                else getattr(model, "__name__", "model")
-            )
-            fields["model"] = _UsersModel(name)
+    model = value.model if isinstance(value, Program | learners.Bayesian) else None
+    if model is not None and type(model) not in (_UsersModel, *_our_models().values()):
+        fields["model"] = _UsersModel(getattr(model, "__name__", "model"))
     return fields
 
 

@@ -69,7 +69,9 @@ class PosteriorSolver(Solver):
         curves = _CURVES if used.sum() <= MANY_COLUMNS else _FEW_CURVES
         basis, masks = Basis.fit(sample.values[:, used], sample.weight, curves), masks[:, used]
         design = design_of(basis, sample.features, used)
-        leading = np.stack([leading_columns(design, *one) for one in zip(*scores, masks, strict=True)])
+        leading = np.stack(
+            [leading_columns(design, *one) for one in zip(*scores, masks, strict=True)]
+        )
         size = bucket(len(sample), 32)
         design = design.rows(np.arange(size).clip(max=len(sample) - 1))
         data = jax.tree.map(lambda a: pad(a, size, axis=1) if a.ndim > 1 else a, data)
@@ -103,13 +105,15 @@ class Bayesian(Learner):
     Args:
         model: A function from a ``bayes.Design`` to the features' effect. By default
             ``bayes.SmoothModel()``.
-        method: ``"laplace"``, ``"nuts"`` or ``"svi"``.
-        draws: Draws in each chain: by default 1,000 for NUTS, and 250 independent ones otherwise.
+        method: ``"auto"`` runs short Hamiltonian chains, checks them, and if they fail moves on to
+            more careful ones and then to NUTS. The others are ``"nuts"``, ``"laplace"`` and
+            ``"svi"``.
+        draws: Draws in each chain: by default 1,000 for ``"nuts"``, and 250 otherwise.
         chains: The number of chains.
         warmup: Adaptation steps of NUTS.
         target_accept: NUTS's target acceptance rate. Raise it if there are divergences.
         baseline_prior: The NumPyro distribution of each coefficient of time, which every model
-            gets. By default ``Normal(0, 1.5)``.
+            gets. By default Student's t, with scales that fall from 0.6 to 0.2.
     """
 
     def __init__(
@@ -132,8 +136,7 @@ class Bayesian(Learner):
 
     def solver(self) -> PosteriorSolver:
         """See ``Learner``."""
-        from bayesstack.bayes.inference import METHODS
-        from bayesstack.bayes.inference import Settings
+        from bayesstack.bayes.inference import METHODS, Settings
 
         if self.model is not None and not callable(self.model):
             raise InputError(f"model is {self.model!r}. Give a function of a bs.bayes.Design.")

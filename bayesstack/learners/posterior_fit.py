@@ -35,7 +35,7 @@ def _references(features: Features, used: np.ndarray) -> tuple[tuple, ...]:
 
 
 def design_of(basis: Basis, features: Features, used: np.ndarray) -> Design:
-    """The subjects' part of a design, from the columns that are used. Time is added for each fit."""
+    """The subjects' part of a design, from the used columns. Time is added for each fit."""
     values, owners = features.values[:, used], features.owner[used]
     columns = basis.columns(values)
     carrier = np.zeros(values.shape[1], int)  # a constant column has none
@@ -160,7 +160,8 @@ class PosteriorFit:
         if reason := self.why_no_prior():
             raise InputError(f"There are no draws from the prior, because {reason}.")
         items = np.arange(len(self.masks)), self.views
-        draws = map_over(draw_prior, items, self.design(), program=self.program, count=self.count)
+        settings = {"program": self.program, "count": self.count}
+        draws = map_over(draw_prior, items, self.design(), brief=True, **settings)
         draws = {name: values for name, values in draws.items() if name in self.draws}
         return replace(self, draws=self._by_chain(draws), statistics={}, detail=None)
 

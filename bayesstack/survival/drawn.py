@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +10,18 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from bayesstack.core.arrays import bucket, pad
+from bayesstack.core.arrays import Tree, bucket, pad, take
 from bayesstack.core.chunks import row_chunks
+from bayesstack.core.curves import product_integral
 from bayesstack.core.mapping import map_over
 from bayesstack.core.sample import Features
+from bayesstack.core.stacking.regressions import Reading
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.learners.posterior_fit import PosteriorFit
 from bayesstack.progress import steps
 
-_CELLS_AT_ONCE = 60_000  # draws x subjects x steps under one vmap, so that they stay in the cache
-_MOST_AT_ONCE = 8
+_CELLS_AT_ONCE = 400_000  # draws x subjects x steps under one vmap, whose draws share a design
+_MOST_AT_ONCE = 16
 
 
 def fit_of(curves: StackedCurves) -> PosteriorFit:
@@ -73,34 +75,75 @@ def padded(grid: np.ndarray) -> np.ndarray:
     return pad(grid, bucket(len(grid), 4), mode="edge")
 
 
-def _some_draws(draws: Array, curves: Partial, summary: Partial) -> Any:
-    return jax.vmap(lambda draw: summary(curves(draw, 0)))(draws)
+def _of_hazards(
+    readings: Tree, counted: Array, strata: Array, predict: Partial, draw: Array
+) -> Array:
+    """Local stacking's chance of no exit in some strata, with no work for the others."""
+    parts, count = take(readings, strata)
+    log_odds = jax.vmap(Reading.log_odds)(parts, jax.lax.map(partial(predict, draw), strata))
+    cumulative = (count[:, None] * jax.nn.softplus(log_odds)).sum(0)
+    return product_integral(counted * cumulative, "exp")
 
 
-def _at(kind: Array, positions: Array, curves: Array) -> Array:
-    return jnp.where(positions > 0, curves[kind][:, positions - 1], 1)
+def _of_kind(curves: Partial, kind: Array, draw: Array) -> Array:
+    return curves(draw, 0)[kind]
 
 
-def at_positions(kind: int, positions: np.ndarray) -> Partial:
-    """A summary: one kind of curve after so many steps each."""
-    return Partial(_at, np.array(kind), positions)
+def _reader(
+    curves: StackedCurves, grid: np.ndarray, start: float, kind: int | np.ndarray
+) -> Callable[[Features], Partial]:
+    """For some rows, a traceable function from a draw's number to its curves of a kind."""
+    fit = fit_of(curves)
+    if (curves.method, curves.form) == ("local", "product") and np.shape(kind) == () and kind >= 0:
+        strata = np.arange(len(curves.names))[np.s_[-1:] if kind else np.s_[:-1]]
+        known = take(curves.readings(grid), 0), grid > start, strata
+        return lambda features: Partial(_of_hazards, *known, fit.draws_at(features))
+    of_rows = curves.draws_on(grid, fit, start)
+    return lambda features: Partial(_of_kind, of_rows(features), np.asarray(kind))
+
+
+def _some_draws(draws: Array, curves: Partial, summary: Partial) -> Array:
+    return jax.vmap(lambda draw: summary(curves(draw)))(draws)
+
+
+def _after(steps: Array, curves: Array) -> Array:
+    return jnp.where(steps > 0, curves[:, steps - 1], 1)
+
+
+def after_steps(steps: np.ndarray) -> Partial:
+    """A summary: the curves after so many steps each."""
+    return Partial(_after, steps)
 
 
 def over_draws(
     curves: StackedCurves,
     grid: np.ndarray,
     features: Features,
+    kind: int | np.ndarray,
     summary: Callable[[np.ndarray], Partial],
     start: float = -np.inf,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Row numbers a chunk at a time, each with a summary of its curves as draw x subject x ...
 
-    ``summary`` takes the row numbers, and gives a traceable function of kind x subject x step.
+    ``summary`` takes the row numbers, and gives a traceable function of subject x step, or of
+    kind x subject x step for an array of kinds. An incidence's kind counts from the end.
     """
-    count, of_rows = fit_of(curves).count, curves.draws_on(grid, fit_of(curves), start)
+    # Of a blend's draws, the odd ones need only its hazards.
+    readers = [_reader(part, grid, start, kind) for part in parts_of(curves)]
+    count = fit_of(curves).count
     for rows, real in steps(row_chunks(len(features), count * len(grid) // 4)):
         at_once = int(np.clip(_CELLS_AT_ONCE // (len(rows) * len(grid)), 1, _MOST_AT_ONCE))
-        numbers = pad(np.arange(count), -(-count // at_once) * at_once, mode="edge")
-        shared = of_rows(features[rows]), summary(rows)
-        values = map_over(_some_draws, numbers.reshape(-1, at_once), *shared)
-        yield rows[:real], values.reshape(-1, *values.shape[2:])[:count, :real]
+        summarise, whole = summary(rows), None
+        for first, reader in enumerate(readers):
+            draws = np.arange(first, count, len(readers))
+            batches = in_batches(draws, at_once)
+            values = map_over(_some_draws, batches, reader(features[rows]), summarise)
+            whole = np.empty((count, *values.shape[2:])) if whole is None else whole
+            whole[draws] = values.reshape(-1, *values.shape[2:])[: len(draws)]
+        assert whole is not None
+        yield rows[:real], whole[:, :real]
+
+
+def in_batches(draws: np.ndarray, size: int) -> np.ndarray:
+    """Draws' numbers in rows of one size. The last row is filled up with its last number."""
+    return pad(draws, -(-len(draws) // size) * size, mode="edge").reshape(-1, size)

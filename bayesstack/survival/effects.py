@@ -11,12 +11,14 @@ import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 
-from bayesstack.core.arrays import pad, take
+from bayesstack.core.arrays import take
 from bayesstack.core.mapping import map_over
 from bayesstack.core.numbers import weighted_quantiles
 from bayesstack.core.pooled import Knots
+from bayesstack.core.sample import Survival
 from bayesstack.data.features import Encoder
 from bayesstack.learners.posterior_fit import PosteriorFit
+from bayesstack.survival.drawn import in_batches
 from bayesstack.survival.replicates import Training
 
 _ROWS, _SUBJECTS = 4096, (16, 128)  # in all, and the least and most for each side of a comparison
@@ -84,7 +86,10 @@ def effect_table(
     comparisons, logs = list(_comparisons(encoder, training, names)), np.zeros((1, 0))
     if comparisons:
         count = int(np.clip(_ROWS // (2 * len(comparisons)), *_SUBJECTS))
-        chosen = np.random.default_rng(0).permutation(len(training.weight))[:count]
+        members = np.arange(len(training.weight))
+        if is_hazard and isinstance(training.outcome, Survival):  # as Cox's model weighs them
+            members = members[training.outcome.strata[number]]
+        chosen = np.random.default_rng(0).permutation(members)[:count]
         rows = np.tile(training.features.values[chosen], (len(comparisons), 2, 1, 1))
         for own, comparison in zip(rows, comparisons, strict=True):
             own[..., comparison.columns] = comparison.settings[:, None]
@@ -95,7 +100,7 @@ def effect_table(
             take(fit.knots, number),
             training.weight[chosen] / training.weight[chosen].sum(),
         )
-        draws = pad(np.arange(fit.count), -(-fit.count // 8) * 8).reshape(-1, 8)
+        draws = in_batches(np.arange(fit.count), 8)
         means = map_over(_mean_logs, draws, *shared, is_hazard=is_hazard)
         logs = np.diff(means.reshape(draws.size, -1, 2)[: fit.count])[..., 0]
     logs = logs / [comparison.units for comparison in comparisons]

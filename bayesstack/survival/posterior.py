@@ -103,9 +103,12 @@ class PosteriorCurves(CurveEstimator):
             grid = np.union1d(drawn.coarse_grid(curves, kind == 1), wanted[np.isfinite(wanted)])
             steps = np.searchsorted(grid, last, "right")
             grid = drawn.padded(grid[: max(steps.max(), 1)])
-        summary = drawn.at_positions(0 if self.reflected_ else kind, steps)
+        summary = drawn.after_steps(steps)
         with display("auto"), stage("Drawing curves"):
-            for rows, values in drawn.over_draws(curves, grid, features, lambda _: summary, after):
+            own = 0 if self.reflected_ else kind
+            for rows, values in drawn.over_draws(
+                curves, grid, features, own, lambda _: summary, after
+            ):
                 if self.reflected_:
                     values = np.where((passed == 0) | (kind == 1), 1, 1 - values)
                 yield rows, values
@@ -255,7 +258,7 @@ class PosteriorCurves(CurveEstimator):
 
         A factor's levels are set against its first. A number's ratio is per unit, between its
         quartiles. Each is a geometric mean over follow-up and over a sample of the training
-        subjects, whose other features are left as they are.
+        subjects (for a hazard, those who had that exit), with their other features as they are.
 
         Args:
             features: The names of those wanted; by default all.

@@ -18,7 +18,14 @@ from bayesstack.core.numbers import ratio
 from bayesstack.core.pooled import Spans
 from bayesstack.core.sample import Features, Survival
 from bayesstack.core.stacking.stacked_curves import StackedCurves
-from bayesstack.survival.drawn import coarse_grid, fit_of, over_draws, padded, with_fits
+from bayesstack.survival.drawn import (
+    after_steps,
+    coarse_grid,
+    fit_of,
+    over_draws,
+    padded,
+    with_fits,
+)
 
 _CERTAIN = 30.0  # stands for the cumulative hazard of a time that nobody at risk outlived
 _AFTERWARDS = 0.05  # the share of follow-up over which times beyond its end are spread
@@ -47,13 +54,12 @@ def _cumulative(hazards: Array) -> Array:
     return -namespace(hazards).log1p(-hazards.clip(0, -np.expm1(-_CERTAIN)))
 
 
-def _step_hazards(curves: Array, censoring: bool) -> Array:
-    """The cumulative hazard in each step, of censoring or of each cause, from kinds of curve."""
+def _step_hazards(curves: Array) -> Array:
+    """Each stratum's cumulative hazard in each step, from one curve or survival and incidences."""
     before = just_before(curves)
-    if censoring or len(curves) == 2:
-        own = np.s_[1:2] if censoring else np.s_[:1]
-        return -jnp.log(ratio(curves[own], before[own]).clip(np.exp(-_CERTAIN), 1))
-    return _cumulative(in_turn(ratio(before[2:] - curves[2:], before[0])))
+    if len(curves) == 1:
+        return -jnp.log(ratio(curves, before).clip(np.exp(-_CERTAIN), 1))
+    return _cumulative(in_turn(ratio(before[1:] - curves[1:], before[0])))
 
 
 class _Exposure(NamedTuple):
@@ -83,18 +89,11 @@ def _exposure(curves: StackedCurves, outcome: Survival, grid: np.ndarray, own: s
     )
 
 
-def _pointwise(hazards: Array, exposure: _Exposure) -> Array:
+def _pointwise(exposure: _Exposure, curves: Array) -> Array:
+    hazards = _step_hazards(curves.reshape(-1, *curves.shape[-2:]))
     own, failed = (exposure.failed * hazards).sum((0, 2)), exposure.failed.any((0, 2))
     chance = jnp.where(failed, -jnp.expm1(-own), 1).clip(np.exp(-_CERTAIN))
     return jnp.log(chance) - (exposure.outlived * hazards).sum((0, 2))
-
-
-def _of_events(exposure: _Exposure, curves: Array) -> Array:
-    return _pointwise(_step_hazards(curves, False), exposure)
-
-
-def _of_censoring(exposure: _Exposure, curves: Array) -> Array:
-    return _pointwise(_step_hazards(curves, True), exposure)
 
 
 def log_likelihood(curves: StackedCurves, training: Training, censoring: bool) -> np.ndarray:
@@ -104,14 +103,16 @@ def log_likelihood(curves: StackedCurves, training: Training, censoring: bool) -
         names = np.array([name.startswith("censoring") == censoring for name in curves.names])
         return fit_of(curves).log_likelihood(training.features, outcome, names)
     grid = padded(coarse_grid(curves, censoring))
-    own, function = (np.s_[-1:], _of_censoring) if censoring else (np.s_[:-1], _of_events)
+    own, causes = np.s_[-1:] if censoring else np.s_[:-1], len(outcome.causes)
+    kind = int(censoring) if censoring or causes == 1 else np.append(0, np.arange(-causes, 0))
     # The detail had no part in the fit, and so has none in leaving a subject out of it.
-    fitted = with_fits(replace(curves, form="product"), lambda fit: replace(fit, detail=None))
+    fitted = with_fits(curves, lambda fit: replace(fit, detail=None))
     chunks = over_draws(
         fitted,
         grid,
         training.features,
-        lambda rows: Partial(function, _exposure(curves, outcome[rows], grid, own)),
+        kind,
+        lambda rows: Partial(_pointwise, _exposure(curves, outcome[rows], grid, own)),
     )
     values = np.concatenate([values for _, values in chunks], axis=1)
     if training.cluster is None:
@@ -119,10 +120,6 @@ def log_likelihood(curves: StackedCurves, training: Training, censoring: bool) -
     # Clustered rows' weights were scaled down by a factor that depends on the features.
     by_row = pd.DataFrame((values * weight / weight.mean()).T)
     return by_row.groupby(training.cluster).sum().to_numpy().T
-
-
-def _kind(kind: Array, curves: Array) -> Array:
-    return curves[kind]
 
 
 def new_times(
@@ -139,10 +136,11 @@ def new_times(
     total = running_total(_cumulative(table.hazards[-1] if censoring else table.any_hazard))
     edges, span = total[np.append(0, table.passed(grid))], abs(times).max() or 1.0
     gap = np.diff(times, prepend=times[0] - 1e-9 * span).min()
-    summary, parts = Partial(_kind, np.array(int(censoring))), []
-    for rows, drawn in over_draws(curves, grid, training.features, lambda _: summary):
+    summary, parts = after_steps(np.arange(len(grid) + 1)), []
+    for rows, drawn in over_draws(
+        curves, grid, training.features, int(censoring), lambda _: summary
+    ):
         own = -np.log(drawn.clip(1e-300))
-        own = np.concatenate([0 * own[..., :1], own], axis=-1)
         level = rng.exponential(size=own.shape[:2])
         if entry is not None:
             level += _between(total[table.passed(entry[rows])], edges, own)
@@ -158,6 +156,7 @@ def _between(x: np.ndarray, known: np.ndarray, values: np.ndarray) -> np.ndarray
     known, values, x = np.broadcast_arrays(known, values, x[..., None])
     upper = (known < x).sum(-1, keepdims=True).clip(1, known.shape[-1] - 1)
     (x0, x1), (y0, y1) = (
-        [np.take_along_axis(a, at, -1)[..., 0] for at in (upper - 1, upper)] for a in (known, values)
+        [np.take_along_axis(a, at, -1)[..., 0] for at in (upper - 1, upper)]
+        for a in (known, values)
     )
     return y0 + (y1 - y0) * ratio(x[..., 0] - x0, x1 - x0).clip(0, 1)

@@ -52,6 +52,8 @@ def datatree(
     groups["sample_stats"].attrs = {name: f.methods[k] for name, (f, k) in regressions.items()}
     with stage("Scoring each subject"):
         pointwise = log_likelihood(curves, training, censoring)
+    # ArviZ refuses a subject whose value never varies, such as one censored before any event.
+    pointwise = pointwise + 1e-8 * rng.uniform(size=pointwise.shape) * (np.ptp(pointwise, 0) < 1e-8)
     units = (subjects, "subject") if training.cluster is None else ({}, "cluster")
     groups["log_likelihood"] = of_each(pointwise, *units)
     sources = {"posterior": curves}
@@ -60,7 +62,10 @@ def datatree(
         groups["prior"] = _sites(sources["prior"], lambda fit: fit.draws)
     if isinstance(outcome := training.outcome, Survival):
         # ArviZ looks for the status in constant_data, under the name of the times.
-        observed = {"observed_data": sign * outcome.time, "constant_data": outcome.event ^ censoring}
+        observed = {
+            "observed_data": sign * outcome.time,
+            "constant_data": outcome.event ^ censoring,
+        }
         for group, values in observed.items():
             groups[group] = xarray.Dataset({"time": ("subject", 1 * values)}, subjects)
         for name, source in sources.items():
