@@ -50,6 +50,14 @@ some = X[::10]
 bs.plots.credible_bands(smooth.sample_contrast(some.assign(hormon=1), some.assign(hormon=0), times))
 
 # %% [markdown]
+# ## Effects
+#
+# Hazard ratios in the features' own units, with 90% credible limits.
+
+# %%
+smooth.effects()
+
+# %% [markdown]
 # ## Checks
 #
 # Cohorts simulated from the model should look like the real one. A subgroup is a harder test than
@@ -60,19 +68,49 @@ many = X["nodes"] >= 10
 bs.plots.predictive_check(smooth, X[many], y[many])
 
 # %% [markdown]
-# ## Another model, by NUTS
+# ## ArviZ
+#
+# Cohorts from the prior, and then from the posterior. Times beyond follow-up are put just after
+# its end, which is why the curves drop there.
+
+# %%
+fit = smooth.to_arviz()
+az.plot_ppc_censored(fit, group="prior_predictive", num_samples=20, visuals={"observed_km": {}})
+
+# %%
+az.plot_ppc_censored(fit, num_samples=20)
+
+# %% [markdown]
+# How far the data moved the prior, and how far a stronger or weaker prior would move the posterior.
+
+# %%
+few = {"var_names": ["event_hazard.linear"], "coords": {"feature": ["nodes", "hormon"]}}
+az.plot_prior_posterior(fit, **few)
+
+# %%
+az.plot_psense_dist(fit, **few, prior_var_names=["event_hazard.linear"])
+
+# %%
+az.psense_summary(fit, **few, prior_var_names=["event_hazard.linear"])
+
+# %% [markdown]
+# The sampler explores well if the two distributions of energy are about as wide.
+
+# %%
+az.plot_energy(fit)
+
+# %% [markdown]
+# ## Another model
 #
 # `models/time_varying.py` lets each effect drift as a random walk. Copy it to write your own.
 
 # %%
 walk = runpy.run_path("../models/time_varying.py")["model"]
-sampled = bs.LocalStacking(bs.learners.Bayesian(walk, method="nuts")).fit(X, y)
-posterior = sampled.to_arviz()
-az.summary(posterior, var_names=["event_hazard.average"])
+other = bs.LocalStacking(bs.learners.Bayesian(walk)).fit(X, y).to_arviz()
+az.summary(other, var_names=["event_hazard.average"])
 
 # %% [markdown]
-# The log-likelihood is summed within each patient, so LOO leaves out patients rather than rows.
-# It finds little between the models. Its warning about Pareto k comes from the Laplace draws.
+# LOO leaves out patients, and scores the event curve.
 
 # %%
-az.compare({"smooth": smooth.to_arviz(), "random walk": posterior})
+az.compare({"smooth": fit, "random walk": other})
