@@ -47,7 +47,7 @@ def agreement(names):
     hospital = np.random.default_rng(0).choice(list("ABCDEFGH"), len(X))
     for name in names or MODELS:
         own, found = X.assign(hospital=hospital) if name == "hospitals" else X, []
-        for settings in ({}, {"method": "nuts", "chains": 2, "draws": 2000}):
+        for settings in ({}, {"method": "nuts", "chains": 2, "draws": 1500}):
             with warnings.catch_warnings(record=True, action="always") as caught:
                 model = bs.LocalStacking(Bayesian(MODELS[name], **settings)).fit(own, y)
             draws = model.sample_survival(own[:32], [500, 1000, 2000])

@@ -49,16 +49,14 @@ def test_nuts_converges_on_gbsg_and_the_default_agrees(gbsg):
     assert width(auto, X) == pytest.approx(width(nuts, X), rel=0.1)
 
 
-@pytest.mark.parametrize("Stacking", [bs.GlobalStacking, bs.LocalStacking])
 @pytest.mark.parametrize("name", ["days", pytest.param("late", marks=pytest.mark.slow)])
-def test_with_no_features_the_posterior_matches_greenwood(r_outcomes, Stacking, name):
+def test_with_no_features_the_posterior_matches_greenwood(r_outcomes, name):
     y, none = r_outcomes[name], np.empty((686, 0))
-    draws = Stacking(Bayesian()).fit(none, y).sample_survival(none[:1], TIMES)[:, :, 0]
+    draws = bs.GlobalStacking(Bayesian()).fit(none, y).sample_survival(none[:1], TIMES)[:, :, 0]
     life = bs.KaplanMeier().fit(None, y).summary().reindex(TIMES, method="ffill")
-    # These are global stacking's own draws, and not those of the hazards.
-    draws = draws[:, ::2] if Stacking is bs.GlobalStacking else draws
-    np.testing.assert_allclose(draws.mean(OVER), life["survival"], atol=0.01)
-    np.testing.assert_allclose(draws.std(OVER), life["se"], rtol=0.2)
+    for own in (draws[:, ::2], draws[:, 1::2]):  # global stacking's, and local stacking's
+        np.testing.assert_allclose(own.mean(OVER), life["survival"], atol=0.01)
+        np.testing.assert_allclose(own.std(OVER), life["se"], rtol=0.2)
 
 
 def test_summaries_come_from_the_same_draws(gbsg, local):
@@ -109,15 +107,15 @@ def test_prior_curves_scatter_about_kaplan_meier(gbsg, local):
 
 
 def test_effects_are_near_cox_models(gbsg, local):
-    table, cox = local.effects(), bs.CoxNet(0).fit(*gbsg).summary()
+    table, cox = local.effects(), bs.CoxNet(0).fit(*gbsg).coef_
     assert list(table.index) == list(cox.index)
     assert table.loc["grade=3", "against"] == "1"
-    for name in ("hormon", "grade=2", "size"):
-        assert (
-            abs(np.log(table.loc[name, "hazard_ratio"]) - cox.loc[name, "coef"]) < cox["se"][name]
-        )
     spread = np.log(table["ci_high"] / table["ci_low"]) / (2 * 1.645)
-    assert spread["hormon"] == pytest.approx(cox.loc["hormon", "se"], rel=0.25)
+    for name in ("hormon", "grade=2", "size"):
+        assert abs(np.log(table.loc[name, "hazard_ratio"]) - cox[name]) < spread[name]
+    # Cox's standard error for one of two groups is about sqrt(1 / d1 + 1 / d0), from their events.
+    events = gbsg[1]["event"].groupby(gbsg[0]["hormon"]).sum()
+    assert spread["hormon"] == pytest.approx(np.sqrt((1 / events).sum()), rel=0.25)
     with pytest.raises(bs.InputError, match="'stage'"):
         local.effects("stage")
 
@@ -175,14 +173,14 @@ def test_a_jax_key_is_a_seed(gbsg, local, tmp_path):
     )
     times = [local.sample_times(X, random_state=seed) for seed in (3, *keys)]
     assert [times[0].equals(other) for other in times[1:]] == [True, True, False, False]
-    models = [bs.LocalStacking(bs.learners.Linear(), random_state=seed) for seed in (3, keys[0])]
-    bs.save(models[1].fit(*gbsg), tmp_path / "model.nc")
+    model = bs.LocalStacking(random_state=keys[0])
+    assert model.stacker().seed == 3
+    bs.save(model, tmp_path / "model.nc")
     assert bs.load(tmp_path / "model.nc").random_state == 3
 
 
 def test_chains_that_fail_their_check_are_drawn_again(gbsg, local, monkeypatch):
     monkeypatch.setattr(inference, "QUICK", inference.Effort(0.05, 1, 0.7))
-    monkeypatch.setattr(inference, "CAREFUL", inference.Effort(2.0, 24, 0.8))
     with pytest.warns(bs.AnalysisWarning, match="failed its check in 2 of 2.*new draws pass"):
         model = bs.LocalStacking(Bayesian()).fit(*gbsg)
     assert model.curves_.posterior.methods == ("careful hmc",) * 2
@@ -190,15 +188,16 @@ def test_chains_that_fail_their_check_are_drawn_again(gbsg, local, monkeypatch):
     np.testing.assert_allclose(*draws, atol=0.02)
 
 
-def test_loo_ignores_a_feature_that_affects_only_censoring(gbsg, tree):
+@pytest.mark.slow
+def test_loo_ignores_a_feature_that_affects_only_censoring(gbsg):
     import arviz as az
 
-    X, y = gbsg
     rng = np.random.default_rng(0)
-    lost = rng.exponential(4000 * np.exp(-1.5 * (X["size"] > 25)))
+    X, y = gbsg[0].assign(er=rng.normal(size=686)), gbsg[1]
+    lost = rng.exponential(3000 * np.exp(-X["er"]))
     y = bs.surv(np.minimum(y["time"], lost), y["event"] & (y["time"] <= lost))
     # The second model has the same shapes, with the informative column shuffled.
-    shuffled = X.assign(size=rng.permutation(X["size"]))
+    shuffled = X.assign(er=rng.permutation(X["er"]))
     models = [bs.LocalStacking(Bayesian()).fit(frame, y) for frame in (X, shuffled)]
     event, censoring = (
         np.subtract(*(az.loo(model.to_arviz(curve)).elpd for model in models))

@@ -12,7 +12,7 @@ from numpyro.distributions import HalfNormal, Normal
 
 from bayesstack.bayes.design import MANY_COLUMNS, Design
 from bayesstack.bayes.notes import label_axes
-from bayesstack.bayes.products import KINDS, plan
+from bayesstack.bayes.products import KINDS, membership, plan
 
 _TRENDS = "linear", "quadratic", "cubic"
 # Relative prior standard deviations. The curves are a square, and then waves of 2, 3, 1, 4, 5 and
@@ -23,12 +23,6 @@ _BY_TREND = np.array([1.0, 0.5, 0.3])
 
 def _shrunk(name: str, scale: Any) -> Array:
     return numpyro.sample(name, Normal(0.0, scale))
-
-
-def _product_members(design: Design) -> Array:
-    """Product x column: 1 for the columns in each."""
-    columns = jnp.append(design.leading, -1)[plan(len(design.leading))[0]]
-    return jax.nn.one_hot(columns, len(design.labels)).sum(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +65,12 @@ class SmoothModel:
         linear = self._linear(relevance)
 
         scale = share * numpyro.sample("curve_scale", self.curve_scale)
-        own = jnp.exp(design.curve_members @ relevance)
+        own = jnp.exp(relevance[np.array(design.curve_columns, int)])
         curve = _shrunk("curve", scale * own * _BY_CURVE[design.curve_places])
 
         prior = self.curve_scale if self.interaction_scale is None else self.interaction_scale
         scales = share * numpyro.sample("interaction_scale", prior.expand([len(KINDS)]))
-        own = jnp.exp(_product_members(design) @ relevance)
+        own = jnp.exp(membership(len(design.leading)) @ relevance[design.leading])
         kinds = np.eye(len(KINDS))[plan(len(design.leading))[1]]
         interaction = _shrunk("interaction", kinds @ scales * own)
 

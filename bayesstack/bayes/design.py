@@ -71,11 +71,6 @@ class Design:
         return (self.trend[:, 1] / np.sqrt(3) + 1) / 2
 
     @property
-    def curve_members(self) -> Float[np.ndarray, "curve column"]:
-        """1 for the column behind each curve."""
-        return 1.0 * np.equal.outer(self.curve_columns, np.arange(len(self.labels)))
-
-    @property
     def curve_places(self) -> Int[np.ndarray, " curve"]:
         """Each curve's place among those of its column, from the coarsest."""
         columns = np.array(self.curve_columns, int)

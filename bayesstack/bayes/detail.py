@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bayesstack.bayes.design import Design
-from bayesstack.bayes.products import plan
+from bayesstack.bayes.products import membership, plan
 from bayesstack.core.arrays import Array
 
 _WAVES = 4
@@ -46,14 +46,13 @@ class Detail(NamedTuple):
     ) -> "Detail":
         """From the default model's draws, which are regression x chain x draw x ..."""
         curve, interaction = (sites[name].mean((1, 2)) ** 2 for name in ("curve", "interaction"))
-        by_column = (curve * (design.curve_places >= _FIRST_FINE_CURVE)) @ design.curve_members
-        variance = np.take_along_axis(by_column, leading, 1)
+        is_own = np.array(design.curve_columns, int)[:, None] == leading[:, None]
+        fine = curve * (design.curve_places >= _FIRST_FINE_CURVE)
+        variance = np.einsum("rc,rcl->rl", fine, is_own)
         # A product of steps divides its variance among its numeric columns.
-        members, kind = plan(leading.shape[1])
-        is_member = (members[..., None] == np.arange(leading.shape[1])).any(1)
-        shares = is_member * design.curve_members.any(0)[leading][:, None]
+        shares = membership(leading.shape[1]) * is_own.any(1, keepdims=True)
         shares = shares / shares.sum(2, keepdims=True).clip(1)
-        variance += np.einsum("rp,rpl->rl", interaction * (kind > 0), shares)
+        variance += np.einsum("rp,rpl->rl", interaction * (plan(leading.shape[1])[1] > 0), shares)
         shape = int(np.prod(sites["curve"].shape[1:3])), _WAVES
         frequencies = _FREQUENCY * rng.standard_normal((*shape, leading.shape[1]))
         return cls(_SIZE**2 * variance, frequencies, rng.uniform(size=shape))

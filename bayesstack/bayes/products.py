@@ -29,6 +29,11 @@ def plan(count: int) -> tuple[np.ndarray, np.ndarray]:
     return members, np.repeat(np.arange(len(KINDS)), [len(pairs), len(pairs), len(triples)])
 
 
+def membership(count: int) -> np.ndarray:
+    """Product x leading column: 1 for the columns in each."""
+    return 1.0 * (plan(count)[0][..., None] == np.arange(count)).any(1)
+
+
 def products_of(columns: Float[Array, "subject leading"]) -> Float[Array, "subject product"]:
     """The products of standardised columns, in the order of ``plan``."""
     members, kind = plan(columns.shape[1])

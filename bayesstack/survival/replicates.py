@@ -135,7 +135,6 @@ def new_times(
     grid, times = padded(coarse_grid(curves, censoring)), table.times[np.isfinite(table.times)]
     total = running_total(_cumulative(table.hazards[-1] if censoring else table.any_hazard))
     edges, span = total[np.append(0, table.passed(grid))], abs(times).max() or 1.0
-    gap = np.diff(times, prepend=times[0] - 1e-9 * span).min()
     summary, parts = after_steps(np.arange(len(grid) + 1)), []
     for rows, drawn in over_draws(
         curves, grid, training.features, int(censoring), lambda _: summary
@@ -145,7 +144,7 @@ def new_times(
         if entry is not None:
             level += _between(total[table.passed(entry[rows])], edges, own)
         position = np.searchsorted(total, _between(level, own, edges)).clip(1, len(times))
-        earlier = times[position - 1] - gap * rng.uniform(size=level.shape)
+        earlier = times[position - 1] - 1e-9 * span * rng.uniform(size=level.shape)
         later = times[-1] + _AFTERWARDS * span * rng.uniform(size=level.shape)
         parts.append(np.where(level > own[..., -1], later, earlier))
     return np.concatenate(parts, axis=1)

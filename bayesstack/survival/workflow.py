@@ -11,6 +11,7 @@ from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.errors import InputError, listing
 from bayesstack.learners.posterior_fit import PosteriorFit
+from bayesstack.limits import check_memory
 from bayesstack.progress import stage
 from bayesstack.survival.drawn import fit_of, parts_of, regressions_of, with_fits
 from bayesstack.survival.replicates import Training, log_likelihood, new_times
@@ -39,6 +40,8 @@ def datatree(
     fit, regressions = fit_of(curves), regressions_of(curves)
     if not regressions:
         raise InputError(f"No regression of {listing(curves.names)} had any data.")
+    size = 5 * fit.count * len(training.labels)
+    check_memory(size, "Each subject's values under each draw", "Fit with fewer draws.")
     subjects, sign = {"subject": training.labels.to_numpy()}, -1 if reflected else 1
 
     def of_each(values: np.ndarray, coords: dict, unit: str = "subject") -> xarray.Dataset:
