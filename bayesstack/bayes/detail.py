@@ -16,11 +16,23 @@ from jaxtyping import Float
 from bayesstack.bayes.design import Design
 from bayesstack.bayes.products import membership, plan
 from bayesstack.core.arrays import Array
+from bayesstack.core.numbers import ratio
 
 _WAVES = 4
 _FIRST_FINE_CURVE = 4
 _FREQUENCY = 0.65  # in cycles per standard deviation, where the finest curve has about 0.85
-_SIZE = 1.15  # over that of the finest terms, whose posterior means are shrunk
+_SIZE = 1.2  # over that of the finest terms, whose posterior means are shrunk
+
+
+def _of_steps(squares: np.ndarray, leading: int) -> np.ndarray:
+    """The products' squared coefficients, as far as they are evidence of steps.
+
+    A pair of steps is much like the plain pair, and takes some of a smooth interaction from it. So
+    it counts by its share of the two.
+    """
+    kind = plan(leading)[1]
+    plain, steps, triples = (squares[:, kind == k] for k in range(3))
+    return np.hstack([0 * plain, steps * ratio(steps, steps + plain), triples])
 
 
 class Detail(NamedTuple):
@@ -52,7 +64,7 @@ class Detail(NamedTuple):
         # A product of steps divides its variance among its numeric columns.
         shares = membership(leading.shape[1]) * is_own.any(1, keepdims=True)
         shares = shares / shares.sum(2, keepdims=True).clip(1)
-        variance += np.einsum("rp,rpl->rl", interaction * (plan(leading.shape[1])[1] > 0), shares)
+        variance += np.einsum("rp,rpl->rl", _of_steps(interaction, leading.shape[1]), shares)
         shape = int(np.prod(sites["curve"].shape[1:3])), _WAVES
         frequencies = _FREQUENCY * rng.standard_normal((*shape, leading.shape[1]))
         return cls(_SIZE**2 * variance, frequencies, rng.uniform(size=shape))
