@@ -196,9 +196,8 @@ class Density:
             numpyro.deterministic("_probes", deviation[self._probed])
 
         with numpyro.validation_enabled(False):  # each value is in its support already
-            density, trace = log_density(
-                handlers.substitute(joint, substitute_fn=constrain), (), {}, {}
-            )
+            model = handlers.substitute(joint, substitute_fn=constrain)
+            density, trace = log_density(model, (), {}, {})
         names = "_probes", *dict(self._target.kept)
         record = jnp.concatenate([jnp.ravel(trace[name]["value"]) for name in names])
         return -density - sum(jacobians), record.astype(flat.dtype)

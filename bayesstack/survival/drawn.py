@@ -82,7 +82,7 @@ def _of_hazards(
     parts, count = take(readings, strata)
     log_odds = jax.vmap(Reading.log_odds)(parts, jax.lax.map(partial(predict, draw), strata))
     cumulative = (count[:, None] * jax.nn.softplus(log_odds)).sum(0)
-    return product_integral(counted * cumulative, "exp")
+    return product_integral(jnp.where(counted, cumulative, 0), "exp")
 
 
 def _of_kind(curves: Partial, kind: Array, draw: Array) -> Array:
