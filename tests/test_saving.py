@@ -47,6 +47,16 @@ def test_a_file_holds_the_constants_that_it_needs(version, name, constant, value
     np.testing.assert_allclose(found, expected, rtol=1e-9)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["saved-1/bayesian", "saved-3/stacked_Bayesian"])
+def test_an_earlier_posterior_still_reaches_arviz(name):
+    model = bs.load(DATA / f"{name}.nc")
+    tree = model.to_arviz()
+    assert tree.log_likelihood["time"].sizes["subject"] == len(X)
+    assert (tree.log_likelihood["time"] < 1e-6).all()
+    assert list(model.effects().index) == ["nodes", "grade=2", "grade=3"]
+
+
 def test_xarray_alone_reads_a_result(gbsg_result, tmp_path):
     bs.save(gbsg_result, tmp_path / "result.nc")
     dataset, table = xarray.load_dataset(tmp_path / "result.nc"), gbsg_result.table
