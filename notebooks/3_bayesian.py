@@ -88,7 +88,8 @@ few = {"var_names": ["event_hazard.linear"], "coords": {"feature": ["nodes", "ho
 az.plot_prior_posterior(fit, **few)
 
 # %%
-az.plot_psense_dist(fit, **few, prior_var_names=["event_hazard.linear"])
+nodes = few | {"coords": {"feature": ["nodes"]}}
+az.plot_psense_dist(fit, **nodes, prior_var_names=["event_hazard.linear"])
 
 # %%
 az.psense_summary(fit, **few, prior_var_names=["event_hazard.linear"])
