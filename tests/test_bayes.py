@@ -99,6 +99,15 @@ def test_global_stacking_has_every_other_draw_from_local_stacking(gbsg, stacked,
     assert abs((many - draws).mean(OVER)).max() < 0.002
 
 
+def test_a_saved_model_has_the_same_draws(gbsg, stacked, tmp_path):
+    bs.save(stacked, tmp_path / "model.nc")
+    first, second = (
+        model.sample_survival(gbsg[0][:32], TIMES)
+        for model in (stacked, bs.load(tmp_path / "model.nc"))
+    )
+    assert first.equals(second)
+
+
 def test_prior_curves_scatter_about_kaplan_meier(gbsg, local):
     draws = local.sample_survival(gbsg[0][:32], TIMES, prior=True).sel(time=1000)
     low, median, high = np.quantile(draws, [0.25, 0.5, 0.75])
