@@ -242,7 +242,7 @@ def test_causes_and_clusters_reach_arviz():
     rng = np.random.default_rng(0)
     X, cluster = pd.DataFrame({"x": rng.normal(size=320)}), np.arange(320) // 2
     latent = rng.exponential([np.exp(-0.7 * X["x"]), np.exp(0.7 * X["x"]), np.full(320, 2)])
-    y = bs.surv(latent.min(0), (latent.argmin(0) + 1) % 3, event_value=1, competing=2)
+    y = bs.surv(latent.min(0), (latent.argmin(0) + 1) % 3, event_value=1, competing=2, censored=0)
     model = bs.LocalStacking(Bayesian()).fit(X, y, cluster=cluster)
     for name, truth in {"event_hazard": 0.7, "competing_hazard": -0.7}.items():
         found = model.effects(regression=name, level=0.99).loc["x"]

@@ -83,7 +83,7 @@ def test_a_logistic_slope_matches_quadrature(prior, method, monkeypatch):
     y = rng.uniform(size=160) < special.expit(0.7 * x)
     if method == "last resort":
         for name in ("QUICK", "CAREFUL"):
-            monkeypatch.setattr(inference, name, inference.Effort(0.01, 1, 0.7))
+            monkeypatch.setattr(inference, name, inference.Effort(1.0, 1, 1.05))  # steps shrink
     settings = {"method": method.replace("last resort", "auto"), "draws": 1000}
     learner = Bayesian(model, baseline_prior=distributions.Normal(), **settings)
     posterior = learner.fit(x[:, None], y).ensemble_.parts[0]
