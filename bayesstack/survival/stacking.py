@@ -17,13 +17,14 @@ from bayesstack.core.stacking.risk_table import thinned_times
 from bayesstack.core.stacking.stacker import Stacker
 from bayesstack.data.clusters import are_episodes
 from bayesstack.data.outcome import read_survival
-from bayesstack.data.values import number_in, read_times, whole_number
+from bayesstack.data.values import number_in, read_times, seed_number
 from bayesstack.errors import InputError, choose
 from bayesstack.learners.outside import as_solver
 from bayesstack.metrics.ranks import concordance_of
 from bayesstack.progress import display, stage
 from bayesstack.survival.base import warn_if_risk_set_empties
 from bayesstack.survival.posterior import PosteriorCurves
+from bayesstack.survival.replicates import Training
 from bayesstack.survival.summary import stacking_table
 
 _MOST_STEPS = 1024
@@ -63,9 +64,7 @@ class Stacking(PosteriorCurves):
         """What does the fitting, under these settings."""
         dummy = choose("time_basis", self.time_basis, {"continuous": False, "dummy": True})
         form = choose("form", self.form, {"product": "product", "exp": "exp"})
-        seed = (
-            0 if self.random_state is None else whole_number(self.random_state, "random_state", 0)
-        )
+        seed = 0 if self.random_state is None else seed_number(self.random_state)
         return Stacker(as_solver(self.learner), self._method, self._bins(), dummy, form, seed)
 
     def _fit(self, sample: Sample, outcome: Survival) -> None:
@@ -78,7 +77,7 @@ class Stacking(PosteriorCurves):
         seen = outcome.reflected() if self.retrospective else outcome
         with display("auto"), stage("Fitting survival curves"):
             stacker = replace(self.stacker(), seed=0)  # the sample has this estimator's seed
-            self.curves_, problem = stacker.fit(sample, seen, sample.weight[None])
+            self.curves_ = stacker.fit(sample, seen, sample.weight[None])[0]
         warn_if_risk_set_empties(take(self.curves_.tables, 0))
         every = self.bin_size is None and self.grid is None
         self.times_ = thinned_times(outcome.time, len(outcome) if every else _MOST_STEPS)
@@ -89,7 +88,8 @@ class Stacking(PosteriorCurves):
             labels = sample.index
             if labels is None or not labels.is_unique:
                 labels = pd.RangeIndex(sample.cohort)
-            self.training_ = sample.features, problem.spans, labels[sample.subjects].to_flat_index()
+            labels = labels[sample.subjects].to_flat_index()
+            self.training_ = Training(sample.features, seen, sample.weight, labels, sample.cluster)
 
     def _grid(self) -> np.ndarray:
         grid = -self.times_[::-1] if self.reflected_ else self.times_
@@ -140,7 +140,7 @@ class GlobalStacking(Stacking):
 
     Its hazards are blended with local stacking's, which take over where subjects like x are not
     followed. Elsewhere a ``SuperLearner`` weighs the two by cross-validation, and a single learner
-    keeps its own. A Bayesian learner's draws are not blended.
+    keeps its own. With a Bayesian learner, the two have every other draw.
 
     Args:
         learner: One of ``learners``, or a scikit-learn estimator. By default ``SuperLearner()``.
@@ -149,7 +149,7 @@ class GlobalStacking(Stacking):
         time_basis: ``"continuous"`` for a smooth effect of time, or ``"dummy"`` for a free one.
         form: ``"product"`` for the product integral, or ``"exp"`` for exp(-cumulative hazard).
         direction: ``"retrospective"`` if subjects are seen only when ``time <= entry``.
-        random_state: Seed.
+        random_state: Seed: a whole number, or a JAX key.
         grid: Times to use in place of the quantiles.
     """
 
