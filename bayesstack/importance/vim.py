@@ -153,10 +153,10 @@ def vim(
 
     key = ""
     if checkpoint is not None:
-        import joblib
+        from bayesstack.importance.fingerprint import fingerprint
 
         fits = source, oracle, time_grid, training_rows, study.sample.seed, sorted(question.targets)
-        known = study.digests, assigned, study.sample.cluster, sets.masks, joblib.hash(fits)
+        known = study.digests, assigned, study.sample.cluster, sets.masks, fingerprint(fits)
         key = digest(*known, double_precision(), __version__)[:16]
     analysis = Analysis(
         study, question, sets, assigned, source, time_grid, oracle, training_rows, checkpoint, key
