@@ -4,22 +4,26 @@ import sys
 import warnings
 from typing import Any
 
+from bayesstack.cli.compile_cache import discard_damaged
 from bayesstack.errors import InputError
 
 
-def _plain_warning(message: Any, *_: Any, **__: Any) -> str:
-    return f"Warning: {message}\n"
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    if not discard_damaged(str(message)):
+        print(f"Warning: {message}", file=sys.stderr)
 
 
 def main() -> None:
     """Run a command. Bad input ends it with one message and exit status 1."""
     from bayesstack.cli.app import app
 
-    warnings.formatwarning = _plain_warning
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="bayesstack")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            warnings.filterwarnings("always", "Error reading persistent compilation cache")
+            app(prog_name="bayesstack")
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")
     except MemoryError:

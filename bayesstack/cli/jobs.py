@@ -1,8 +1,7 @@
 """What the commands do: set JAX up, read the cohort, fit, and write a run's folder."""
 
-import os
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,9 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-import platformdirs
 
 from bayesstack.cli.curve_tables import CurveTables
+from bayesstack.cli.compile_cache import keep_compiled_code
 from bayesstack.cli.inputs import (
     Cohort,
     learner_from,
@@ -56,11 +55,7 @@ def _start_jax(options: SimpleNamespace) -> None:
             raise InputError(
                 f"--distributed found no cluster ({error}). Give --coordinator."
             ) from error
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        with suppress(OSError):  # a read-only home only costs time
-            cache = platformdirs.user_cache_dir("bayesstack", ensure_exists=True)
-            jax.config.update("jax_compilation_cache_dir", cache)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    keep_compiled_code()
 
 
 def _csv(table: pd.DataFrame) -> Callable[[Path], object]:
@@ -199,7 +194,13 @@ def run(command: str, options: SimpleNamespace) -> None:
     for path in (options.model, getattr(options, "predict", None)):
         if path is not None and not path.is_file():
             raise InputError(f"There is no file {str(path)!r}.")
-    folder, finished = RunFolder(options.out, record_of(command, vars(options))), True
+    with closing(RunFolder.of(command, vars(options))) as folder:
+        _run_in(folder, command, cohort, options)
+
+
+def _run_in(folder: RunFolder, command: str, cohort: Cohort, options: SimpleNamespace) -> None:
+    first, finished = jax.process_index() == 0, True
+    say = print if first else lambda *_, **__: None
     try:
         finished = first and folder.open(options.overwrite)
     finally:  # the other processes must hear of a refusal too

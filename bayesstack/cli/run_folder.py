@@ -4,15 +4,17 @@ import hashlib
 import json
 import platform
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from bayesstack.errors import InputError, listing
-from bayesstack.io.archive import replacing
+from bayesstack.io.replacing import replacing
 
 _OUTPUTS = (
     "importance.csv", "importance.png", "result.nc",
@@ -43,11 +45,54 @@ def record_of(command: str, options: dict[str, Any]) -> dict[str, Any]:
 
 
 class RunFolder:
-    """Results appear here only once all are made. Until then the work is in ``unfinished``."""
+    """Results appear here only once all are made. Until then the work is in ``unfinished``.
 
-    def __init__(self, path: Path, record: dict[str, Any]) -> None:
-        self.path, self.record = path, record
+    From ``open`` to ``close`` the folder is locked against other runs. A crash releases the lock.
+    """
+
+    def __init__(self, path: Path, record: dict[str, Any], inputs: Iterable[Path]) -> None:
+        self.path, self.record, self.inputs = path, record, list(inputs)
         self.work = path / "bayesstack-unfinished"
+        self._lock = filelock.FileLock(path / ".bayesstack.lock", blocking=False)
+        self._made = False
+
+    @classmethod
+    def of(cls, command: str, options: dict[str, Any]) -> "RunFolder":
+        """The folder that a command's options name. Every other path among them is an input."""
+        inputs = [v for name, v in options.items() if isinstance(v, Path) and name != "out"]
+        return cls(options["out"], record_of(command, options), inputs)
+
+    def _protect_inputs(self) -> None:
+        """Refuse to run if finishing could replace or remove a file that is being read."""
+        written = [self.path / name for name in (*_OUTPUTS, "run.json")]
+        for file in self.inputs:
+            if self.work.resolve() in file.resolve().parents or any(
+                output.exists() and output.samefile(file) for output in written
+            ):
+                raise InputError(
+                    f"{file} is an input, and a run in {self.path} could replace it. Choose "
+                    "another --out."
+                )
+
+    def _take(self) -> None:
+        self._made = not self.path.exists()
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"Another run is working in {self.path}. Wait for it, or choose another --out."
+            ) from None
+
+    def close(self) -> None:
+        """Let other runs in. A folder that was made for nothing is removed."""
+        if self._lock.is_locked:
+            with suppress(OSError):
+                Path(self._lock.lock_file).unlink()
+            self._lock.release()
+            if self._made:
+                with suppress(OSError):
+                    self.path.rmdir()
 
     def _differences(self, file: Path, parts: tuple[str, ...]) -> list[str]:
         """How the run recorded in a file differs from this one."""
@@ -76,6 +121,8 @@ class RunFolder:
         """Make ready to run or to resume. Returns whether this very run is finished already."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out is {str(self.path)!r}, which is a file. Give a folder.")
+        self._protect_inputs()
+        self._take()
         done, pending = self.path / "run.json", self.work / "run.json"
         changed = self._differences(pending, ("settings", "sha256", "versions"))
         present = [name for name in _OUTPUTS if (self.path / name).exists()]
@@ -83,7 +130,7 @@ class RunFolder:
         if not overwrite and not publishing and (present or done.exists()):
             if differences := self._differences(done, ("settings", "sha256")):
                 raise self._refuse("a finished run", differences)
-            if set(json.loads(done.read_bytes())["outputs"]) <= set(present):
+            if set(json.loads(done.read_bytes()).get("outputs", _OUTPUTS)) <= set(present):
                 return True
         if changed and self.work.exists():
             if not overwrite and any(self.work.glob("[!.]*.nc")):
@@ -102,13 +149,11 @@ class RunFolder:
         """Leave nothing behind of a run that was refused before it finished any stage."""
         if not any(self.work.glob("[!.]*.nc")) and not (self.work / "publishing").exists():
             shutil.rmtree(self.work, ignore_errors=True)
-            with suppress(OSError):
-                self.path.rmdir()
 
     def publish(self, writers: dict[str, Callable[[Path], object]]) -> None:
         """Write every output aside, then move them into place, and the record last."""
         staged = self.work / "outputs"
-        staged.mkdir(exist_ok=True)
+        staged.mkdir(0o700, exist_ok=True)
         for name, write in writers.items():
             with replacing(staged / name) as scratch:
                 write(scratch)
@@ -117,12 +162,17 @@ class RunFolder:
             replaced = json.loads((self.path / "run.json").read_bytes())["outputs"]
             for name in set(replaced) & set(_OUTPUTS) - set(writers):
                 (self.path / name).unlink(missing_ok=True)
-        (self.path / "run.json").unlink(missing_ok=True)
+        # Set aside, the earlier record vouches for no mixture of two runs, and keeps its mode.
+        record, aside = self.path / "run.json", self.path / ".run.json"
+        with suppress(FileNotFoundError):
+            record.rename(aside)
         for name in writers:
-            (staged / name).replace(self.path / name)
+            with replacing(self.path / name) as scratch:
+                shutil.copyfile(staged / name, scratch)
         finished = {
             "outputs": list(writers),
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         }
-        self._write_record(self.path / "run.json", self.record | finished)
+        self._write_record(aside, self.record | finished)
+        aside.rename(record)
         shutil.rmtree(self.work)

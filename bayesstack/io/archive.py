@@ -9,24 +9,23 @@ variables in that order. Its own variables are labelled copies for other program
 import hashlib
 import io
 import json
-import os
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import h5netcdf
+import h5py
 import numpy as np
 import pandas as pd
 import xarray
 
 from bayesstack.errors import InputError
+from bayesstack.io.replacing import replacing
 from bayesstack.version import __version__
 
 FORMAT_VERSION = 4
 _STORES = {"floats": "<f8", "integers": "<i8", "flags": "u1"}
 _STORE_OF = {"f": "floats", "i": "integers", "u": "integers", "b": "flags"}
+_DAMAGE = OSError, LookupError, ValueError, TypeError, RuntimeError, AttributeError, OverflowError
 
 type Describe = Callable[[Any], tuple[str, dict[str, Any]] | None]
 type Rebuild = Callable[[str, dict[str, Any]], Any]
@@ -34,19 +33,6 @@ type Rebuild = Callable[[str, dict[str, Any]], Any]
 
 class Unsavable(InputError):
     """Something that cannot be saved without saving code."""
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that takes the place of ``path`` once the block has written it whole."""
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
-    try:
-        yield scratch
-        with scratch.open("r+b") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def _checksum(variables: dict[str, np.ndarray]) -> str:
@@ -183,29 +169,39 @@ def _decode(node: Any, stores: dict[str, np.ndarray], rebuild: Rebuild) -> Any:
     return node
 
 
+def _verified(content: bytes, name: str) -> tuple[int, dict[str, np.ndarray]]:
+    """A file's format version and its variables, if their checksum is right.
+
+    HDF5 checks its own headers, but not the heap that holds text attributes, and can loop for ever
+    in a damaged one. So no text is read through it: the checksum is looked for among the bytes.
+    """
+    with h5py.File(io.BytesIO(content)) as file:
+        version = int(file.attrs["format_version"].item())
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{name} has format version {version}, from a newer bayesstack. This one reads "
+                f"up to version {FORMAT_VERSION}: upgrade it."
+            )
+        group = file["objects"] if version >= 3 else file
+        stores = {key: group[key][...] for key in ("manifest", *_STORES)}
+    if _checksum(stores).encode() not in content:
+        raise ValueError("its checksum does not match")
+    return version, stores
+
+
 def read(path: Path, rebuild: Callable[[str, dict[str, Any], int], Any]) -> Any:
     """Read what ``write`` wrote. ``rebuild`` makes a record from its name, fields and version."""
     if not path.is_file():
         raise InputError(f"There is no file {str(path)!r}.")
-    damaged = f"{path.name} is damaged, or was not written by bayesstack.save"
+    content = path.read_bytes()
     try:
-        with h5netcdf.File(io.BytesIO(path.read_bytes())) as dataset:
-            version, checksum = int(dataset.attrs["format_version"]), dataset.attrs["sha256"]
-            if version > FORMAT_VERSION:
-                raise InputError(
-                    f"{path.name} has format version {version}, from a newer bayesstack "
-                    f"({dataset.attrs.get('written_by')}). This one reads up to version "
-                    f"{FORMAT_VERSION}: upgrade it."
-                )
-            group = dataset["objects"] if version >= 3 else dataset
-            stores = {name: group[name][...] for name in ("manifest", *_STORES)}
-        if _checksum(stores) != checksum:
-            raise InputError(f"{damaged}: its checksum does not match. Restore or remake it.")
+        version, stores = _verified(content, path.name)
         manifest = json.loads(stores["manifest"].tobytes())
         return _decode(manifest, stores, lambda name, fields: rebuild(name, fields, version))
     except InputError:
         raise
-    except (OSError, LookupError, ValueError, TypeError, RuntimeError, AttributeError) as error:
+    except _DAMAGE as error:
         raise InputError(
-            f"{damaged} ({type(error).__name__}: {error}). Restore or remake it."
+            f"{path.name} is damaged, or was not written by bayesstack.save "
+            f"({type(error).__name__}: {error}). Restore or remake it."
         ) from error

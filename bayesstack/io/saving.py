@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import xarray
 
-from bayesstack.errors import InputError
+from bayesstack.errors import InputError, warn
 from bayesstack.importance.result import ImportanceResult
 from bayesstack.io import archive, records
 from bayesstack.io.labelled import labelled_result
@@ -54,8 +54,9 @@ def load(path: str | os.PathLike[str], *, model: Callable[..., Any] | None = Non
 class Checkpoint(MutableMapping[str, Any]):
     """A folder of an analysis's finished stages, for ``vim(checkpoint=...)``.
 
-    A stage's name holds a checksum of its data and settings, so other work is never mixed in. A
-    stage with an outside learner cannot be saved, and is fitted again.
+    A stage's name holds a checksum of its data and settings, your own model's code among them,
+    so other work is never mixed in. A stage that is damaged, or that holds an outside learner and
+    so cannot be saved, is fitted again.
 
     Args:
         folder: Made if it does not exist.
@@ -71,7 +72,15 @@ class Checkpoint(MutableMapping[str, Any]):
         return self.folder / f"{key}.nc"
 
     def __contains__(self, key: object) -> bool:
-        return all_agree(self._path(key).is_file())
+        return all_agree(self._path(key).is_file() and self._is_whole(str(key)))
+
+    def _is_whole(self, key: str) -> bool:
+        try:
+            self[key]
+        except InputError:
+            warn(f"The stage {str(self._path(key))!r} cannot be read, so it is fitted again.")
+            return False
+        return True
 
     def __getitem__(self, key: str) -> Any:
         if not self._path(key).is_file():

@@ -1,0 +1,30 @@
+"""Replacing a file whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that takes the place of ``path`` once the block has written it whole.
+
+    A symbolic link stays a link to the new content, and a file keeps its mode and group.
+    """
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
+    try:
+        scratch.touch(0o600 if target.exists() else 0o666)
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            with suppress(OSError, LookupError, AttributeError):  # not every system has groups
+                shutil.chown(scratch, group=target.stat().st_gid)
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
