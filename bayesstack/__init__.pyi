@@ -16,6 +16,8 @@ from .importance.permutation import permutation_importance as permutation_import
 from .importance.result import ImportanceResult as ImportanceResult
 from .importance.two_phase import TwoPhase as TwoPhase
 from .importance.vim import vim as vim
+from .io.cohort_file import CohortFile as CohortFile
+from .io.reading import read_cohort as read_cohort
 from .io.saving import Checkpoint as Checkpoint
 from .io.saving import load as load
 from .io.saving import save as save

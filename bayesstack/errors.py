@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -13,6 +14,28 @@ class InputError(ValueError):
 
 class AnalysisWarning(UserWarning):
     """The result was computed, but something about it deserves a look."""
+
+
+class Problems(dict[Hashable, str]):
+    """The first complaint about each column, gathered so that one message gives them all."""
+
+    @contextmanager
+    def about(self, column: Hashable) -> Iterator[None]:
+        """Keep an ``InputError`` from the block, and go on."""
+        try:
+            yield
+        except InputError as error:
+            self.setdefault(column, str(error))
+
+    def refuse(self) -> None:
+        """Raise them, if there are any. Past the first twenty, columns are only named."""
+        if len(self) > 1:
+            lines = [f"{len(self):,} columns need attention.", *islice(self.values(), 20)]
+            if len(self) > 20:
+                lines.append(f"So do {listing(islice(self, 20, None), 500)}.")
+            raise InputError("\n- ".join(lines))
+        if self:
+            raise InputError(*self.values())
 
 
 def warn(message: str) -> None:

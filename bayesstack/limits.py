@@ -24,6 +24,16 @@ def check_shape(rows: int, features: int = 0) -> None:
         )
 
 
+def check_bytes(size: int) -> None:
+    """Refuse a file that is too large, once unpacked, for the limit or for the memory."""
+    if size > MAX_FILE_BYTES:
+        raise InputError(
+            f"The file holds {size / 2**30:.1f} GB or more, over the limit of "
+            f"{MAX_FILE_BYTES // 2**30} GB. Drop rows or columns, or save it as Parquet."
+        )
+    check_memory(size, "Reading this file", "Drop rows or columns.")
+
+
 def memory() -> int:
     """The bytes that this process may use: the machine's, or its container's if that is less."""
     container = Path("/sys/fs/cgroup/memory.max")

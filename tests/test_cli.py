@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -15,6 +16,8 @@ ROOT = Path(__file__).parents[1]
 GBSG = ROOT / "bayesstack/datasets/gbsg.csv"
 COLUMNS = ["--time", "rfstime", "--event", "status", "--drop", "pid", "--categorical", "grade"]
 VIM = ["vim", GBSG, *COLUMNS, "--times", "1000,2000"]
+CASES = ROOT / "tests/data/cases"
+QUICK = ["--stacking", "local", "--learner", "glm", "--oracle", "glm", "--inference", "paired"]
 # Dies, as under SIGKILL, just before a file is moved into place for the given time.
 KILLED = """
 import os, pathlib, sys
@@ -35,7 +38,6 @@ def run(monkeypatch, capsys, tmp_path):
     """Runs the command line in this process, and gives its output or its error message."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr("warnings.formatwarning", None)
 
     def command(*arguments):
         monkeypatch.setattr(sys, "argv", ["bayesstack", *map(str, arguments)])
@@ -127,6 +129,91 @@ def test_options_reach_the_library(run, gbsg):
     pd.testing.assert_frame_equal(table_in("results"), expected.table, atol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("r_table.txt", ["--time", "time"]),
+        ("registry.txt", ["--time", "time", "--drop-missing-outcome"]),
+        (
+            "typed_by_hand.csv",
+            ["--time", "last seen", "--origin", "diagnosed", "--event-value", "dead,died",
+             "--censored", "alive"],
+        ),
+    ],
+)  # fmt: skip
+def test_files_as_they_are_kept_give_the_clean_table(run, name, flags):
+    common = [
+        "--event",
+        "status",
+        "--id",
+        "id",
+        "--times",
+        500,
+        "--groups",
+        "sex,pack_years",
+        *QUICK,
+    ]
+    run("vim", CASES / "clean.csv", "--time", "time", *common, "--out", "clean")
+    assert re.search(
+        r"\nstatus +rows +role\n\S+ +20 +censored\n", run("vim", CASES / name, *flags, *common)
+    )
+    pd.testing.assert_frame_equal(
+        *(table_in(f).drop(columns="group") for f in ("clean", "results"))
+    )
+
+
+def test_predict_gives_a_saved_models_curves(run, gbsg):
+    bs.save(model := bs.CoxNet().fit(*gbsg), "model.nc")
+    new = pd.read_csv(GBSG)[:3].rename(columns=str.upper).iloc[:, ::-1]
+    new.to_excel("new.xlsx", index=False)
+    command = ["predict", "model.nc", "new.xlsx", "--id", "pid", "--times", 500, "--times", 1000]
+    assert "Wrote" in run(*command)
+    found = pd.read_csv("predictions/curves.csv", index_col="PID")
+    assert (found.index.tolist(), list(found)) == ([132, 1575, 1140], ["500", "1000"])
+    np.testing.assert_allclose(found, model.predict_survival_function(gbsg[0][:3], [500, 1000]))
+    assert "model.nc is an input" in run(*command, "--out", ".", "--overwrite")
+    assert "no column 'meno'" in run("predict", "model.nc", CASES / "clean.csv")
+    assert "no fitted model" in run("predict", ROOT / "tests/data/saved-3/result.nc", "new.xlsx")
+
+
+def test_a_damaged_stage_is_done_again(run, monkeypatch):
+    command = ["vim", CASES / "clean.csv", "--time", "time", "--event", "status", "--id", "id"]
+    command += ["--times", 500, "--groups", "sex,pack_years", *QUICK]
+    run(*command, "--out", "whole")
+    with monkeypatch.context() as patch:
+        patch.setattr("bayesstack.cli.run_folder.RunFolder.publish", lambda *_: None)
+        run(*command)
+    for stage in (stages := list(Path("results/bayesstack-unfinished").glob("*.nc"))):
+        stage.write_bytes(stage.read_bytes()[:5000])
+    assert len(stages) == 2
+    assert "Wrote" in run(*command)
+    assert Path("results/importance.csv").read_bytes() == Path("whole/importance.csv").read_bytes()
+
+
+@pytest.mark.slow
+def test_damaged_compiled_code_is_replaced(fresh_process, gbsg, tmp_path):
+    bs.save(bs.LocalStacking(bs.learners.Linear()).fit(*gbsg), tmp_path / "model.nc")
+    command = "-m", "bayesstack", "predict", tmp_path / "model.nc", GBSG, "--out", tmp_path / "out"
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
+    fresh_process(*command, **cache)
+    for entry in (entries := list((tmp_path / "cache").iterdir())):
+        entry.write_bytes(b"damaged")
+    assert entries
+    assert fresh_process(*command, "--overwrite", **cache).stderr == ""
+    assert b"damaged" not in [entry.read_bytes() for entry in entries]
+
+
+@pytest.mark.slow
+def test_of_two_racing_commands_one_finishes_whole(fresh_process, tmp_path):
+    command = "-m", "bayesstack", *VIM, *QUICK, "--out", tmp_path
+    runs = [fresh_process(*command, "--seed", seed, wait=False) for seed in range(2)]
+    errors = [process.communicate()[1] for process in runs]
+    (seed,) = [k for k, process in enumerate(runs) if process.returncode == 0]
+    assert "another --out" in errors[1 - seed]
+    assert json.loads((tmp_path / "run.json").read_text())["settings"]["seed"] == seed
+    assert bs.load(tmp_path / "result.nc").settings["random_state"] == seed
+
+
 def test_an_uncensored_outcome(run):
     X, y = bs.datasets.make_regression(2000)
     X.assign(y=y).to_csv("a.tsv", sep="\t", index=False)
@@ -167,6 +254,8 @@ def test_curves_for_new_subjects_from_a_users_model(run, gbsg):
         ([*VIM, "--times", "soon"], "--times is not a finite number"),
         ([*VIM, "--event", "grade"], "'1', '2', '3', not 0/1"),
         ([*VIM, "--entry", "meno"], "'entry' column"),
+        ([*VIM, "--times", "1,000"], "write 1000, not 1,000"),
+        (["vim", "two.csv", "--outcome", "y"], "values 1, 2, not 0/1"),
         ([*VIM, "--learner", "magic"], "'magic'; use one of"),
         ([*VIM, "--method", "nuts"], "--learner bayesian"),
         ([*VIM, "--model", GBSG], "not a Python file"),
@@ -174,6 +263,7 @@ def test_curves_for_new_subjects_from_a_users_model(run, gbsg):
     ],
 )
 def test_bad_commands_get_one_message_and_leave_nothing(run, arguments, message):
+    Path("two.csv").write_text("x,y\n" + "1,1\n1,2\n2,2\n3,1\n" * 10)
     assert message in run(*arguments)
     assert not Path("results").exists()
 

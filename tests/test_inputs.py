@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import bayesstack as bs
 from bayesstack.data.features import Encoder
+from bayesstack.data.leaks import refuse_outcome_in
 from bayesstack.learners import Linear
 from bayesstack.text import table_csv
 
@@ -143,6 +144,19 @@ def test_every_coding_of_the_event_gives_the_same_result():
         bs.surv(Y["time"], words, event_value="died")
 
 
+def test_times_that_differ_by_rounding_are_tied():
+    start = np.arange(40) * 0.1 + 2000
+    exact, event = np.arange(40) % 14 / 10 + 0.1, np.arange(40) % 3 > 0
+    found, expected = (
+        bs.KaplanMeier().fit(None, bs.surv(t, event)) for t in (start + exact - start, exact)
+    )
+    assert len(np.unique(start + exact - start)) > len(found.times_) == 14
+    np.testing.assert_allclose(found.summary(), expected.summary())
+    assert len(set(bs.surv(1e-12 * exact, event)["time"])) == 14
+    with pytest.raises(bs.InputError, match="at or after"):
+        bs.KaplanMeier().fit(None, bs.surv([0.1 + 0.2, 1], [1, 1], entry=[0.3, 0]))
+
+
 def test_labelled_rows_are_aligned():
     labels = [f"p{k}" for k in range(100)]
     aligned = bs.CoxNet().fit(X.set_axis(labels), Y.set_axis(labels)[::-1])
@@ -165,6 +179,8 @@ def test_labelled_rows_are_aligned():
         ({"sample_weight": -np.ones(100)}, "sample_weight is negative"),
         ({"folds": np.arange(100) % 2, "repeats": 2}, "folds are fixed"),
         ({"oracle": bs.learners.Linear}, "Give an instance"),
+        ({"oracle": bs.CoxNet(0)}, "oracle is CoxNet.*survival curves.*nuisance"),
+        ({"times": np.linspace(0.5, 1, 10**6)}, "would need about.*fewer"),
         ({"nuisance": bs.learners.Linear()}, "no survival curves"),
     ],
 )
@@ -202,6 +218,83 @@ def test_columns_of_every_type():
             encoder.transform(other)
 
 
+def test_one_message_lists_every_bad_feature():
+    features = spoiled(X, "x1", "high").assign(id=[f"P{k}" for k in range(100)], seen="01-Mar-2020")
+    with pytest.raises(bs.InputError, match=r"(?s)3 columns.*'id'.*'x1'.*'seen' is not a date"):
+        Encoder.fit(features)
+
+
+def test_what_text_is_taken_for():
+    frame = pd.DataFrame(
+        {
+            "mutation": ["0"] * 9 + ["A10T"],
+            "grade": ["1", "2", "3a", "3b", "3a"] * 2,
+            "sex": ["Male", "Male", "MALE", "Female", "female "] * 2,
+            "genotype": ["AA", "Aa", "aa", "Aa", "AA"] * 2,
+        }
+    )
+    encoder, features = Encoder.fit(frame)
+    assert list(map(len, encoder.levels)) == [2, 4, 2, 3]
+    shouted = encoder.transform(frame.assign(sex=frame["sex"].str.upper()))
+    np.testing.assert_array_equal(shouted.values, features.values)
+    with pytest.raises(bs.InputError, match=r"numeric.*'<0.1'"):
+        Encoder.fit(pd.DataFrame({"level": ["<0.1"] * 8 + ["0.3", "1.2"]}))
+
+
+@pytest.mark.parametrize(
+    "recoded",
+    [
+        1 - Y["event"],
+        np.where(Y["event"], "dead", "living"),
+        np.where(Y["event"], np.array(["cancer", "heart"])[X.index % 2], "alive"),
+        np.array(["alive", "lost", "died", "dead"])[2 * Y["event"] + X.index % 2],
+        Y["event"] * (1 + X.index % 2),
+        X["x2"].where(Y["event"]),
+        (1.0 - Y["event"]).mask(X.index % 9 == 0),
+        Y["time"] / 30.44,
+        (12 * Y["time"]).round(),
+        np.log(Y["time"]).mask(X.index % 9 == 0),
+        pd.Timestamp("2020") + pd.to_timedelta(100 * Y["time"], "D"),
+    ],
+)
+def test_the_outcome_recoded_is_refused(recoded):
+    with pytest.raises(bs.InputError, match="'leak' is the outcome"):
+        bs.CoxNet().fit(X.assign(leak=recoded), Y)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([5, 12, 30, 200]))
+def test_chance_is_not_taken_for_the_outcome(seed, n):
+    rng = np.random.default_rng(seed)
+    sparse = rng.poisson(4, (n, 3000)) * (rng.uniform(size=(n, 3000)) < rng.uniform(size=3000))
+    time, event = rng.exponential(size=n), np.arange(n) % 2
+    features = Encoder.fit(np.column_stack([sparse, time + rng.normal(size=n)]))[1]
+    refuse_outcome_in(features, time, np.ceil(3 * time) + 0.5, event)
+
+
+def test_predictions_warn_of_values_unlike_any_in_fitting(gbsg, tmp_path):
+    bs.save(bs.CoxNet().fit(*gbsg), tmp_path / "model.nc")
+    model, row = bs.load(tmp_path / "model.nc"), gbsg[0][:1]
+    with pytest.warns(bs.AnalysisWarning, match="anywhere near.*'age' is 490 at index 0"):
+        model.predict(row.assign(age=490))
+    with pytest.warns(bs.AnalysisWarning, match="No value was missing.*'nodes'"):
+        model.predict(row.assign(nodes=np.nan))
+    with warnings.catch_warnings(action="error"):
+        model.predict(row.assign(age=85))
+        curve = model.predict_survival_function(gbsg[0].iloc[3], [1000])
+    pd.testing.assert_frame_equal(curve, model.predict_survival_function(gbsg[0][3:4], [1000]))
+
+
+def test_a_declared_level_that_a_fold_lacks_is_scored():
+    from sklearn.model_selection import cross_val_score
+
+    features = X.assign(site=pd.Categorical(["rare", *"aab" * 33]))
+    with pytest.warns(bs.AnalysisWarning, match="declared level.*'site' is 'rare'"):
+        assert (cross_val_score(bs.CoxNet(), features, Y, cv=2, error_score="raise") > 0.5).all()
+    model = bs.CoxNet().fit(features[50:], Y[50:])
+    with pytest.warns(bs.AnalysisWarning):
+        assert model.predict(features[:1]) == model.predict(features[:1].assign(site="a"))
+
+
 def test_missingness_stays_in_both_sets_and_is_reported():
     X, y = bs.datasets.make_lognormal(500)
     features = pd.DataFrame({"marker": X["x6"].mask(X["x1"] < 0), "other": X["x5"]})
@@ -219,6 +312,7 @@ def test_a_censoring_curve_near_zero_is_floored_and_reported():
     with pytest.warns(bs.AnalysisWarning, match="50% of subjects"):
         result = bs.vim(X, Y, times=[1], measure="brier", nuisance=curves, oracle=Linear())
     assert finite(result.table)
+    assert re.search(r"intervals, each for[^\n]* in doubt at time 1:", repr(result))
     assert result.diagnostics["landmarks"]["floored_share"].item() == pytest.approx(0.5)
 
 
@@ -237,7 +331,7 @@ def test_one_of_everything_with_events_at_zero_and_no_censoring(kind):
 
 def test_constant_duplicate_separating_and_too_many_columns():
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 120))).add_prefix("g")
-    wide = wide.assign(constant=3.0, copy=wide["g0"], separating=-np.log(Y["time"]))
+    wide = wide.assign(constant=3.0, copy=wide["g0"], separating=Y["time"] <= 1)
     table = bs.vim(wide, Y, times=[1], groups=["constant", "copy", "separating"]).table
     assert finite(table)
     assert table["estimate"][0] == 0

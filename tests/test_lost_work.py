@@ -132,7 +132,7 @@ def test_a_checkpoint_refits_an_edited_model_and_a_damaged_stage(tmp_path):
     def oracle(power):
         return make_pipeline(FunctionTransformer(lambda x: x**power), LinearRegression())
 
-    first = importance(oracle(1), tmp_path)
+    first = importance(kept := oracle(1), tmp_path)
     (stage,) = tmp_path.iterdir()
     written = stage.stat().st_ino
     importance(oracle(1), tmp_path)
@@ -140,7 +140,7 @@ def test_a_checkpoint_refits_an_edited_model_and_a_damaged_stage(tmp_path):
     pd.testing.assert_frame_equal(importance(oracle(2), tmp_path), importance(oracle(2), None))
     stage.write_bytes(stage.read_bytes()[:999])
     with pytest.warns(bs.AnalysisWarning, match="fitted again"):
-        pd.testing.assert_frame_equal(importance(oracle(1), tmp_path), first)
+        pd.testing.assert_frame_equal(importance(kept, tmp_path), first)
     bs.load(stage)
 
 

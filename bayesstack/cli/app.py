@@ -32,8 +32,11 @@ _LEARNERS = (
 )
 Text = str | None
 Names = list[str] | None
-File = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, a row a subject.")]
-Time = Annotated[Text, _option("The follow-up time.", "COLUMN")]
+File = Annotated[
+    Path, typer.Argument(help="CSV or other text, a workbook, Parquet, Stata, SPSS or SAS.")
+]
+Time = Annotated[Text, _option("The follow-up time or, with --origin, its last date.", "COLUMN")]
+Origin = Annotated[Text, _option("The date from which the times are counted.", "COLUMN")]
 Event = Annotated[Text, _option("The status: 0/1, false/true, or values with roles.", "COLUMN")]
 EventValue = Annotated[Names, _option("The value(s) that mean an event.", "VALUES")]
 Competing = Annotated[Names, _option("Those that mean a competing cause.", "VALUES")]
@@ -54,7 +57,13 @@ Landmarks = Annotated[
 Weights = Annotated[Text, _option("Sample weights.", "COLUMN")]
 Drop = Annotated[Names, _option("Columns that are not features, such as identifiers.", "COLUMNS")]
 Categorical = Annotated[Names, _option("Columns of numbers that are factors.", "COLUMNS")]
-Times = Annotated[Text, _option("Times with commas between, such as 1000,2000.", "TIMES")]
+Missing = Annotated[Names, _option("More words or codes for a missing value.", "[COLUMN=]WORDS")]
+NotMissing = Annotated[Names, _option("Those that are real values.", "[COLUMN=]WORDS")]
+DropRows = Annotated[
+    bool | None, _flag("--drop-missing-outcome", "Leave out, and count, rows with no outcome.")
+]
+DateOrder = Annotated[Text, _option("dmy, mdy or ymd, where dates are ambiguous.", "ORDER")]
+Times = Annotated[Names, _option("Times with commas between, such as 1000,2000.", "TIMES")]
 Stacking = Annotated[str, _option("global or local.", "KIND")]
 Learner = Annotated[Names, _option(f"For the curves: {_LEARNERS}. Several are combined.", "NAMES")]
 BinSize = Annotated[float, _option("The distance between the quantiles of the time grid.")]
@@ -67,7 +76,7 @@ Seed = Annotated[int, _option("The random seed.")]
 Out = Annotated[Path, _option("The folder to write to.", "FOLDER")]
 Overwrite = Annotated[bool, _flag("--overwrite", "Replace another run in that folder.")]
 Encoding = Annotated[Text, _option("If not UTF-8, UTF-16 or Windows-1252.", "NAME")]
-Delimiter = Annotated[Text, _option("One character, or 'tab'.", "MARK")]
+Delimiter = Annotated[Text, _option("One character, 'tab' or 'space'.", "MARK")]
 Decimal = Annotated[Text, _option("The decimal mark, where numbers are ambiguous.", "MARK")]
 Sheet = Annotated[Text, _option("The sheet of a workbook.", "NAME")]
 Float32 = Annotated[bool, _flag("--float32", "Compute in single precision.")]
@@ -96,6 +105,7 @@ def _common(
 def vim(
     file: File,
     time: Time = None,
+    origin: Origin = None,
     event: Event = None,
     event_value: EventValue = None,
     competing: Competing = None,
@@ -113,6 +123,9 @@ def vim(
     weights: Weights = None,
     drop: Drop = None,
     categorical: Categorical = None,
+    missing: Missing = None,
+    not_missing: NotMissing = None,
+    drop_missing_outcome: DropRows = None,
     times: Times = None,
     measure: Annotated[
         Names,
@@ -152,6 +165,7 @@ def vim(
     seed: Seed = 0,
     out: Out = Path("results"),
     overwrite: Overwrite = False,
+    date_order: DateOrder = None,
     encoding: Encoding = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
@@ -182,6 +196,7 @@ def vim(
 def curves(
     file: File,
     time: Time = None,
+    origin: Origin = None,
     event: Event = None,
     event_value: EventValue = None,
     competing: Competing = None,
@@ -196,6 +211,9 @@ def curves(
     weights: Weights = None,
     drop: Drop = None,
     categorical: Categorical = None,
+    missing: Missing = None,
+    not_missing: NotMissing = None,
+    drop_missing_outcome: DropRows = None,
     predict: Annotated[
         Path | None, _option("New subjects. By default, those of FILE.", "FILE")
     ] = None,
@@ -213,6 +231,7 @@ def curves(
     seed: Seed = 0,
     out: Out = Path("results"),
     overwrite: Overwrite = False,
+    date_order: DateOrder = None,
     encoding: Encoding = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
@@ -239,6 +258,40 @@ def curves(
 
 
 @app.command()
+def predict(
+    saved: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="A model.nc, from `curves` or from bs.save.")
+    ],
+    file: File,
+    id: Annotated[Text, _option("An identifier, copied to the output.", "COLUMN")] = None,
+    times: Times = None,
+    start: Start = None,
+    model: Model = None,
+    alpha: Alpha = 0.05,
+    out: Out = Path("predictions"),
+    overwrite: Overwrite = False,
+    missing: Missing = None,
+    not_missing: NotMissing = None,
+    date_order: DateOrder = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    float32: Float32 = False,
+) -> None:
+    """Curves for new subjects, from a saved model.
+
+    FILE needs the model's features, and its other columns are ignored. Writes the tables and plots
+    that `curves` does.
+
+    \b
+    Example:
+      bayesstack predict curves/model.nc new.csv --id pid --times 365,730,1825
+    """
+    _run("predict", locals())
+
+
+@app.command()
 def demo(out: Out = Path("bayesstack-demo"), overwrite: Overwrite = False) -> None:
     """Importance in the bundled gbsg breast cancer cohort, at 1,000 and 2,000 days."""
     with as_file(files("bayesstack") / "datasets" / "gbsg.csv") as path:
@@ -248,10 +301,11 @@ def demo(out: Out = Path("bayesstack-demo"), overwrite: Overwrite = False) -> No
             "drop": ["pid"],
             "categorical": ["grade"],
         }
-        vim(path, times="1000,2000", out=out, overwrite=overwrite, **columns)
+        vim(path, times=["1000,2000"], out=out, overwrite=overwrite, **columns)
 
 
 def _run(command: str, options: dict[str, Any]) -> None:
     from bayesstack.cli import jobs
 
-    jobs.run(command, SimpleNamespace(**options))
+    times = ",".join(options["times"]) if options["times"] else None
+    jobs.run(command, SimpleNamespace(**options | {"times": times}))

@@ -30,7 +30,7 @@ def discard_damaged(warning: str) -> bool:
         return False
     import jax
 
-    folder = Path(jax.config.jax_compilation_cache_dir)  # type: ignore[attr-defined]
+    folder = Path(jax.config.jax_compilation_cache_dir)
     entries = list(folder.glob(f"{glob.escape(found[1])}-*-cache"))
     with suppress(OSError):
         for entry in entries:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -11,32 +12,28 @@ import jax
 import numpy as np
 import pandas as pd
 
-from bayesstack.cli.curve_tables import CurveTables
+from bayesstack.cli.cohorts import clusters_of, cohort_from, new_subjects
 from bayesstack.cli.compile_cache import keep_compiled_code
-from bayesstack.cli.inputs import (
-    Cohort,
-    learner_from,
-    load_model,
-    names_in,
-    stacking_from,
-    times_in,
-)
-from bayesstack.cli.run_folder import RunFolder, record_of
+from bayesstack.cli.curve_tables import CurveTables
+from bayesstack.cli.inputs import learner_from, load_model, names_in, stacking_from, times_in
+from bayesstack.cli.run_folder import RunFolder
 from bayesstack.data.features import Encoder
 from bayesstack.data.values import number_in
 from bayesstack.errors import InputError
 from bayesstack.importance.two_phase import TwoPhase
 from bayesstack.importance.vim import vim
+from bayesstack.io.cohort_file import CohortFile
 from bayesstack.io.saving import Checkpoint, load, save
 from bayesstack.runtime import all_agree, precision
+from bayesstack.survival.base import CurveEstimator
 from bayesstack.survival.stacking import GlobalStacking
 from bayesstack.text import table_csv, table_text
 
 type Outputs = tuple[str, dict[str, Callable[[Path], object]]]
 
 
-def _start_jax(options: SimpleNamespace) -> None:
-    """Join a multi-process job if asked, and keep compiled code between runs."""
+def _join_processes(options: SimpleNamespace) -> None:
+    """Join a multi-process job, if asked."""
     manual = (options.coordinator, options.processes, options.process_id)
     if any(part is not None for part in manual):
         if None in manual or not 0 <= options.process_id < options.processes:
@@ -55,7 +52,6 @@ def _start_jax(options: SimpleNamespace) -> None:
             raise InputError(
                 f"--distributed found no cluster ({error}). Give --coordinator."
             ) from error
-    keep_compiled_code()
 
 
 def _csv(table: pd.DataFrame) -> Callable[[Path], object]:
@@ -92,8 +88,8 @@ def _groups(options: SimpleNamespace, columns: pd.Index) -> dict[str, list[str]]
     return groups or None
 
 
-def _importance(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs:
-    X, y, model = cohort.features(), cohort.outcome(options), load_model(options.model)
+def _importance(cohort: CohortFile, options: SimpleNamespace, work: Path) -> Outputs:
+    X, y, model = cohort.X, cohort.y, load_model(options.model)
     nuisance: Any = stacking_from(options, model)
     if repr(nuisance) == repr(GlobalStacking()):
         nuisance = None
@@ -111,8 +107,8 @@ def _importance(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs
         adjust=names_in(options.adjust, X.columns),
         nuisance=nuisance,
         oracle=learner_from(options.oracle, options, None, classifier=False),
-        sample_weight=cohort.weights(),
-        cluster=cohort.clusters(options),
+        sample_weight=cohort.column("weights"),
+        cluster=clusters_of(cohort, options),
         start=options.start,
         random_state=options.seed,
         two_phase=None if sampled is None else TwoPhase(sampled, probability),
@@ -140,8 +136,10 @@ def _importance(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs
 
 
 def _curve_files(
-    tables: CurveTables, times: np.ndarray, tail: float
+    fitted: Any, new: CohortFile, times: np.ndarray, tail: float, start: float | None
 ) -> dict[str, Callable[[Path], object]]:
+    labels = new.table[new.roles["id"]] if "id" in new.roles else new.table.index.to_series()
+    tables = CurveTables(fitted, new.X, labels, start)
     files = {f"{name}.csv": _csv(table) for name, table in tables.by_name(times, tail).items()}
     survival = tables.shown(None)
     files["curves.png"] = _picture(lambda plots: plots.curves(survival))
@@ -151,12 +149,20 @@ def _curve_files(
     return files
 
 
-def _curves(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs:
-    X, y, model = cohort.features(), cohort.outcome(options), load_model(options.model)
-    new = cohort.table if options.predict is None else cohort.new_subjects(options.predict, options)
-    subjects, times = cohort.features(new), times_in(options.times)
+def _spread_over(times: Any, start: float | None) -> np.ndarray:
+    """Up to twenty of the times, evenly by rank."""
+    later = times if start is None else times[times > start]
+    return np.unique(np.quantile(later, np.linspace(0.05, 1, 20), method="inverted_cdf"))
+
+
+def _curves(cohort: CohortFile, options: SimpleNamespace, work: Path) -> Outputs:
+    X, y, model, new = cohort.X, cohort.y, load_model(options.model), cohort
+    times = times_in(options.times)
     tail = number_in(options.alpha, "--alpha", 0, 1, "()") / 2
-    Encoder.fit(X)[0].transform(subjects)  # refuse unusable new subjects before the fit, not after
+    if options.predict is not None:  # refuse unusable new subjects before the fit, not after
+        encoder = Encoder.fit(X)[0]
+        new = new_subjects(options.predict, encoder, options)
+        encoder.transform(new.X)
     if options.start is not None:
         number_in(options.start, "--start", 0, y["time"][y["event"]].max(), "[)")
     settings = {
@@ -169,14 +175,11 @@ def _curves(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs:
         fitted = stages["fitted"]
     else:
         stages["fitted"] = fitted = stacking_from(options, model, **settings).fit(
-            X, y, cohort.weights(), cohort.clusters(options)
+            X, y, cohort.column("weights"), clusters_of(cohort, options)
         )
     if times is None:
-        events = y["time"][y["event"] & (y["time"] > (options.start or -1))]
-        times = np.unique(np.quantile(events, np.linspace(0.05, 1, 20), method="inverted_cdf"))
-    labels = new[cohort.roles["id"]] if "id" in cohort.roles else new.index.to_series()
-
-    outputs = _curve_files(CurveTables(fitted, subjects, labels, options.start), times, tail)
+        times = _spread_over(y["time"][y["event"]], options.start)
+    outputs = _curve_files(fitted, new, times, tail, options.start)
     summary = fitted.summary_
     summary = summary if summary["failure"].any() else summary.drop(columns="failure")
     if not _has_outside_learner(options):
@@ -184,43 +187,68 @@ def _curves(cohort: Cohort, options: SimpleNamespace, work: Path) -> Outputs:
     return table_text(summary), outputs
 
 
+def _predictions(fitted: Any, new: CohortFile, options: SimpleNamespace, work: Path) -> Outputs:
+    times, tail = times_in(options.times), number_in(options.alpha, "--alpha", 0, 1, "()") / 2
+    if options.start is not None:
+        number_in(options.start, "--start", 0, fitted.times_[-1], "[)")
+    times = _spread_over(fitted.times_, options.start) if times is None else times
+    report = f"Curves for {len(new.X):,} subjects, from a {type(fitted).__name__}."
+    return report, _curve_files(fitted, new, times, tail, options.start)
+
+
+def _saved_model(options: SimpleNamespace) -> CurveEstimator:
+    fitted = load(options.saved, model=load_model(options.model))
+    if not (isinstance(fitted, CurveEstimator) and hasattr(fitted, "times_")):
+        raise InputError(
+            f"{options.saved} holds no fitted model of curves. Give the model.nc that "
+            "`bayesstack curves` writes, or a curve estimator saved with bs.save."
+        )
+    return fitted
+
+
+def _say(text: str) -> None:
+    if jax.process_index() == 0:
+        print(text, flush=True)
+
+
 def run(command: str, options: SimpleNamespace) -> None:
     """Carry out a command. In a multi-process job only the first process prints and writes."""
-    _start_jax(options)
-    first = jax.process_index() == 0
-    say = print if first else lambda *_, **__: None
-    cohort = Cohort.read(options)
-    say(cohort.description() + "\n", flush=True)
+    keep_compiled_code()
+    job: Callable[[CohortFile, SimpleNamespace, Path], Outputs]
+    if command == "predict":
+        fitted = _saved_model(options)
+        cohort, job = new_subjects(options.file, fitted, options), partial(_predictions, fitted)
+    else:
+        _join_processes(options)
+        cohort, job = cohort_from(options), {"vim": _importance, "curves": _curves}[command]
+    _say(f"{cohort!r}\n")
     for path in (options.model, getattr(options, "predict", None)):
         if path is not None and not path.is_file():
             raise InputError(f"There is no file {str(path)!r}.")
     with closing(RunFolder.of(command, vars(options))) as folder:
-        _run_in(folder, command, cohort, options)
+        _run_in(folder, partial(job, cohort, options), options)
 
 
-def _run_in(folder: RunFolder, command: str, cohort: Cohort, options: SimpleNamespace) -> None:
+def _run_in(folder: RunFolder, job: Callable[[Path], Outputs], options: SimpleNamespace) -> None:
     first, finished = jax.process_index() == 0, True
-    say = print if first else lambda *_, **__: None
     try:
         finished = first and folder.open(options.overwrite)
     finally:  # the other processes must hear of a refusal too
         go_on = all_agree(not finished)
     if not go_on:
-        if first and command == "vim":
-            say(f"{load(options.out / 'result.nc')!r}\n")
-        say(f"This run is finished already, in {options.out}. Give --overwrite to do it again.")
+        if first and folder.record["command"] == "vim":
+            _say(f"{load(options.out / 'result.nc')!r}\n")
+        _say(f"This run is finished already, in {options.out}. Give --overwrite to do it again.")
         return
     if any(Checkpoint(folder.work)):
-        say("Resuming from the last finished stage.\n", flush=True)
+        _say("Resuming from the last finished stage.\n")
     try:
         with precision("float32") if options.float32 else nullcontext():
-            report, outputs = {"vim": _importance, "curves": _curves}[command](
-                cohort, options, folder.work
-            )
+            report, outputs = job(folder.work)
     except InputError:
         if first:
             folder.abandon_if_empty()
         raise
     if first:
         folder.publish(outputs)
-    say(f"{report}\n\nWrote {', '.join(outputs)} and run.json in {options.out}")
+    _say(f"{report}\n\nWrote {', '.join(outputs)} and run.json in {options.out}")

@@ -8,14 +8,17 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.core.sample import Features
+from bayesstack.data.kinds import text_kind
+from bayesstack.data.levels import Spellings, usual_spellings, value_key
 from bayesstack.data.status import level_label
 from bayesstack.data.values import TEXT, refuse_rows
-from bayesstack.errors import InputError, listing
+from bayesstack.errors import InputError, Problems, listing, warn
 from bayesstack.limits import MAX_LEVELS, MAX_TEXT_LEVELS, check_memory, check_shape
 
 _VALUE, _MISSING = -1, -2  # an encoded column's role, where it is not a level's number
-_ISO_DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d\S*)?"
-_QUANTITY = r"[<>$€£(]? ?[-+]?\d[\d.,/:' -]*[%€$)a-zA-Zµ/]*"
+_DATE_ADVICE = (
+    "Write dates as YYYY-MM-DD, read the file with bs.read_cohort, or make the column categorical."
+)
 
 
 def frame_of(features: Features) -> pd.DataFrame:
@@ -60,31 +63,39 @@ def _kind(column: pd.Series) -> str:
         return "date" if column.dtype.kind == "M" else "number"
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "factor"
-    text = _text(column).dropna()
-    if text.empty or pd.to_numeric(text, errors="coerce").notna().mean() > 0.5:
-        return "number"
-    if text.str.fullmatch(_ISO_DATE).mean() > 0.5:
-        return "date"
-    # Many values such as "12 mm", "45%" or "3/1/2020" are numbers to be corrected, not levels.
-    quantities = text.str.fullmatch(_QUANTITY).mean() > 0.5 and text.nunique() > 12
-    return "number" if quantities else "factor"
+    return text_kind(_text(column).dropna())
 
 
 def _levels(column: pd.Series) -> tuple[str, ...]:
     text = _text(column).dropna()
     declared = isinstance(column.dtype, pd.CategoricalDtype)
-    found = set(text.unique())
+    found = set(
+        text.unique() if declared else usual_spellings(text.value_counts().to_dict()).values()
+    )
     if len(found) > (MAX_LEVELS if declared else MAX_TEXT_LEVELS) or (
         len(found) >= 10 and len(found) > len(text) / 2
     ):
         raise InputError(
             f"Column {column.name!r} has {len(found):,} different values in {len(text):,} rows, "
             f"such as {listing(text, 2)}: too many for a factor. Drop it if it is an identifier "
-            "(--drop), convert it to numbers or to dates as YYYY-MM-DD, or merge its levels. Text "
-            f"may have {MAX_TEXT_LEVELS} levels, and a categorical column {MAX_LEVELS}."
+            "(--drop), convert it to numbers or dates, or merge its levels. Text may have "
+            f"{MAX_TEXT_LEVELS} levels, and a categorical column (--categorical) {MAX_LEVELS}."
         )
     order = [level_label(v) for v in column.cat.categories] if declared else sorted(found)
     return tuple(dict.fromkeys(level for level in order if level in found))
+
+
+def _unseen_levels(column: pd.Series, levels: Sequence[str]) -> tuple[str, ...]:
+    """Categories that are declared, but that no row has."""
+    declared = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else ()
+    return tuple(label for label in map(level_label, declared) if label not in levels)
+
+
+def _level_numbers(cells: pd.Series, levels: Sequence[str]) -> np.ndarray:
+    """A spelling that is no level itself stands for the one level that it resembles."""
+    codes, distinct = pd.factorize(cells)
+    number, alike = {level: k for k, level in enumerate(levels)}, Spellings(levels, value_key)
+    return np.array([*(number.get(alike.find(cell), np.nan) for cell in distinct), np.nan])[codes]
 
 
 def _numbers(column: pd.Series, kind: str, levels: Sequence[str]) -> np.ndarray:
@@ -94,36 +105,56 @@ def _numbers(column: pd.Series, kind: str, levels: Sequence[str]) -> np.ndarray:
         return (column / day).to_numpy(float)
     cells = column if column.dtype.kind == "M" and kind == "date" else _text(column)
     if kind == "factor":
-        codes = pd.Index(levels, dtype=TEXT).get_indexer(cells)
-        values = pd.Series(np.where(codes < 0, np.nan, codes), index=column.index)
+        values = pd.Series(_level_numbers(cells, levels), index=column.index)
         problem = f"{title} has a level that fitting never saw"
         advice = f"The known levels are {listing(levels, 10)}."
     elif kind == "date":
         dates = pd.to_datetime(cells, errors="coerce", format="ISO8601", utc=True)
         values = (dates - pd.Timestamp(0, tz="UTC")) / day
-        problem, advice = f"{title} is not a date", "Write dates as YYYY-MM-DD."
+        problem, advice = f"{title} is not a date", _DATE_ADVICE
     else:
         values = pd.to_numeric(cells.replace({"True": "1", "False": "0"}), errors="coerce")
         problem = f"{title} is numeric, but has text"
         advice = (
-            "Correct or blank those cells, write dates as YYYY-MM-DD, or make the column "
-            "categorical (--categorical)."
+            "Write a number for a limit such as <0.1, blank what is missing (--missing), or make "
+            "the column categorical (--categorical)."
         )
     refuse_rows(values.isna() & cells.notna(), column, problem, advice)
     return values.to_numpy(float, na_value=np.nan)
 
 
-def _raw(frame: pd.DataFrame, kinds: Sequence[str], levels: Sequence[Sequence[str]]) -> np.ndarray:
+def _raw(
+    frame: pd.DataFrame, kinds: Sequence[str], levels: Sequence[Sequence[str]], problems: Problems
+) -> np.ndarray:
     """One numeric column per feature. Numeric columns go in bulk, since there may be 100,000."""
     plain = np.array([d.kind in "biuf" for d in frame.dtypes], bool) & (np.array(kinds) == "number")
-    raw = np.empty(frame.shape)
+    raw = np.zeros(frame.shape)
     raw[:, plain] = frame.loc[:, plain].to_numpy(float, na_value=np.nan)
     for j in np.flatnonzero(~plain).tolist():
-        raw[:, j] = _numbers(frame.iloc[:, j], kinds[j], levels[j])
+        if frame.columns[j] not in problems:
+            with problems.about(frame.columns[j]):
+                raw[:, j] = _numbers(frame.iloc[:, j], kinds[j], levels[j])
     for j in np.flatnonzero((np.abs(raw) > 1e150).any(0)).tolist():
         problem = f"Column {frame.columns[j]!r} is infinite or beyond 1e150"
-        refuse_rows(np.abs(raw[:, j]) > 1e150, frame.iloc[:, j], problem, "Correct or blank them.")
+        with problems.about(frame.columns[j]):
+            bad = np.abs(raw[:, j]) > 1e150
+            refuse_rows(bad, frame.iloc[:, j], problem, "Correct or blank them.")
     return raw
+
+
+def read_columns(
+    frame: pd.DataFrame, problems: Problems
+) -> tuple[tuple[str, ...], tuple[tuple[str, ...], ...], np.ndarray]:
+    """Each column's kind, levels and numbers. Those that cannot be used go among the problems."""
+    kinds = tuple(
+        "number" if dtype.kind in "biuf" else _kind(frame.iloc[:, j])
+        for j, dtype in enumerate(frame.dtypes)
+    )
+    levels: list[tuple[str, ...]] = [()] * len(kinds)
+    for j in np.flatnonzero(np.array(kinds) == "factor").tolist():
+        with problems.about(frame.columns[j]):
+            levels[j] = _levels(frame.iloc[:, j])
+    return kinds, tuple(levels), _raw(frame, kinds, levels, problems)
 
 
 @dataclass(frozen=True)
@@ -132,6 +163,9 @@ class Encoder:
 
     A factor becomes indicators. A missing number is filled with the median and a missing level
     with the commonest, and an indicator of missingness follows that feature's columns.
+
+    ``bounds`` has each feature's least and greatest value, and ``unseen`` its declared levels that
+    no row had. A file saved before format version 4 has neither.
     """
 
     names: tuple[Hashable, ...]
@@ -141,6 +175,8 @@ class Encoder:
     missing: np.ndarray
     owner: np.ndarray
     role: np.ndarray
+    bounds: np.ndarray | None = None
+    unseen: tuple[tuple[str, ...], ...] = ()
 
     @classmethod
     def fit(cls, X: Any, *, reference_level: bool = False) -> tuple["Encoder", Features]:
@@ -149,15 +185,9 @@ class Encoder:
         A factor with three or more levels gets a column for each, so that any one of them can be
         selected alone. With ``reference_level`` the first is left out, as in a table of effects.
         """
-        frame = as_frame(X)
-        kinds = tuple(
-            "number" if dtype.kind in "biuf" else _kind(frame.iloc[:, j])
-            for j, dtype in enumerate(frame.dtypes)
-        )
-        levels = tuple(
-            _levels(frame.iloc[:, j]) if kind == "factor" else () for j, kind in enumerate(kinds)
-        )
-        raw = _raw(frame, kinds, levels)
+        frame, problems = as_frame(X), Problems()
+        kinds, levels, raw = read_columns(frame, problems)
+        problems.refuse()
         missing = np.isnan(raw).sum(0)
         fill = np.median(raw, axis=0)  # right for each complete numeric column, in one call
         owner: list[int] = []
@@ -171,7 +201,11 @@ class Encoder:
             role += roles + [_MISSING] * bool(missing[j])
             owner += [j] * (len(role) - len(owner))
         columns = np.array(owner, int), np.array(role, int)
-        encoder = cls(tuple(frame.columns), kinds, levels, fill, missing, *columns)
+        bounds = np.array([np.fmin.reduce(raw), np.fmax.reduce(raw)])
+        unseen = tuple(
+            _unseen_levels(frame.iloc[:, j], own) if own else () for j, own in enumerate(levels)
+        )
+        encoder = cls(tuple(frame.columns), kinds, levels, fill, missing, *columns, bounds, unseen)
         return encoder, encoder._expand(raw)
 
     @property
@@ -180,7 +214,12 @@ class Encoder:
         return self.role == _MISSING
 
     def select(self, X: Any) -> pd.DataFrame:
-        """The training columns of X, by name or, for an array, by position."""
+        """The training columns of X, by name or, for an array, by position.
+
+        A Series is one subject if it is labelled by features, and otherwise one feature.
+        """
+        if isinstance(X, pd.Series) and X.name not in self.names and X.index.isin(self.names).any():
+            X = X.to_frame().T.infer_objects()
         frame = as_frame(X)
         if not hasattr(X, "columns") and not isinstance(X, pd.Series):
             if frame.shape[1] != len(self.names):
@@ -199,8 +238,42 @@ class Encoder:
         return frame[list(self.names)]
 
     def transform(self, X: Any) -> Features:
-        """Encode new rows."""
-        return self._expand(_raw(self.select(X), self.kinds, self.levels))
+        """Encode new rows, with a warning of values unlike any in fitting."""
+        frame, problems, unseen = self.select(X), Problems(), self.unseen or [()] * len(self.names)
+        levels = [(*seen, *more) for seen, more in zip(self.levels, unseen, strict=True)]
+        raw = _raw(frame, self.kinds, levels, problems)
+        problems.refuse()
+        counts = np.array([len(known) or np.inf for known in self.levels])
+        is_unseen = raw >= counts
+        self._warn_of(
+            is_unseen,
+            frame,
+            "A declared level that no subject had in fitting is taken for the commonest one",
+        )
+        self._warn_of(
+            np.isnan(raw) & (self.missing == 0),
+            frame,
+            "No value was missing in fitting, so the model takes a missing one for a typical one",
+        )
+        if self.bounds is not None:
+            # New subjects are often a little beyond the range: only far beyond is remarkable.
+            (low, high), margin = self.bounds, np.ptp(self.bounds, axis=0) / 2
+            far = ((raw < low - margin) | (raw > high + margin)) & np.isinf(counts)
+            self._warn_of(
+                far, frame, "The model never saw a value anywhere near, so it is guessing"
+            )
+        return self._expand(np.where(is_unseen, self.fill, raw))
+
+    def _warn_of(self, marked: np.ndarray, frame: pd.DataFrame, reason: str) -> None:
+        columns = np.flatnonzero(marked.any(0)).tolist()
+        shown = [
+            f"{self.names[j]!r} is {listing(frame.iloc[marked[:, j], j], 1)} at "
+            f"{frame.index.name or 'index'} {listing(frame.index[marked[:, j]], 1)}"
+            for j in columns[:10]
+        ]
+        if columns:
+            more = f"; and {len(columns) - 10:,} more columns" * (len(columns) > 10)
+            warn(f"{reason}: {'; '.join(shown)}{more}.")
 
     def _expand(self, raw: np.ndarray) -> Features:
         check_memory(3 * len(raw) * len(self.owner), "Encoding X", "Drop rows, columns or levels.")
@@ -228,17 +301,3 @@ class Encoder:
             "filled_in": self.missing,
         }
         return pd.DataFrame(table, index=pd.Index(self.names, name="feature", tupleize_cols=False))
-
-
-def refuse_outcome_in(features: Features, *outcomes: np.ndarray) -> None:
-    """Refuse a feature that is a copy of the outcome."""
-    for outcome in outcomes:
-        # In a handful of rows, two binary columns can agree by chance.
-        if np.ptp(outcome.astype(float)) == 0 or len(outcome) < (20 if outcome.max() == 1 else 5):
-            continue
-        for j in np.flatnonzero((features.values[:64] == outcome[:64, None]).all(0)):
-            if (features.values[:, j] == outcome).all():
-                raise InputError(
-                    f"The feature {features.names[features.owner[j]]!r} is the outcome itself. "
-                    "Drop it from X."
-                )

@@ -19,9 +19,23 @@ from bayesstack.data.values import (
 from bayesstack.errors import InputError, listing
 from bayesstack.limits import check_shape
 
+_SAME_TIME = np.sqrt(np.finfo(float).eps)
+
 
 def _title(values: Any, default: str) -> str:
     return f"Column {getattr(values, 'name', None) or default!r}"
+
+
+def _tied(times: np.ndarray) -> np.ndarray:
+    """Times that differ only by rounding, as 0.1 + 0.2 and 0.3 do, become the earliest of them.
+
+    This is the relative rule of ``timefix`` in R's survival package.
+    """
+    distinct = np.unique(times)
+    apart = np.diff(distinct, prepend=-np.inf) > _SAME_TIME * distinct.mean()
+    if apart.all():
+        return times
+    return distinct[apart][np.searchsorted(distinct[apart], times, "right") - 1]
 
 
 def _validated(time: Any, event: Any, entry: Any, *roles: Any, ended_by: Any = None) -> Survival:
@@ -33,6 +47,9 @@ def _validated(time: Any, event: Any, entry: Any, *roles: Any, ended_by: Any = N
     if entry is not None:
         entry = align(entry, len(times), index_of(time), "entry", "time")
         entry = non_negative(entry, _title(entry, "entry"))
+        times, entry = _tied(np.stack([times, entry]))
+    else:
+        times = _tied(times)
     wanted, by_role = read_status(event, _title(event, "event"), *roles)
     if ended_by is None and by_role is None:
         return Survival(times, wanted, entry)

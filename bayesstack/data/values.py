@@ -3,6 +3,7 @@
 from numbers import Integral, Real
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -174,13 +175,17 @@ def number_in(value: Any, name: str, low: float, high: float, ends: str = "[]") 
 
 def generator(random_state: Any, *stream: int) -> np.random.Generator:
     """A random generator that depends on the seed and the stream alone. ``None`` is unseeded."""
-    if random_state is None:
-        return np.random.default_rng()
-    return np.random.default_rng([whole_number(random_state, "random_state", 0), *stream])
+    seed = seed_of(None) if random_state is None else whole_number(random_state, "random_state", 0)
+    return np.random.default_rng([seed, *stream])
 
 
 def seed_of(random_state: Any) -> int:
-    """A seed for everything that one call does at random."""
-    if random_state is None:
-        return int(np.random.default_rng().integers(2**31))
-    return seed_from(whole_number(random_state, "random_state", 0))
+    """A seed for everything that one call does at random, the same in each process of a job."""
+    if random_state is not None:
+        return seed_from(whole_number(random_state, "random_state", 0))
+    seed = np.random.default_rng().integers(2**31, dtype=np.int32)
+    if jax.distributed.is_initialized():
+        from jax.experimental import multihost_utils
+
+        seed = multihost_utils.broadcast_one_to_all(seed)
+    return int(seed)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -19,7 +20,7 @@ from bayesstack.errors import warn
 _LIBRARIES = tuple(
     os.path.join(folder, "")
     for folder in (
-        Path(__file__).parents[1],
+        str(Path(__file__).parents[1]),
         sysconfig.get_path("stdlib"),
         site.getusersitepackages(),
         *site.getsitepackages(),
@@ -58,6 +59,10 @@ class _Hasher(NumpyHasher):
     def __init__(self) -> None:
         super().__init__("sha256")
         self.described: list[Any] = []
+
+    def save(self, value: Any) -> None:
+        # A learner's name is its repr, which shows where in memory each function happens to be.
+        super().save(re.sub(" at 0x[0-9a-fA-F]+", "", value) if type(value) is str else value)
 
     def reducer_override(self, value: Any) -> Any:
         parts = self._parts(value)

@@ -12,8 +12,9 @@ from bayesstack.core.estimation.cohort import Outcome, effective_weights
 from bayesstack.core.sample import Sample, Survival
 from bayesstack.core.streams import Stream
 from bayesstack.data.clusters import copies, read_clusters
-from bayesstack.data.features import Encoder, as_frame, refuse_outcome_in
+from bayesstack.data.features import Encoder, as_frame
 from bayesstack.data.folds import fold_numbers, read_folds
+from bayesstack.data.leaks import refuse_outcome_in
 from bayesstack.data.values import align, index_of, read_weights, whole_number
 from bayesstack.errors import InputError
 from bayesstack.importance.arguments import (

@@ -14,7 +14,8 @@ from bayesstack.core.chunks import row_chunks
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.stacking.risk_table import RiskTable, step_values
 from bayesstack.data.clusters import clusters_of, information_share
-from bayesstack.data.features import Encoder, as_frame, refuse_outcome_in
+from bayesstack.data.features import Encoder, as_frame
+from bayesstack.data.leaks import refuse_outcome_in
 from bayesstack.data.outcome import has_roles, read_survival, require_events
 from bayesstack.data.status import code_of, status_label
 from bayesstack.data.values import align, index_of, number_in, read_times, read_weights, seed_of
@@ -127,7 +128,8 @@ class CurveEstimator(Estimator):
 
     def _features(self, X: Any) -> tuple[Features, pd.Index]:
         self._require_fitted()
-        return self.encoder_.transform(X), as_frame(X).index
+        frame = self.encoder_.select(X)
+        return self.encoder_.transform(frame), frame.index
 
     def _summarise(
         self, X: Any, summary: Callable[[np.ndarray], np.ndarray], start: float | None = None

@@ -11,8 +11,9 @@ from sklearn.model_selection import PredefinedSplit
 
 from bayesstack.core.sample import Survival
 from bayesstack.data.clusters import clusters_of
-from bayesstack.data.features import Encoder, as_frame, frame_of, refuse_outcome_in
+from bayesstack.data.features import Encoder, as_frame, frame_of
 from bayesstack.data.folds import read_folds
+from bayesstack.data.leaks import refuse_outcome_in
 from bayesstack.data.outcome import read_survival, require_events
 from bayesstack.data.values import align, generator, index_of, seed_of
 from bayesstack.errors import InputError

@@ -1,0 +1,55 @@
+"""Dates as people type them. Which number is the day may be left open."""
+
+import numpy as np
+import pandas as pd
+
+ORDERS = ("dmy", "mdy", "ymd")
+ISO_DATE = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d\S*)?"
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_DAY, _MONTH = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", f"(?P<month>{'|'.join(_MONTHS)})[a-z]*"
+_YEAR, _GAP = r"(?P<year>\d{4}|\d\d)", "[-/., ]"
+_CLOCK = r"(?:[ t:,]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d))? ?(?P<half>[ap]m)?)?"
+# Each form, with the orders under which it is read.
+_FORMS = {
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)": ORDERS,
+    rf"{_DAY}{_GAP}*{_MONTH}{_GAP}*{_YEAR}": ORDERS,
+    rf"{_MONTH}{_GAP}+{_DAY}{_GAP}+{_YEAR}": ORDERS,
+    rf"(?P<day>\d\d?)[-/.] ?(?P<month>\d\d?)[-/.] ?{_YEAR}": ("dmy",),
+    rf"(?P<month>\d\d?)[-/](?P<day>\d\d?)[-/]{_YEAR}": ("mdy",),
+    r"(?P<year>\d\d)-(?P<month>\d\d)-(?P<day>\d\d)": ("ymd",),
+}
+_ROUGHLY = r"(?i)(?:\d+[-/.] ?\d+[-/.] ?|\d\w*\W*[a-z]{3,9}\W*|[a-z]{3,9}\W+\d\w*\W+)\d.*"
+
+
+def _assembled(parts: pd.DataFrame) -> pd.Series:
+    month = parts["month"].replace({name: str(k + 1) for k, name in enumerate(_MONTHS)})
+    numbers = parts.drop(columns="half").assign(month=month).astype(float).fillna(0)
+    # A year of two digits is the latest one that is not beyond next year.
+    last = pd.Timestamp.now().year + 1
+    numbers["year"] = numbers["year"].where(
+        parts["year"].str.len() == 4, last - (last - numbers["year"]) % 100
+    )
+    on_dial = numbers["hour"] % 12 + 12 * (parts["half"] == "pm")
+    numbers["hour"] = numbers["hour"].where(parts["half"].isna(), on_dial)
+    return pd.to_datetime(numbers, errors="coerce")
+
+
+def may_be_date(text: pd.Series) -> pd.Series:
+    """A quick test, which every date passes and most other text fails."""
+    return text.str.fullmatch(_ROUGHLY, na=False)
+
+
+def date_readings(text: pd.Series) -> pd.DataFrame:
+    """Distinct cells as dates under each of ``ORDERS``. A cell that is not one so is missing."""
+    text = text.reset_index(drop=True)
+    found = np.full((len(text), len(ORDERS)), np.datetime64("NaT", "us"))
+    iso = text.str.fullmatch(ISO_DATE).to_numpy(bool)
+    dates = pd.to_datetime(text[iso], format="ISO8601", errors="coerce", utc=True)
+    found[iso] = dates.dt.tz_localize(None).to_numpy()[:, None]
+    rest = text[~iso].str.lower()
+    for form, orders in _FORMS.items():
+        parts = rest.str.extract(f"^{form}{_CLOCK}$").dropna(subset="day")
+        if len(parts):
+            columns = [ORDERS.index(order) for order in orders]
+            found[np.ix_(parts.index, columns)] = _assembled(parts).to_numpy()[:, None]
+    return pd.DataFrame(found, columns=list(ORDERS))

@@ -1,0 +1,128 @@
+"""Every cell as a number under each decimal mark, or as a word. All columns are done at once."""
+
+from dataclasses import dataclass
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+import pyarrow
+import pyarrow.compute as arrow
+
+from bayesstack.data.status import level_label
+from bayesstack.io.tables.sheet import Sheet
+
+_OTHER = {".": ",", ",": "."}
+_CHUNK = 100_000  # cells, which then stay in the cache
+_PLAIN = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_THOUSANDS = r"^-?[1-9]\d{0,2}\.\d{3}$"
+
+
+def _flags(array: pyarrow.Array) -> np.ndarray:
+    return array.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _counts(array: pyarrow.Array) -> np.ndarray:
+    return array.fill_null(-1).to_numpy()
+
+
+def _floats(text: pyarrow.Array, chosen: np.ndarray) -> np.ndarray:
+    values = np.full(len(text), np.nan)
+    values[chosen] = text.filter(chosen).cast(pyarrow.float64())
+    return values
+
+
+def _numbers(text: pyarrow.Array, mark: str) -> np.ndarray:
+    """Numbers with this decimal mark, and perhaps another between their thousands."""
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{_OTHER[mark]} ']\d{{3}})+)"
+    number = rf"^[-+]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
+    valid = _flags(arrow.match_substring_regex(text, number))
+    for old, new in {_OTHER[mark]: "", " ": "", "'": "", "+": "", mark: "."}.items():
+        text = arrow.replace_substring(text, old, new)
+    return _floats(text, valid)
+
+
+def _plain_numbers(text: pyarrow.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Cells such as 12 and 1.250, under a decimal point and under a decimal comma."""
+    plain = _flags(arrow.match_substring_regex(text, _PLAIN))
+    point, dot = _floats(text, plain), _counts(arrow.find_substring(text, "."))
+    comma = np.where(dot < 0, point, np.nan)
+    grouped = plain & (dot > 0) & (dot == _counts(arrow.binary_length(text)) - len(".000"))
+    grouped[grouped] = _flags(arrow.match_substring_regex(text.filter(grouped), _THOUSANDS))
+    comma[grouped] = np.round(1000 * point[grouped])
+    return point, comma
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A sheet's cells. The arrays are row x column, and later steps blank cells in them.
+
+    Attributes:
+        sheet: Where they come from.
+        point: The value if the decimal mark is a point, and NaN if it is then no number.
+        comma: Likewise, if it is a comma.
+        word: A position in ``words``, or -1 for a number or an empty cell.
+        words: The distinct cells that are not numbers.
+    """
+
+    sheet: Sheet
+    point: np.ndarray
+    comma: np.ndarray
+    word: np.ndarray
+    words: list[str]
+
+    @classmethod
+    def of(cls, sheet: Sheet) -> "Cells":
+        """Most cells of a large file are plain numbers. Others are read once for each spelling."""
+        text, shape = sheet.text, (len(sheet.index), len(sheet.names))
+        point, comma = np.empty(len(text)), np.empty(len(text))
+        for start in range(0, len(text), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            point[chunk], comma[chunk] = _plain_numbers(text[chunk])
+        rest = np.isnan(point) & _flags(text.is_valid())
+        coded = arrow.utf8_trim(text.filter(rest), " \t\n\0\x1a\u00a0\u202f\u3000\u200b\ufeff")
+        coded = coded.dictionary_encode()
+        codes, spelled = coded.indices.to_numpy(), arrow.utf8_normalize(coded.dictionary, "NFKC")
+        for old, new in {"\u2212": "-", "\u2019": "'"}.items():
+            spelled = arrow.replace_substring(spelled, old, new)
+        by_point, by_comma = _numbers(spelled, "."), _numbers(spelled, ",")
+        # A superscript is not a digit, though its plain form is one.
+        raised = _flags(arrow.match_substring_regex(coded.dictionary, r"\p{No}"))
+        by_point[raised] = by_comma[raised] = np.nan
+        point[rest], comma[rest] = by_point[codes], by_comma[codes]
+        is_word = np.isnan(by_point) & np.isnan(by_comma) & _flags(arrow.not_equal(spelled, ""))
+        word = np.full(len(text), -1, np.int32)
+        word[rest] = np.where(is_word, np.cumsum(is_word) - 1, -1)[codes]
+        point, comma = point.reshape(shape), comma.reshape(shape)
+        if sheet.numbers is not None:
+            typed = ~np.isnan(sheet.numbers)
+            point[typed] = comma[typed] = sheet.numbers[typed]
+        words = [normalize("NFC", w) for w in coded.dictionary.filter(is_word).to_pylist()]
+        return cls(sheet, point, comma, word.reshape(shape), words)
+
+    def is_number(self, where: Any = ...) -> np.ndarray:
+        """Which cells are a number under either mark."""
+        return ~(np.isnan(self.point[where]) & np.isnan(self.comma[where]))
+
+    def blank(self, where: Any) -> None:
+        """Make cells empty."""
+        self.point[where] = self.comma[where] = np.nan
+        self.word[where] = -1
+
+    def where_word(self, chosen: Any) -> np.ndarray:
+        """Which cells hold one of the chosen words, given as a flag for each."""
+        flags = np.append(chosen, False).astype(bool)
+        return flags[self.word] if flags.any() else np.zeros(self.word.shape, bool)
+
+    def text(self, j: int) -> np.ndarray:
+        """A column as the file has it, less padding, with ``None`` for an empty cell."""
+        codes, distinct = pd.factorize(self.word[:, j])
+        text = np.array([None if k < 0 else self.words[k] for k in distinct], object)[codes]
+        rows = np.flatnonzero(self.is_number(np.s_[:, j]))
+        if rows.size:
+            written = self.sheet.text.take(rows * len(self.sheet.names) + j).to_pylist()
+            text[rows] = [
+                level_label(value if cell is None else cell)
+                for cell, value in zip(written, self.point[rows, j], strict=True)
+            ]
+        return text

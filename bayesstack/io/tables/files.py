@@ -1,0 +1,76 @@
+"""Opening a file: its compression and its format go by its extension."""
+
+import bz2
+import gzip
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import clevercsv
+from pyarrow import ArrowException
+from pyreadstat import PyreadstatError, ReadstatError
+from python_calamine import CalamineError
+
+from bayesstack.errors import InputError, listing
+from bayesstack.io.tables.delimited import read_delimited
+from bayesstack.io.tables.sheet import FileOptions, Sheet
+from bayesstack.io.tables.typed import PACKAGES, read_package, read_parquet
+from bayesstack.io.tables.workbook import read_workbook
+from bayesstack.limits import check_bytes
+
+_COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
+_NOT_READ = ".rds", ".rdata", ".rda", ".tar", ".tgz", ".7z", ".zst", ".json", ".pdf", ".numbers"
+_DAMAGE = (
+    ValueError, LookupError, OSError, EOFError, SyntaxError, RuntimeError, zlib.error,
+    lzma.LZMAError, zipfile.BadZipFile, ArrowException, CalamineError, clevercsv.Error,
+    PyreadstatError, ReadstatError,
+)  # fmt: skip
+
+
+def _content(path: Path) -> tuple[bytes, Path]:
+    """A file's bytes and name, once any compression is undone."""
+    check_bytes(path.stat().st_size)
+    if (suffix := path.suffix.lower()) in _COMPRESSED:
+        parts: list[bytes] = []
+        with _COMPRESSED[suffix](path) as stream:
+            while part := stream.read(2**24):
+                parts.append(part)
+                check_bytes(sum(map(len, parts)))
+        return b"".join(parts), Path(path.stem)
+    if suffix != ".zip":
+        return path.read_bytes(), path
+    with zipfile.ZipFile(path) as archive:
+        names = [n for n in archive.namelist() if n[-1] != "/" and Path(n).name[0] != "."]
+        if len(names) != 1:
+            raise InputError(f"{path.name} holds {listing(names)}. Unpack it, and name one file.")
+        check_bytes(archive.getinfo(names[0]).file_size)
+        return archive.read(names[0]), Path(names[0])
+
+
+def read_sheet(path: Path, required: Sequence[Any], options: FileOptions, unused: Any) -> Sheet:
+    """A file's cells, below the header that names the required columns."""
+    if not path.is_file():
+        raise InputError(f"There is no file {str(path)!r}.")
+    try:
+        content, name = _content(path)
+        if (suffix := name.suffix.lower()) in _NOT_READ:
+            raise InputError(f"{suffix} files are not read. Save it as CSV, xlsx or Parquet.")
+        if not content:
+            raise InputError("The file is empty.")
+        if suffix in _WORKBOOKS:
+            return read_workbook(content, required, options, unused)
+        if suffix in (".parquet", ".pq"):
+            return read_parquet(content, required)
+        if suffix in PACKAGES:
+            return read_package(content, suffix, path.parent, name.stem, required, options.encoding)
+        return read_delimited(content, required, options)
+    except (InputError, PermissionError):
+        raise
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path.name} is damaged, or is not what its extension says: {error}"
+        ) from error
