@@ -8,7 +8,7 @@ from bayesstack.core.estimation.cohort import Outcome, outcome_kind
 from bayesstack.core.estimation.debiasing import CENSORING, RISK, SURVIVAL
 from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.risk_table import RiskTable, step_values
-from bayesstack.errors import warn
+from bayesstack.errors import listing, warn
 from bayesstack.importance.arguments import outcome_columns
 from bayesstack.text import Report
 
@@ -21,7 +21,7 @@ _TITLES = {
     "influence": "The largest share of a variance that comes from one subject, or cluster",
     "tests": "The test behind each p-value, and the share of a group's variance that is its own",
 }
-_LARGE_SHARE, _LEAST_EXPECTED = 0.05, 5
+_LARGE_SHARE, _LEAST_EXPECTED, _MOST_OF_A_VARIANCE = 0.05, 5, 0.5
 
 
 class Diagnostics(Report, dict[str, pd.DataFrame]):
@@ -117,6 +117,26 @@ def warn_of_floor(landmarks: pd.DataFrame, outcome: Survival) -> None:
             "like them was followed so long, so the result extrapolates for them from the event "
             "model. Choose an earlier time."
         )
+
+
+def doubts(diagnostics: Diagnostics) -> str:
+    """Sentences on what undermines the intervals, to be shown beside them."""
+    found = ""
+    if (landmarks := diagnostics.get("landmarks")) is not None:
+        times = landmarks["time"][landmarks["floored_share"] > _LARGE_SHARE]
+        if len(times):
+            found += (
+                f" They are in doubt at time {', '.join(map('{:g}'.format, times[:5]))}: many "
+                "subjects had almost no chance of being followed, so the result extrapolates."
+            )
+    if (influence := diagnostics.get("influence")) is not None:
+        groups = influence["group"][influence["largest_share"] > _MOST_OF_A_VARIANCE].unique()
+        if len(groups):
+            found += (
+                f" They are in doubt for {listing(groups)}: one subject, or cluster, gives most of "
+                "the variance."
+            )
+    return found
 
 
 def fold_table(outcome: Outcome, folds: np.ndarray) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.errors import listing
-from bayesstack.importance.diagnostics import Diagnostics
+from bayesstack.importance.diagnostics import Diagnostics, doubts
 from bayesstack.importance.missingness import is_informative
 from bayesstack.text import p_text
 
@@ -34,7 +34,7 @@ def sections(table: pd.DataFrame, diagnostics: Diagnostics, settings: dict[str, 
         tested = table.merge(diagnostics["tests"], on=["group", "measure"])
     if settings["inference"] not in _NOTES:
         found += _effects(tested, settings)
-    found += _sizes(table, settings)
+    found += _sizes(table, settings, doubts(diagnostics))
     notes = _notes(tested, diagnostics, settings)
     return [*found, " ".join(notes)] if notes else found
 
@@ -107,10 +107,10 @@ def _p_columns(times: list[pd.DataFrame]) -> dict[str, list[str]]:
     return columns
 
 
-def _sizes(table: pd.DataFrame, settings: dict[str, Any]) -> Sections:
+def _sizes(table: pd.DataFrame, settings: dict[str, Any], doubt: str) -> Sections:
     found: Sections = [
         f"How large is it? {100 * (1 - settings['alpha']):g}% {settings['inference']} intervals, "
-        "each for one group and time."
+        f"each for one group and time.{doubt}"
     ]
     shown = [name for name in _SIZES if name != "achieved" or _has_allowance(table)]
     for (measure, time), rows in table.groupby(["measure", "time"], sort=False, dropna=False):
