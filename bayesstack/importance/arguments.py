@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesstack.core.estimation.cohort import Outcome, outcome_kind
+from bayesstack.core.estimation.measures import Measure, read_measures
 from bayesstack.core.sample import Survival
 from bayesstack.data.clusters import refuse_split_clusters
 from bayesstack.data.outcome import (
@@ -20,6 +21,7 @@ from bayesstack.data.sufficiency import refuse_extreme_weights, refuse_thin_land
 from bayesstack.data.values import number_in, read_times
 from bayesstack.errors import InputError, listing
 from bayesstack.importance.origin import refuse_empty_risk_set
+from bayesstack.limits import check_memory
 
 
 def read_outcome(y: Any) -> Outcome:
@@ -71,6 +73,20 @@ def check_folds(
             )
 
 
+def measures_for(measure: Any, outcome: Outcome) -> list[Measure]:
+    """The measures asked for. If they are for 0/1, two values such as 1 and 2 are at fault."""
+    try:
+        return read_measures(measure, kind := outcome_kind(outcome))
+    except InputError:
+        if kind != "continuous" or len(values := np.unique(np.asarray(outcome))) != 2:
+            raise
+        read_measures(measure, "binary")
+        raise InputError(
+            f"The outcome has the values {values[0]:g}, {values[1]:g}, not 0/1. Say which means an "
+            f"event, as in y == {values[1]:g}, or with --event-value."
+        ) from None
+
+
 def read_landmarks(times: Any, outcome: Outcome, weight: np.ndarray) -> np.ndarray:
     """The times asked for, by default the quartiles of the event times; NaN if uncensored."""
     refuse_extreme_weights(weight)
@@ -82,6 +98,12 @@ def read_landmarks(times: Any, outcome: Outcome, weight: np.ndarray) -> np.ndarr
     if times is None:
         times = default_landmarks(outcome, weight)
     landmarks = read_times(times)
+    # Every landmark joins the grid, and each has an integral over all of that.
+    check_memory(
+        len(landmarks) * (8 * len(landmarks) + 10 * len(outcome)),
+        f"{len(landmarks):,} times for {len(outcome):,} subjects",
+        "Ask for fewer times.",
+    )
     check_landmarks(landmarks, outcome, weight)
     if len(np.unique(landmarks)) < len(landmarks):
         raise InputError(f"times is {listing(landmarks, 8)}. Give each time once.")

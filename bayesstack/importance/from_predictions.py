@@ -5,16 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from bayesstack.core.estimation.cohort import Cohort, Sets, outcome_kind
+from bayesstack.core.estimation.cohort import Cohort, Sets
 from bayesstack.core.estimation.debiasing import Debiaser, Grid
-from bayesstack.core.estimation.measures import read_measures
 from bayesstack.core.estimation.scoring import Scoring
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.data.clusters import read_clusters
 from bayesstack.data.folds import fold_numbers
 from bayesstack.data.values import generator, index_of, read_matrix, read_weights
 from bayesstack.errors import InputError, listing
-from bayesstack.importance.arguments import check_folds, read_floor, read_landmarks, read_outcome
+from bayesstack.importance.arguments import (
+    check_folds,
+    measures_for,
+    read_floor,
+    read_landmarks,
+    read_outcome,
+)
 from bayesstack.importance.comparisons import Comparisons
 from bayesstack.importance.design import Design, weights_from_start
 from bayesstack.importance.diagnostics import Diagnostics, fold_table, landmark_table, warn_of_floor
@@ -75,7 +80,7 @@ def vim_from_predictions(
     clusters = read_clusters(cluster, n, index, "y")
     design = Design.of(np.ones((n, 0)), outcome, weight, clusters, origin)
     outcome, weight = design.outcome, design.weight
-    measures = read_measures(measure, outcome_kind(outcome))
+    measures = measures_for(measure, outcome)
     if len({m.target for m in measures}) > 1:
         names = listing(m.name for m in measures)
         raise InputError(f"The measures {names} judge different predictions. Make a call for each.")

@@ -8,16 +8,14 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.core.arrays import to_host
-from bayesstack.core.estimation.cohort import outcome_kind
 from bayesstack.core.estimation.debiasing import Grid
-from bayesstack.core.estimation.measures import read_measures
 from bayesstack.core.estimation.testing.evidence import Evidence
 from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.data.values import read_grid, seed_of, whole_number
 from bayesstack.errors import InputError
 from bayesstack.importance.analysis import Analysis, Repeat
-from bayesstack.importance.arguments import digest, read_floor, read_landmarks
+from bayesstack.importance.arguments import digest, measures_for, read_floor, read_landmarks
 from bayesstack.importance.comparisons import read_comparisons
 from bayesstack.importance.curve_source import CurveSource
 from bayesstack.importance.diagnostics import (
@@ -125,7 +123,7 @@ def vim(
     )
     outcome = study.outcome
     question = Question(
-        read_measures(measure, outcome_kind(outcome)),
+        measures_for(measure, outcome),
         read_comparisons(study.encoder, groups, baseline, adjust),
         read_landmarks(times, outcome, study.sample.weight),
         how,

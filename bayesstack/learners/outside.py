@@ -253,6 +253,11 @@ def as_solver(learner: Any, name: str = "learner") -> Solver:
             f"{name} is {learner!r}. Give an instance of one of bs.learners, such as Linear(), or "
             "of a scikit-learn estimator."
         )
+    if hasattr(learner, "predict_survival_function"):
+        raise InputError(
+            f"{name} is {learner!r}, a model of survival curves, but it must be a regression, such "
+            "as bs.learners.Linear(). A model of curves can be vim's nuisance."
+        )
     if _is_classifier(learner) and not hasattr(learner, "predict_proba"):
         raise InputError(
             f"{learner!r} gives no probabilities. Use a classifier with predict_proba."
