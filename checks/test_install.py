@@ -46,6 +46,7 @@ def test_the_oldest_dependencies_pass_a_short_test(run, tmp_path):
     assert "pandas==2.2" in run(UV, "pip", "freeze", "--python", "env")
     tests = [
         "test_files.py",
+        "test_lost_work.py",
         "test_programs.py",
         "test_saving.py::test_files_of_every_version_keep_opening_and_can_be_saved_again",
         "test_cli.py::test_a_run_gives_the_librarys_answer_and_records_itself",
