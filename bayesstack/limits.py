@@ -1,5 +1,8 @@
 """The sizes beyond which input is refused, and the check that a job fits in memory."""
 
+import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -11,6 +14,12 @@ MAX_FEATURES = 100_000
 MAX_LEVELS = 500
 MAX_TEXT_LEVELS = 100
 MAX_FILE_BYTES = 4 * 2**30
+_LEAST_ADDRESS_SPACE = 3.5 * 2**30  # a default analysis of 60 subjects takes 3.2 GB on two cores
+# For each version of control groups, where they are and which file has the limit.
+_LIMIT_FILES = {
+    "": ("sys/fs/cgroup", "memory.max"),
+    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+}
 
 
 def check_shape(rows: int, features: int = 0) -> None:
@@ -34,18 +43,56 @@ def check_bytes(size: int) -> None:
     check_memory(size, "Reading this file", "Drop rows or columns.")
 
 
+def _group_limits(root: Path = Path("/")) -> Iterator[int]:
+    """Those of the control groups that hold this process, as Docker's and Slurm's do."""
+    own = root / "proc/self/cgroup"
+    for line in own.read_text().splitlines() if own.is_file() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers in _LIMIT_FILES:
+            mount, name = _LIMIT_FILES[controllers]
+            path = Path(group.lstrip("/"))
+            for file in (root / mount / folder / name for folder in (path, *path.parents)):
+                with suppress(OSError, ValueError):  # the file says "max" if there is no limit
+                    yield int(file.read_text())
+
+
+def _job_limits() -> Iterator[int]:
+    """What Slurm granted, which it may enforce with no control group; and what ulimit -v leaves."""
+    node, cpu, cpus = (
+        int(value) if (value := os.environ.get(f"SLURM_{name}", "")).isdecimal() else 0
+        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    if megabytes := node or cpu * cpus:
+        yield megabytes * 2**20
+    if (limit := _address_space()) is not None:
+        yield max(limit - psutil.Process().memory_info().vms, 0)
+
+
+def _address_space() -> int | None:
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return None
+    limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0]
+    return None if limit == psutil.RLIM_INFINITY else limit
+
+
+def check_address_space() -> None:
+    """Refuse a limit under which the compiler would abort the process, whatever the data."""
+    if (limit := _address_space()) is not None and limit < _LEAST_ADDRESS_SPACE:
+        raise InputError(
+            f"ulimit -v allows {limit / 2**30:.1f} GB of memory, and JAX needs "
+            f"{_LEAST_ADDRESS_SPACE / 2**30} GB of address space for any job. Raise it."
+        )
+
+
 def memory() -> int:
-    """The bytes that this process may use: the machine's, or its container's if that is less."""
-    container = Path("/sys/fs/cgroup/memory.max")
-    limit = container.read_text().strip() if container.is_file() else "max"
-    total = int(psutil.virtual_memory().total)
-    return total if limit == "max" else min(total, int(limit))
+    """The bytes that this process may use: the machine's, or any lower limit that it is under."""
+    return min([int(psutil.virtual_memory().total), *_group_limits(), *_job_limits()])
 
 
-def check_memory(numbers: float, what: str, advice: str) -> None:
-    """Refuse work that would hold more float64 numbers than there is memory for."""
-    if 8 * numbers > memory():
+def check_memory(numbers: float, what: str, advice: str, available: int | None = None) -> None:
+    """Refuse work that would hold more float64 numbers than fit in so many bytes, or in memory."""
+    if 8 * numbers > (available := available or memory()):
         raise InputError(
             f"{what} would need about {8 * numbers / 2**30:,.1f} GB, and there are "
-            f"{memory() / 2**30:,.1f} GB. {advice}"
+            f"{available / 2**30:,.1f} GB. {advice}"
         )

@@ -130,10 +130,14 @@ def threads(count: int) -> int:
     return 1 if is_accelerator() else min(cores(), count, 8)
 
 
+def device_memory() -> int:
+    """An accelerator's bytes; 0 for a CPU."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+
+
 def chunk_numbers() -> int:
     """About how many numbers to hold for one chunk of work: a share of an accelerator's memory."""
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
-    return max(CHUNK_NUMBERS, limit // (8 * _CHUNKS_IN_MEMORY))
+    return max(CHUNK_NUMBERS, device_memory() // (8 * _CHUNKS_IN_MEMORY))
 
 
 def lanes(count: int, numbers: int) -> int:

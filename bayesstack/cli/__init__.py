@@ -1,11 +1,15 @@
 """The command line."""
 
+import re
 import sys
 import warnings
 from typing import Any
 
 from bayesstack.cli.compile_cache import discard_damaged
 from bayesstack.errors import InputError
+
+# What XLA says when an allocation fails, and Python when there is no room for a thread's stack.
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory|can't start new thread")
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
@@ -26,5 +30,7 @@ def main() -> None:
             app(prog_name="bayesstack")
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
+            raise
         sys.exit("Error: there is not enough memory. Use fewer rows, groups or times.")

@@ -305,6 +305,9 @@ def demo(out: Out = Path("bayesstack-demo"), overwrite: Overwrite = False) -> No
 
 
 def _run(command: str, options: dict[str, Any]) -> None:
+    from bayesstack.limits import check_address_space
+
+    check_address_space()  # before JAX is imported
     from bayesstack.cli import jobs
 
     times = ",".join(options["times"]) if options["times"] else None

@@ -25,7 +25,7 @@ from bayesstack.importance.posterior import importance_draws, is_bayesian
 from bayesstack.importance.study import Study
 from bayesstack.importance.tables import Finding, Question, require_finite
 from bayesstack.learners.summary import one_table, weight_table
-from bayesstack.limits import check_memory
+from bayesstack.limits import check_address_space, check_memory
 from bayesstack.progress import stage
 
 
@@ -72,9 +72,11 @@ class Analysis:
     def run(self) -> tuple[list[Repeat], dict[str, Evidence] | None]:
         """Every repeat, and the covariance tests of ``guarded`` inference."""
         sample, oracle, source = self.study.sample, self.oracle, self.source
+        check_address_space()
         is_jax = (source is None or source.is_jax) and getattr(oracle, "is_jax", True)
         if not (is_jax and len(sample) >= runtime.DEVICE_ROWS):
             return self._run(sample)
+        self._check_device()
         with runtime.numerics():
             features = replace(sample.features, values=to_device(sample.values))
             return self._run(replace(sample, features=features))
@@ -99,6 +101,18 @@ class Analysis:
         if self.checkpoint is not None:
             self.checkpoint[key] = to_host(value)
         return value
+
+    def _check_device(self) -> None:
+        """Only what must stay on it counts: the features, and two predictions for each output."""
+        if available := runtime.device_memory():
+            n, columns = self.study.sample.values.shape
+            outputs = len(self.sets.masks) * len(self.question.times) * len(self.question.targets)
+            check_memory(
+                n * (columns + 2 * outputs) / (1 if runtime.double_precision() else 2),
+                f"On the accelerator, {outputs:,} feature sets and times for {n:,} subjects",
+                "Ask for fewer groups or times, use float32, or run with JAX_PLATFORMS=cpu.",
+                available,
+            )
 
     def _check_size(self, cohort: Cohort) -> None:
         question = self.question
