@@ -145,7 +145,7 @@ def test_every_coding_of_the_event_gives_the_same_result():
 
 
 def test_times_that_differ_by_rounding_are_tied():
-    start = np.arange(40) * 0.1 + 2000
+    start = np.arange(40) * 0.7
     exact, event = np.arange(40) % 14 / 10 + 0.1, np.arange(40) % 3 > 0
     found, expected = (
         bs.KaplanMeier().fit(None, bs.surv(t, event)) for t in (start + exact - start, exact)

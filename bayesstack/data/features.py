@@ -218,7 +218,7 @@ class Encoder:
 
         A Series is one subject if it is labelled by features, and otherwise one feature.
         """
-        if isinstance(X, pd.Series) and X.name not in self.names and X.index.isin(self.names).any():
+        if isinstance(X, pd.Series) and (X.name,) != self.names and X.index.isin(self.names).any():
             X = X.to_frame().T.infer_objects()
         frame = as_frame(X)
         if not hasattr(X, "columns") and not isinstance(X, pd.Series):
