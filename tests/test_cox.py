@@ -49,6 +49,6 @@ def test_a_wide_lasso_meets_its_optimality_conditions():
 
 
 def test_separation_without_a_penalty_is_reported():
-    X, y = -(np.arange(30.0)[:, None] ** 1.1), bs.surv(np.arange(1, 31), np.ones(30))
+    X, y = 1.0 * (np.arange(30)[:, None] < 15), bs.surv(np.arange(1, 31), np.ones(30))
     with pytest.warns(bs.AnalysisWarning, match="Raise the penalty"):
         assert np.isfinite(bs.CoxNet(0).fit(X, y).predict_survival_function(X)).all().all()
