@@ -185,13 +185,17 @@ def seed_number(random_state: Any) -> int:
 
 def generator(random_state: Any, *stream: int) -> np.random.Generator:
     """A random generator that depends on the seed and the stream alone. ``None`` is unseeded."""
-    if random_state is None:
-        return np.random.default_rng()
-    return np.random.default_rng([seed_number(random_state), *stream])
+    seed = seed_of(None) if random_state is None else seed_number(random_state)
+    return np.random.default_rng([seed, *stream])
 
 
 def seed_of(random_state: Any) -> int:
-    """A seed for everything that one call does at random."""
-    if random_state is None:
-        return int(np.random.default_rng().integers(2**31))
-    return seed_from(seed_number(random_state))
+    """A seed for everything that one call does at random, the same in each process of a job."""
+    if random_state is not None:
+        return seed_from(seed_number(random_state))
+    seed = np.random.default_rng().integers(2**31, dtype=np.int32)
+    if jax.distributed.is_initialized():
+        from jax.experimental import multihost_utils
+
+        seed = multihost_utils.broadcast_one_to_all(seed)
+    return int(seed)

@@ -8,16 +8,14 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.core.arrays import to_host
-from bayesstack.core.estimation.cohort import outcome_kind
 from bayesstack.core.estimation.debiasing import Grid
-from bayesstack.core.estimation.measures import read_measures
 from bayesstack.core.estimation.testing.evidence import Evidence
 from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.data.values import read_grid, seed_number, seed_of, whole_number
 from bayesstack.errors import InputError
 from bayesstack.importance.analysis import Analysis, Repeat
-from bayesstack.importance.arguments import digest, read_floor, read_landmarks
+from bayesstack.importance.arguments import digest, measures_for, read_floor, read_landmarks
 from bayesstack.importance.comparisons import read_comparisons
 from bayesstack.importance.curve_source import CurveSource
 from bayesstack.importance.description import cohort_table
@@ -126,7 +124,7 @@ def vim(
     )
     outcome = study.outcome
     question = Question(
-        read_measures(measure, outcome_kind(outcome)),
+        measures_for(measure, outcome),
         read_comparisons(study.encoder, groups, baseline, adjust, study.sample.seed),
         read_landmarks(times, outcome, study.sample.weight),
         how,
@@ -158,10 +156,10 @@ def vim(
 
     key = ""
     if checkpoint is not None:
-        import joblib
+        from bayesstack.importance.fingerprint import fingerprint
 
         fits = source, oracle, time_grid, training_rows, study.sample.seed, sorted(question.targets)
-        known = study.digests, assigned, study.sample.cluster, sets.masks, joblib.hash(fits)
+        known = study.digests, assigned, study.sample.cluster, sets.masks, fingerprint(fits)
         key = digest(*known, double_precision(), __version__)[:16]
     analysis = Analysis(
         study, question, sets, assigned, source, time_grid, oracle, training_rows, checkpoint, key
