@@ -63,14 +63,14 @@ DropRows = Annotated[
     bool | None, _flag("--drop-missing-outcome", "Leave out, and count, rows with no outcome.")
 ]
 DateOrder = Annotated[Text, _option("dmy, mdy or ymd, where dates are ambiguous.", "ORDER")]
-Times = Annotated[Names, _option("Times with commas between, such as 1000,2000.", "TIMES")]
+Times = Annotated[Names, _option("Times with commas between, such as 1000,2000.", "NUMBERS")]
 Stacking = Annotated[str, _option("global or local.", "KIND")]
 Learner = Annotated[Names, _option(f"For the curves: {_LEARNERS}. Several are combined.", "NAMES")]
 BinSize = Annotated[float, _option("The distance between the quantiles of the time grid.")]
 Model = Annotated[
     Path | None, _option("A Python file that defines a NumPyro `model`. It is run.", "FILE")
 ]
-Method = Annotated[str, _option("For a Bayesian learner: laplace, nuts or svi.", "NAME")]
+Method = Annotated[str, _option("For a Bayesian learner: auto, nuts, laplace or svi.", "NAME")]
 Alpha = Annotated[float, _option("One minus the level of the intervals.")]
 Seed = Annotated[int, _option("The random seed.")]
 Out = Annotated[Path, _option("The folder to write to.", "FOLDER")]
@@ -144,6 +144,12 @@ def vim(
     ] = None,
     baseline: Annotated[Names, _option("Add each group to these; '' for none.", "COLUMNS")] = None,
     adjust: Annotated[Names, _option("Used only to allow for censoring.", "COLUMNS")] = None,
+    shapley: Annotated[
+        bool | None, _flag("--shapley", "Share the credit among the groups.")
+    ] = None,
+    time_unit: Annotated[
+        Text, _option("For the figure and the report, such as days.", "WORD")
+    ] = None,
     inference: Annotated[str, _option("guarded, split or paired.", "MODE")] = "guarded",
     folds: Annotated[int, _option("Cross-fitting folds.")] = 5,
     repeats: Annotated[int, _option("Fold assignments to average over.")] = 1,
@@ -161,7 +167,7 @@ def vim(
     oracle: Annotated[Names, _option("For the predictions: as --learner.", "NAMES")] = None,
     bin_size: BinSize = 0.05,
     model: Model = None,
-    method: Method = "laplace",
+    method: Method = "auto",
     seed: Seed = 0,
     out: Out = Path("results"),
     overwrite: Overwrite = False,
@@ -178,8 +184,8 @@ def vim(
 ) -> None:
     """Which features predict the outcome, and how sure that is.
 
-    Writes importance.csv, importance.png, result.nc and run.json. After a crash, the same command
-    goes on from the last finished stage.
+    Writes importance.csv, importance.png, report.html, result.nc and run.json. After a crash, the
+    same command goes on from the last finished stage.
 
     \b
     Examples:
@@ -226,7 +232,7 @@ def curves(
     learner: Learner = None,
     bin_size: BinSize = 0.05,
     model: Model = None,
-    method: Method = "laplace",
+    method: Method = "auto",
     alpha: Alpha = 0.05,
     seed: Seed = 0,
     out: Out = Path("results"),
@@ -301,7 +307,7 @@ def demo(out: Out = Path("bayesstack-demo"), overwrite: Overwrite = False) -> No
             "drop": ["pid"],
             "categorical": ["grade"],
         }
-        vim(path, times=["1000,2000"], out=out, overwrite=overwrite, **columns)
+        vim(path, time_unit="days", times=["1000,2000"], out=out, overwrite=overwrite, **columns)
 
 
 def _run(command: str, options: dict[str, Any]) -> None:

@@ -80,7 +80,7 @@ def stacking_from(options: SimpleNamespace, model: Any, **more: Any) -> Stacking
     """The curve estimator that the options describe. A model implies a Bayesian learner."""
     names = options.learner or (["bayesian"] if model is not None else None)
     bayesian = "bayesian" in [name.lower() for name in names_in(names)]
-    if not bayesian and (model is not None or options.method != "laplace"):
+    if not bayesian and (model is not None or options.method not in ("auto", "laplace")):
         raise InputError(
             "--model and --method are for --learner bayesian. Add that, or leave them out."
         )

@@ -20,6 +20,8 @@ from bayesstack.cli.run_folder import RunFolder
 from bayesstack.data.features import Encoder
 from bayesstack.data.values import number_in
 from bayesstack.errors import InputError
+from bayesstack.importance.result import ImportanceResult
+from bayesstack.importance.shapley import shapley
 from bayesstack.importance.two_phase import TwoPhase
 from bayesstack.importance.vim import vim
 from bayesstack.io.cohort_file import CohortFile
@@ -97,7 +99,8 @@ def _importance(cohort: CohortFile, options: SimpleNamespace, work: Path) -> Out
     if sampled is None and probability is not None:
         raise InputError("--probability needs --sampled.")
     continuous = isinstance(y, pd.Series) and y.nunique() > 2
-    result = vim(
+    analyse: Callable[..., ImportanceResult] = shapley if options.shapley else vim
+    result = analyse(
         X,
         y,
         measure=names_in(options.measure) or ("r_squared" if continuous else "auc"),
@@ -130,7 +133,8 @@ def _importance(cohort: CohortFile, options: SimpleNamespace, work: Path) -> Out
     kept = replace(result, nuisance=None) if _has_outside_learner(options) else result
     return repr(result), {
         "importance.csv": _csv(result.table),
-        "importance.png": _picture(lambda plots: plots.forest(result)),
+        "importance.png": _picture(lambda _: result.plot(time_unit=options.time_unit)),
+        "report.html": lambda path: result.report(path, time_unit=options.time_unit),
         "result.nc": lambda path: save(kept, path),
     }
 

@@ -17,7 +17,7 @@ from bayesstack.errors import InputError, listing
 from bayesstack.io.replacing import replacing
 
 _OUTPUTS = (
-    "importance.csv", "importance.png", "result.nc",
+    "importance.csv", "importance.png", "report.html", "result.nc",
     "curves.csv", "curves_low.csv", "curves_high.csv", "curves.png", "model.nc",
     "incidence.csv", "incidence_low.csv", "incidence_high.csv", "incidence.png",
 )  # fmt: skip

@@ -13,7 +13,7 @@ from bayesstack.errors import InputError
 from bayesstack.importance.diagnostics import Diagnostics
 from bayesstack.importance.printout import sections
 from bayesstack.importance.result import ImportanceResult
-from bayesstack.io.archive import replacing
+from bayesstack.io.replacing import replacing
 from bayesstack.report.methods import Methods
 from bayesstack.text import measure_name, sections_html
 

@@ -25,7 +25,8 @@ BENT = np.maximum(X["nodes"] - 4, 0) ** 2 * (X["grade"] == 2) + np.cos(np.arange
 def answer(saved):
     """Numbers that depend on everything that the object holds."""
     if isinstance(saved, bs.ImportanceResult):
-        rest = [] if saved.oracle is None else saved.predictions("nodes")[0][:3]
+        has_two = saved.oracle is not None and "orders" not in saved.settings
+        rest = saved.predictions("nodes")[0][:3] if has_two else []
         return np.append(saved.table[["estimate", "se"]], rest)
     if isinstance(saved, bs.Nuisance):
         return np.ravel(saved.event_survival[:3])
@@ -33,6 +34,8 @@ def answer(saved):
         return saved.out_of_fold(X, TIMES).event_survival[:3].ravel()
     if isinstance(saved, bs.learners.Learner):
         return saved.predict(X[:3])
+    if len(saved.causes_) > 1:
+        return saved.predict_cumulative_incidence(X[:3], TIMES).to_numpy().ravel()
     return saved.predict_survival_function(X[:3], TIMES).to_numpy().ravel()
 
 
@@ -44,6 +47,19 @@ def each_learner():
         make = getattr(learners, name)
         yield f"real_{name}", make(**settings.get(name, {})).fit(X, BENT)
         yield f"stacked_{name}", bs.GlobalStacking(make(**settings.get(name, {}))).fit(X, Y)
+
+
+def each_design():
+    """Competing causes with late entry and clusters; and Shapley shares."""
+    status = np.where(Y["event"], "relapse", np.where(np.arange(58) % 3, "alive", "death"))
+    y = bs.surv(Y["time"], status, LATE["entry"], "relapse", "death", "alive")
+    pairs = np.arange(58) // 2
+    for model in (bs.KaplanMeier(), bs.CoxNet(0), bs.GlobalStacking(Linear())):
+        yield f"causes_{type(model).__name__}", model.fit(X, y, cluster=pairs)
+    quick = {"times": TIMES, "folds": 2, "oracle": Linear(), "nuisance": bs.LocalStacking(Linear())}
+    yield "design_result", (result := bs.vim(X, y, cluster=pairs, start=0, **quick))
+    yield "design_nuisance", result.nuisance
+    yield "shapley_result", bs.shapley(X, Y, **quick)
 
 
 def objects():
@@ -70,6 +86,7 @@ def objects():
     yield "cox_net_cv", bs.CoxNetCV(penalties=5, folds=3).fit(X, Y)
     yield "deep_surv", bs.DeepSurv(**SMALL).fit(X, Y)
     yield "deep_hit", bs.DeepHit(**SMALL).fit(X, Y)
+    yield from each_design()
 
 
 def format_version():
