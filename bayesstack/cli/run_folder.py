@@ -157,6 +157,9 @@ class RunFolder:
         for name, write in writers.items():
             with replacing(staged / name) as scratch:
                 write(scratch)
+        if (self.work / "publishing").exists():  # a crash may have left a copy half made
+            for scratch in self.path.glob(f".{'[0-9a-f]' * 32}.partial.*"):
+                scratch.unlink()
         (self.work / "publishing").touch()
         with suppress(OSError, ValueError, LookupError, TypeError):
             replaced = json.loads((self.path / "run.json").read_bytes())["outputs"]
