@@ -1,7 +1,7 @@
 """Draws as the groups of an ArviZ DataTree."""
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray
@@ -71,7 +71,7 @@ def joined(variables: dict[str, xarray.DataArray]) -> xarray.Dataset:
 
 def sample_stats(statistics: list[dict[str, np.ndarray]]) -> xarray.Dataset:
     """Those of all regressions, as of one chain over all their parameters."""
-    combine = {"diverging": np.any, "acceptance_rate": np.mean, "step_size": np.min}
+    combine: dict[str, Any] = {"diverging": np.any, "acceptance_rate": np.mean, "step_size": np.min}
     return xarray.Dataset({
         name: by_draw(combine.get(name, np.sum)([own[name] for own in statistics], axis=0), [], {})
         for name in statistics[0]
