@@ -1,5 +1,6 @@
 """Cross-fitted event and censoring curves, from any source."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +22,7 @@ from bayesstack.core.stacking.risk_table import step_values
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.data.features import Encoder, frame_of
 from bayesstack.data.values import read_curves, read_grid, read_matrix
-from bayesstack.errors import InputError, listing
+from bayesstack.errors import AnalysisWarning, InputError, listing
 from bayesstack.importance.arguments import digest
 from bayesstack.learners.outside import lookup
 from bayesstack.metrics.predictions import survival_at
@@ -145,7 +146,9 @@ class FoldModels:
 
         def at(features: Features) -> Partial:
             frame = frame_of(features)
-            return Partial(lookup, np.array([of_model(model, frame) for model in self.models]))
+            with warnings.catch_warnings():  # the most extreme subject is held out of some fold
+                warnings.filterwarnings("ignore", "The model never saw a value", AnalysisWarning)
+                return Partial(lookup, np.array([of_model(model, frame) for model in self.models]))
 
         return at
 
