@@ -410,7 +410,7 @@ def test_a_table_in_any_form_reads_back_equal(tmp_path_factory, name, rows):
         ("time,status,\n1,0,2\n", "a.csv", "number 3 has values but no name"),
         (bytes(range(256)), "a.csv", "not text"),
         *[(CSV, f"a.{end}", "damaged") for end in ("xlsx", "parquet", "dta", "csv.gz", "zip")],
-        (gzip.compress(CSV.encode())[:999], "a.csv.gz", "damaged"),
+        (gzip.compress(CSV.encode(), mtime=0)[:999], "a.csv.gz", "damaged"),
         (CSV, "a.rds", "Save it as"),
     ],
     ids=lambda value: ascii(value)[:20],
