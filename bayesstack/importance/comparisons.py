@@ -70,7 +70,7 @@ class Sharing:
 
 
 def read_comparisons(
-    encoder: Encoder, groups: Any, baseline: Any, adjust: Any, seed: int
+    encoder: Encoder, groups: Any, baseline: Any, adjust: Any, seed: int = 0
 ) -> Comparisons:
     """The distinct feature sets that the analysis needs.
 
