@@ -266,7 +266,8 @@ def test_importance_has_a_posterior(gbsg, gbsg_result):
         result.posterior.sel(weights="equal"),
         result.posterior.sel(weights="bootstrap"),
     )
-    assert (np.abs(equal.mean("draw") - estimate) < 0.3 * se).all()
+    # An estimate is never negative, while a draw may be.
+    assert (np.abs(equal.mean("draw").clip(min=0) - estimate) < 0.3 * se).all()
     assert (equal.std("draw") > 0).all()
     reused = {"nuisance": result.nuisance, "oracle": result.oracle}
     paired = bs.vim(*gbsg, times=[1000, 2000], inference="paired", **reused).table.query(
