@@ -5,7 +5,7 @@ all. That makes a draw several times cheaper than NUTS's, and the program quicke
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,10 +34,10 @@ class Effort(NamedTuple):
 class Noise(NamedTuple):
     """A run's random numbers. Drawing them beforehand keeps a generator out of the program."""
 
-    start: Array
-    momenta: Array
-    thresholds: Array
-    directions: Array
+    start: Any
+    momenta: Any
+    thresholds: Any
+    directions: Any
 
     @classmethod
     def draw(cls, rng: np.random.Generator, chains: int, draws: int, size: int) -> "Noise":
@@ -106,9 +106,9 @@ def sample(
         when = np.arange(state.history.shape[1]).repeat(chains)
         recent = (when >= _FORGOTTEN * number) & (when <= number)
         rows = state.history.reshape(2, -1, len(start))
-        return learn(state.metric, rows, recent.astype(start.dtype), noise.directions)
+        return learn(state.metric, rows, jnp.asarray(recent, start.dtype), noise.directions)
 
-    def iterate(state: _State, item: tuple[Array, ...]) -> tuple[_State, tuple]:
+    def iterate(state: _State, item: tuple) -> tuple[_State, tuple]:
         number, is_due, jitter, gain, z, threshold = item
         z, size = z.astype(start.dtype), jnp.exp(state.log_step)
         steps = jnp.ceil(jitter * jnp.minimum(effort.length / size, effort.most_steps)).astype(int)
@@ -131,7 +131,9 @@ def sample(
 
     number = np.arange(total)
     jitter = 0.6 + 0.8 * (number * 0.618034 % 1)  # no period of the posterior can resonate with it
-    gain = np.interp(number, [0, _LEARN_AFTER[-1], WARMUP], [1.2, 0.4, 0.1]) * (number < WARMUP)
+    gain = np.interp(number, [0, int(_LEARN_AFTER[-1]), WARMUP], [1.2, 0.4, 0.1]) * (
+        number < WARMUP
+    )
     position = start + jnp.minimum(spread, 0.1) * noise.start
     unknown = jnp.full(chains, jnp.inf, start.dtype), jnp.zeros((chains, width), start.dtype)
     first = _State(
