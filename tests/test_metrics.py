@@ -46,7 +46,7 @@ def test_concordance_equals_the_count_of_pairs(seed):
 
 def test_concordance_is_exact_at_100_000():
     risk, noise = np.random.default_rng(0).normal(size=(2, 100_000))
-    time = np.exp(noise - risk)
+    time = np.argsort(np.argsort(noise - risk))  # ranks, since times very close together are tied
     found = metrics.concordance(bs.surv(time, np.ones(100_000)), risk).estimate
     assert found == pytest.approx((1 - kendalltau(time, risk).statistic) / 2, abs=1e-12)
 

@@ -100,7 +100,7 @@ def test_many_times_are_interpolated_closely_and_drawn_as_curves(gbsg, gbsg_resu
     assert 0 < gaps.max() < 0.3
     assert "3 of the 17 times" in repr(result)
     axes = result.plot(time_unit="days").axes
-    assert [(ax.get_xlabel(), ax.get_title("left")) for ax in axes] == [
+    assert [(ax.get_xlabel(), ax.get_title()) for ax in axes] == [
         ("Time (days)", group) for group in ("nodes", "er")
     ]
 
@@ -161,7 +161,7 @@ def test_a_forest_plot_on_given_axes_has_its_numbers(gbsg_result):
     texts = [text.get_text() for text in ax.texts]
     assert f"{row['estimate']:.3f} ({row['ci_low']:.3f}, {row['ci_high']:.3f})" in texts
     assert any("Each group against all other features" in text for text in texts)
-    assert ax.get_title("left") == "At 1000 days"
+    assert ax.get_title() == "At 1000 days"
     with pytest.raises(bs.InputError, match="2 panels, and ax has 1"):
         gbsg_result.plot(ax=ax)
 

@@ -18,7 +18,7 @@ def test_the_forest_plot_draws_the_table(gbsg_result):
         )
         filled = ax.collections[1].get_facecolors()[:, 0] < 1
         assert filled.tolist() == (rows["p_adjusted"] < 0.05).tolist()
-        assert [text.get_text() for text in ax.texts[:2]] == ["Adj. p", "<0.001"]
+        assert [text.get_text() for text in ax.texts[6:8]] == ["Adj. p", "<0.001"]
         assert ax.get_xlim()[0] < rows["ci_low"].min() < rows["ci_high"].max() < ax.get_xlim()[1]
 
 

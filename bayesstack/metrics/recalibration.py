@@ -90,7 +90,8 @@ def smooth_curve(landmark: Landmark, risk: np.ndarray, alpha: float) -> pd.DataF
     """The observed risk, with pointwise limits, over the middle 98% of the predictions."""
     known = risk[landmark.share > 0]
     knots = np.unique(np.quantile(cloglog(known), _KNOTS, method="nearest").round(6))
-    predicted = np.unique(np.linspace(*np.quantile(known, [0.01, 0.99]), _POINTS))
+    low, high = np.quantile(known, [0.01, 0.99])
+    predicted = np.unique(np.linspace(low, high, _POINTS))
     fit = landmark.regression(_spline(knots, cloglog(risk)))
     points = [fit.mapped(row.dot) for row in _spline(knots, cloglog(predicted))]
     index = np.array([[point.estimate, *point.interval(alpha)] for point in points])

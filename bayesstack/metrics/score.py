@@ -60,8 +60,9 @@ class Score(Report):
         if not isinstance(other, Score):
             return NotImplemented
         own, others = (getattr(score.clusters, "number", 0) for score in (self, other))
+        times: Any = self.times, other.times
         alike = self.influence.shape == other.influence.shape and self.outcome == other.outcome
-        if not (alike and np.array_equal(own, others) and np.array_equal(self.times, other.times)):
+        if not (alike and np.array_equal(own, others) and np.array_equal(*times)):
             raise InputError("Two scores must share their subjects, clusters and times.")
         influence = self.influence - other.influence
         gap = Score.of(self.estimate - other.estimate, influence, self.clusters)

@@ -97,7 +97,7 @@ def _forest_panel(ax: Axes, rows: pd.DataFrame, alpha: float, unit: str | None) 
     )
     ax.set_xlabel(f"Importance ({plain(measure_name(rows['measure'].iloc[0]))})")
     if not pd.isna(time := rows["time"].iloc[0]):
-        ax.set_title(f"Time {time:g}" if unit is None else f"At {time:g} {plain(unit)}", loc="left")
+        ax.set_title(f"Time {time:g}" if unit is None else f"At {time:g} {plain(unit)}")
 
 
 def forest(
@@ -181,7 +181,7 @@ def importance_curves(
                 own.fill_between(rows["time"], rows["band_low"], rows["band_high"], color="0.85")
             own.plot(rows["time"], rows[["ci_low", "ci_high"]], ":", color=INK, linewidth=1)
             own.plot(rows["time"], rows["estimate"], color=INK, linewidth=1.8)
-            own.set_title(plain(group, 28), loc="left", fontsize="medium")
+            own.set_title(plain(group, 28), fontsize="medium")
             own.set_xlabel("Time" + ("" if time_unit is None else f" ({plain(time_unit)})"))
             own.set_ylabel(f"Importance ({plain(measure_name(name))})")
             own.locator_params(nbins=4)
