@@ -140,7 +140,7 @@ def predictor(program: Program) -> Callable[..., Array]:
     ) -> Array:
         view, values = take(views, fit), take(draws, (fit, draw))
         own = design.for_fit(view)
-        waves = 0.0 if detail is None else detail.at(own, draw, fit)
+        waves: Any = 0.0 if detail is None else detail.at(own, draw, fit)
         with _given(values):
             deviation = _with_time(program, own, values["baseline"], waves)
 

@@ -18,6 +18,7 @@ from bayesstack.bayes import hmc as short
 from bayesstack.bayes.density import PROBES, Density, Target
 from bayesstack.bayes.design import Design
 from bayesstack.bayes.laplace import laplace
+from bayesstack.core import arrays
 from bayesstack.core.arrays import take
 
 _SVI_STEPS = 1500
@@ -26,14 +27,14 @@ _SVI_STEPS = 1500
 class Run(NamedTuple):
     """What a sampler gives for each draw: its record, and its ``STATISTICS`` if it has any."""
 
-    records: Array
-    statistics: Array
+    records: arrays.Array
+    statistics: arrays.Array
 
 
 def short_chains(item: Any, design: Design, target: Target) -> tuple[Run, Any]:
     """Chains side by side; and their last points and metric, from which NUTS can go on."""
-    regression, noise, effort = item
-    density = Density(target, design, *regression, quick=True)
+    (view, data), noise, effort = item
+    density = Density(target, design, view, data, quick=True)
     records, statistics, *ends = short.sample(
         density.evaluate, density.start, density.spread, noise, effort, target.width
     )

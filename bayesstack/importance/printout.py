@@ -141,7 +141,7 @@ def _set_texts(rows: pd.DataFrame, name: str) -> list[str]:
         return [f"{value:.4g}" for value in rows[name]]
     values = rows[[name, f"{name}_low", f"{name}_high"]]
     digits = decimals((values.iloc[:, 2] - values.iloc[:, 1]) / 4)
-    return [interval_text(*row, digits) for row in values.to_numpy()]
+    return [interval_text(value, low, high, digits) for value, low, high in values.to_numpy()]
 
 
 def _rounded(rows: pd.DataFrame) -> pd.DataFrame:

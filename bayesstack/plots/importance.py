@@ -85,12 +85,11 @@ def _number_columns(ax: Axes, columns: dict[str, list[str]]) -> None:
 
 def _forest_panel(ax: Axes, rows: pd.DataFrame, alpha: float, unit: str | None) -> None:
     has_test, digits = rows["p_adjusted"].notna().any(), decimals(rows["se"])
-    limits = [rows[name] for name in ("estimate", "ci_low", "ci_high")]
+    estimate, low, high = rows["estimate"], rows["ci_low"], rows["ci_high"]
     ax.axvline(0, color="0.45", linewidth=0.9, linestyle="--")
-    interval_rows(
-        ax, rows["group"], *limits, rows["p_adjusted"] < alpha if has_test else limits[1] > 0
-    )
-    texts = [interval_text(*row, digits) for row in zip(*limits, strict=True)]
+    filled = rows["p_adjusted"] < alpha if has_test else low > 0
+    interval_rows(ax, rows["group"], estimate, low, high, filled)
+    texts = [interval_text(*row, digits=digits) for row in zip(estimate, low, high, strict=True)]
     columns = {f"Estimate ({100 * (1 - alpha):g}% CI)": texts}
     _number_columns(
         ax, columns | ({"Adj. p": list(map(p_text, rows["p_adjusted"]))} if has_test else {})

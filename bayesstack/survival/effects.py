@@ -50,7 +50,7 @@ def _comparisons(
             ends = weighted_quantiles(column[order], training.weight[order], np.array([0.25, 0.75]))
             ends = ends if np.ptp(ends) else column[order[[0, -1]]]
             against = f"per unit, from {ends[0]:g} to {ends[1]:g}"
-            yield _Comparison(labels[own[0]], against, own, ends[:, None], np.ptp(ends))
+            yield _Comparison(labels[own[0]], against, own, ends[:, None], float(np.ptp(ends)))
         for flag in np.flatnonzero((encoder.owner == feature) & encoder.is_flag):
             filled = 1.0 * (roles == encoder.fill[feature]) if levels else encoder.fill[[feature]]
             settings = np.column_stack([np.tile(filled, (2, 1)), [0, 1]])

@@ -213,10 +213,11 @@ class PosteriorCurves(CurveEstimator):
     ) -> np.ndarray:
         """Draw x group x time, holding only a chunk of the subjects' curves at once."""
         sizes = np.bincount(groups)
-        return sum(
+        parts = (
             (groups[rows] == np.arange(len(sizes))[:, None]) / sizes[:, None] @ values
             for rows, values in self._chunks(features, 0, at, prior, None)
         )
+        return np.asarray(sum(parts))
 
     def sample_average_survival(
         self, X: Any, times: Any = None, *, by: Any = None, prior: bool = False

@@ -1,6 +1,7 @@
 """Everything that ArviZ reads, from a Bayesian fit."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import xarray
@@ -22,7 +23,7 @@ def _sites(
     curves: StackedCurves, values_of: Callable[[PosteriorFit], dict[str, np.ndarray]]
 ) -> xarray.Dataset:
     values = {id(fit): values_of(fit) for fit in map(fit_of, parts_of(curves))}
-    variables = {}
+    variables: dict[str, Any] = {}
     for name, (fit, number) in regressions_of(curves).items():
         regression = Regression(name, fit.notes(number).axes, fit.design().labels)
         variables |= regression.variables(take(values[id(fit)], number))
@@ -75,6 +76,9 @@ def datatree(
             with stage(f"Drawing times from the {name}"):
                 times = sign * new_times(source, training, censoring, rng)
             groups[f"{name}_predictive"] = of_each(times, subjects)
-    for group in groups.values():
-        group.attrs |= {"inference_library": "bayesstack", "inference_library_version": __version__}
+    for dataset in groups.values():
+        dataset.attrs |= {
+            "inference_library": "bayesstack",
+            "inference_library_version": __version__,
+        }
     return xarray.DataTree.from_dict(groups)
