@@ -221,6 +221,7 @@ def test_an_uncensored_outcome(run):
     np.testing.assert_allclose(table_in("results")["estimate"], [9 / 11, 1 / 11], atol=0.05)
 
 
+@pytest.mark.slow
 def test_curves_for_new_subjects_from_a_users_model(run, gbsg):
     pd.read_csv(GBSG)[:3].drop(columns=["rfstime", "status"]).iloc[:, ::-1].to_csv(
         "new.csv", index=False

@@ -45,6 +45,7 @@ def test_it_lowers_for_accelerators_in_float32_with_no_callback(monkeypatch):
     assert not [word for word in ("callback", "f64", "lapack") if word in text]
 
 
+@pytest.mark.slow
 def test_settings_and_an_accelerators_batches_give_vims_answer(x64, monkeypatch, compilations):
     x, time, event = awkward(0)
     weight, folds = np.arange(160) % 3, np.arange(160) % 4

@@ -36,6 +36,7 @@ def test_it_sees_a_changed_global(monkeypatch):
     assert LEARNER.fit(X, Y["time"]).predict(X).std() < 1e-6
 
 
+@pytest.mark.slow
 def test_both_work_in_vim_and_in_the_pure_function_as_ours_do(x64):
     folds, glm = np.arange(160) % 2, Linear(penalty=0)
     asked = {"folds": folds, "inference": "paired"}

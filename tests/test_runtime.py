@@ -101,6 +101,7 @@ def test_two_processes_agree_with_one_and_only_the_first_writes(gbsg, fresh_proc
     )
 
 
+@pytest.mark.slow
 def test_float32_is_close_to_float64(gbsg, gbsg_result):
     with bs.precision("float32"):
         table = bs.vim(*gbsg, times=[1000, 2000]).table

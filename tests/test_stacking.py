@@ -109,6 +109,7 @@ def test_a_weight_of_two_is_a_repeated_row(Stacking):
 
 @both
 @given(seed=st.integers(0, 10**6), unit=st.sampled_from([1 / 365.25, 7, 1e6]))
+@pytest.mark.slow
 def test_curves_are_curves_in_any_time_unit(Stacking, seed, unit):
     rng, time, event = tied_cohort(seed)
     X = rng.normal(size=(60, 2))

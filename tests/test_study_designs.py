@@ -197,6 +197,7 @@ def test_without_censoring_a_cause_is_a_binary_outcome():
     np.testing.assert_allclose(found[["estimate", "se"]], expected[["estimate", "se"]], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_age_as_the_time_scale():
     X, y = cohort(400, late=True)
     aged = y.assign(time=y["time"] + 50, entry=y["entry"] + 50)
@@ -213,6 +214,7 @@ def test_age_as_the_time_scale():
 
 
 @pytest.mark.parametrize("options", [{}, {"bootstrap": 400}, {"inference": "split"}])
+@pytest.mark.slow
 def test_a_cohort_copied_six_times_has_the_limits_of_the_original(options):
     X, y = cohort(400, late=True)
     rows, folds = np.tile(np.arange(400), 6), np.arange(400) % 4

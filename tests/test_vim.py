@@ -30,6 +30,7 @@ def test_nodes_comes_first_in_gbsg(gbsg_result):
         "achieved",
         "p_overall",
         "p_overall_adjusted",
+        *("band_low", "band_high", "large_low", "large_high", "small_low", "small_high"),
     ]
     first = table.loc[table.groupby("time")["estimate"].idxmax()]
     assert first["group"].tolist() == ["nodes", "nodes"]
