@@ -31,6 +31,8 @@ MODELS = {
 def cohort(name):
     table = SurvLoader().load_dataset(name)["df"]
     table = table.sample(MOST_ROWS, random_state=0) if len(table) > MOST_ROWS else table
+    # flchain's cause of death is known only for the dead.
+    table = table.drop(columns="fac_chapter", errors="ignore")
     return table.filter(regex="^(num|fac)_"), bs.surv(table["time"], table["event"] > 0)
 
 

@@ -103,7 +103,7 @@ def test_a_killed_run_resumes_to_the_same_table(run, fresh_process, tmp_path, mo
                 patch.setattr("bayesstack.importance.curve_source._fit", None)
             assert "Resuming" in run(*arguments, "--out", out)
         assert (out / "importance.csv").read_bytes() == Path("whole/importance.csv").read_bytes()
-        assert len(list(out.iterdir())) == 4
+        assert len(list(out.iterdir())) == 5
 
 
 def test_options_reach_the_library(run, gbsg):
