@@ -21,7 +21,7 @@ y["ended_by"].value_counts(dropna=False)
 # %% [markdown]
 # ## Death is not censoring
 #
-# Censoring the deaths asks about a world in which nobody dies. By 30 years it nearly triples the
+# Censoring the deaths asks about a world in which nobody dies. By 30 years it triples the
 # risk of progression.
 
 # %%
@@ -38,7 +38,7 @@ bs.plots.cumulative_incidence(y, X["sex"])
 # The size of the serum spike does. Death has other predictors: to ask about it, swap the roles.
 
 # %%
-progression = bs.vim(X, y, times=[120, 240])
+progression = bs.vim(X, y, times=[60, 120])
 progression
 
 # %%
@@ -65,5 +65,5 @@ limits = figure.axes[0].set(xlabel="Months", ylim=(0, 0.4))
 # With 115 progressions, the paired standard errors matter more than the order.
 
 # %%
-models = {"stacking": bs.GlobalStacking(), "Cox": bs.CoxNet(0), "DeepHit": bs.DeepHit()}
+models = {"stacking": bs.GlobalStacking(), "Cox": bs.CoxNet(), "DeepHit": bs.DeepHit()}
 bs.compare_models(models, X, y, scores=["auc", "brier"], times=[120], folds=3)
