@@ -65,9 +65,11 @@ class Design:
         survival: ``survival(columns, t)`` is P(T > t | x).
         censoring: Likewise for censoring. With ``None`` the outcome is binary: 1{T <= time}.
         time: The landmark at which the design is studied.
-        groups: Groups of columns, each independent of all other columns.
+        groups: Groups of columns, each independent of all others unless ``explained`` is given.
         useless: Columns with no importance, given the others.
         missing: ``missing(y, rng)`` says in which rows the useless columns are missing.
+        explained: ``explained(columns, names)`` is the mean of a group's columns given all the
+            others. What is left of them must be independent of the others.
     """
 
     about: str
@@ -80,6 +82,7 @@ class Design:
     missing: Callable[[pd.DataFrame, np.random.Generator], np.ndarray] | None = field(
         default=None, repr=False
     )
+    explained: Callable[[Columns, list[str]], Columns] | None = field(default=None, repr=False)
 
     @property
     def assessed(self) -> dict[str, list[str]]:
@@ -101,11 +104,37 @@ class Design:
             X.loc[self.missing(y, rng), list(self.useless)] = np.nan
         return X, y
 
-    def true_survival(self, X: pd.DataFrame, times: ArrayLike) -> pd.DataFrame:
-        """P(T > t | x), as subjects x times."""
+    def true_survival(
+        self, X: pd.DataFrame, times: ArrayLike, without: str | None = None
+    ) -> pd.DataFrame:
+        """P(T > t | x), as subjects x times.
+
+        ``without`` names one of ``groups``. The curves are then the best that the other columns
+        can give, found as in ``true_importance`` with 200 donors from X.
+        """
         at = np.atleast_1d(np.asarray(times, float))
-        curves = self._curves({str(name): X[name].to_numpy() for name in X}, at)
+        x = {str(name): X[name].to_numpy() for name in X}
+        if without is None:
+            curves = self._curves(x, at)
+        else:
+            curves = self._curves_without(x, at, choose("without", without, self.groups), 200)
         return pd.DataFrame(curves.T, X.index, pd.Index(at, name="time"))
+
+    def _curves_without(
+        self, x: Columns, grid: np.ndarray, names: list[str], donors: int
+    ) -> np.ndarray:
+        """The mean curves when other subjects lend each one the unexplained part of a group."""
+        means = {} if self.explained is None else self.explained(x, names)
+
+        def borrowed(name: str, shift: int) -> np.ndarray:
+            if name not in means:
+                return np.roll(x[name], shift)
+            return means[name] + np.roll(x[name] - means[name], shift)
+
+        total = np.zeros((len(grid), len(x[names[0]])))
+        for shift in range(1, donors + 1):
+            total += self._curves({**x, **{name: borrowed(name, shift) for name in names}}, grid)
+        return total / donors
 
     def _curves(self, x: Columns, grid: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
@@ -134,9 +163,7 @@ class Design:
         x = self.features(subjects, generator(0))
         true, found = self._curves(x, grid), dict.fromkeys(self.assessed, 0.0)
         for label, names in self.groups.items():
-            total = np.zeros(true.shape)
-            for shift in range(1, donors + 1):
-                total += self._curves({**x, **{k: np.roll(x[k], shift) for k in names}}, grid)
-            gain = value(true, true, grid) - value(total / donors, true, grid)
+            fitted = self._curves_without(x, grid, names, donors)
+            gain = value(true, true, grid) - value(fitted, true, grid)
             found[label] = gain * donors / (donors + 1)  # less what the donors' own noise costs
         return pd.Series(found, name=measure).rename_axis("group")

@@ -1,6 +1,7 @@
 """The test bed: designs that resemble real cohorts, and that no one learner can represent."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -72,9 +73,68 @@ def _correlated(n: int, rng: Generator) -> Columns:
     return x
 
 
-def _weak(x: Columns) -> np.ndarray:
+def _papers(x: Columns) -> np.ndarray:
     products = x["x1"] * x["x2"] - x["x3"] * x["x4"] + x["x1"] * x["x5"]
-    return 0.5 * x["x1"] - 0.3 * x["x2"] + 0.1 * products + 0.1 * x["x7"] + 0.17 * x["x8"]
+    return 0.5 * x["x1"] - 0.3 * x["x2"] + 0.1 * products
+
+
+def _weak(x: Columns) -> np.ndarray:
+    return _papers(x) + 0.1 * x["x7"] + 0.17 * x["x8"]
+
+
+def _jointly_normal(correlation: np.ndarray) -> dict[str, Any]:
+    """A design's ``features`` and ``explained``, for standard normals x1, x2, ..."""
+    every = _names(1, len(correlation))
+
+    def draw(n: int, rng: Generator) -> Columns:
+        values = np.linalg.cholesky(correlation) @ rng.standard_normal((len(every), n))
+        return dict(zip(every, values, strict=True))
+
+    def explained(x: Columns, names: list[str]) -> Columns:
+        group = [every.index(name) for name in names]
+        rest = [k for k in range(len(every)) if k not in group]
+        slopes = np.linalg.solve(correlation[np.ix_(rest, rest)], correlation[np.ix_(rest, group)])
+        return dict(zip(names, slopes.T @ [x[every[k]] for k in rest], strict=True))
+
+    return {"features": draw, "explained": explained}
+
+
+def _papers_correlation() -> np.ndarray:
+    correlation = np.eye(6)
+    correlation[[0, 5, 1, 2], [5, 0, 2, 1]] = 0.7, 0.7, -0.3, -0.3
+    return correlation
+
+
+def _along_a_chain(x: Columns) -> np.ndarray:
+    return 0.7 * x["x2"] - 0.5 * x["x3"] + 0.5 * np.abs(x["x6"]) + 0.3 * (x["x8"] + x["x9"]) - 1
+
+
+def _by_panel(x: Columns) -> np.ndarray:
+    return 0.05 * sum(x[k] for k in _names(1, 20)) - 0.12 * sum(x[k] for k in _names(21, 30))
+
+
+def _usual_dose(x: Columns) -> np.ndarray:
+    return np.exp(0.4 * x["x1"]) * np.where(x["x2"] < -0.7, 0.5, 1)
+
+
+def _dosed(n: int, rng: Generator) -> Columns:
+    x = _normal(5)(n, rng)
+    return {**x, "dose": _usual_dose(x) + 0.35 * rng.standard_normal(n)}
+
+
+def _cured(x: Columns, t: np.ndarray | float) -> np.ndarray:
+    cured = special.expit(0.9 * x["x1"] - 0.8 * (x["x3"] > 0))
+    return cured + (1 - cured) * np.exp(-((2 * t) ** 1.5) * np.exp(0.8 * x["x2"]))
+
+
+def _reversing(x: Columns, t: np.ndarray | float) -> np.ndarray:
+    early = np.minimum(t, 0.4) * np.exp(0.8 * x["x1"])
+    late = np.maximum(t - 0.4, 0) * np.exp(-0.8 * x["x1"])
+    return np.exp(-0.6 * (early + late) * np.exp(0.5 * x["x2"]))
+
+
+def _oblique(x: Columns) -> np.ndarray:
+    return 0.8 * np.sin(1.4 * (x["x1"] + x["x2"])) + 0.4 * x["x3"]
 
 
 def _enrolled(n: int, rng: Generator) -> Columns:
@@ -156,6 +216,7 @@ def _waves(x: Columns) -> np.ndarray:
 
 
 _USUAL = _lognormal(lambda x: 0.8 - 0.2 * x["x1"])
+_PAPERS_CENSORING = _lognormal(lambda x: 0.85 - 0.2 * (x["x1"] - x["x2"]))
 
 DESIGNS: dict[str, Design] = {
     "steps": Design(
@@ -181,8 +242,7 @@ DESIGNS: dict[str, Design] = {
     ),
     "weak": Design(
         "The correlated log-normal design, with two weak effects more",
-        _correlated, _lognormal(_weak), _lognormal(lambda x: 0.85 - 0.2 * (x["x1"] - x["x2"])),
-        0.9, _each("x7", "x8"), ("x6",),
+        _correlated, _lognormal(_weak), _PAPERS_CENSORING, 0.9, _each("x7", "x8"), ("x6",),
     ),
     "staggered": Design(
         "The study ends on one day, so the enrolment date fixes the length of follow-up",
@@ -233,6 +293,57 @@ DESIGNS: dict[str, Design] = {
     "binary": Design(
         "An uncensored binary outcome, with a wavy interaction and a maximum",
         _normal(6), _lognormal(_waves), None, 1, _each("x1", "x3"), ("x6",),
+    ),
+    "lognormal": Design(
+        "Wolock and others' log-normal design, with correlated features",
+        survival=_lognormal(_papers), censoring=_PAPERS_CENSORING, time=0.9,
+        groups=_each("x1", "x2") | {"x1+x6": ["x1", "x6"]}, useless=("x6",),
+        **_jointly_normal(_papers_correlation()),
+    ),
+    "chain": Design(
+        "Ten features, each correlated 0.8 with the next; two neighbours have opposite effects",
+        survival=_exponential(_along_a_chain), censoring=_USUAL, time=1,
+        groups=_each("x2", "x6") | {"x8+x9": ["x8", "x9"]}, useless=("x5",),
+        **_jointly_normal(0.8 ** np.abs(np.subtract.outer(range(10), range(10)))),
+    ),
+    "panel": Design(
+        "Forty markers that are all correlated 0.5, in two panels with opposite effects",
+        survival=_lognormal(_by_panel), censoring=_USUAL, time=1,
+        groups={"first": _names(1, 20), "second": _names(21, 30)}, useless=("x40",),
+        **_jointly_normal((1 + np.eye(40)) / 2),
+    ),
+    "dosing": Design(
+        "A dose that follows weight (x1), and is halved for poor kidneys (x2)",
+        _dosed, _exponential(lambda x: 0.5 * x["x1"] - 1.1 * x["dose"] + 0.4 * x["x3"] + 0.5),
+        _uniform(4), 1, _each("dose", "x3"), ("x2",),
+        explained=lambda x, names: {"dose": _usual_dose(x)} if names == ["dose"] else {},
+    ),
+    "strong": Design(
+        "A score that alone has an AUC above 0.9, beside two modest effects",
+        _normal(6), _lognormal(lambda x: 2.5 * x["x1"] + 0.5 * x["x2"] - 0.6 * (x["x3"] > 0)),
+        _USUAL, 1, _each("x1", "x2", "x3"), ("x6",),
+    ),
+    "cure": Design(
+        "Four in ten are cured; x1 changes that chance, and x2 only the speed of relapse",
+        _normal(6), _cured, _uniform(4), 0.8, _each("x1", "x2", "x3"), ("x6",),
+    ),
+    "reversal": Design(
+        "x1 raises the hazard until time 0.4, and lowers it afterwards",
+        _normal(6), _reversing, _USUAL, 1, _each("x1", "x2"), ("x6",),
+    ),
+    "dropout": Design(
+        "Censoring depends strongly on x2, which matters, and on x6, which does not",
+        _normal(6), _lognormal(lambda x: 0.5 * x["x1"] - 0.4 * x["x2"]),
+        _lognormal(lambda x: 0.8 - 0.6 * x["x2"] - 0.5 * x["x6"]), 0.9, _each("x1", "x2"), ("x6",),
+    ),
+    "oblique": Design(
+        "A wave along x1 + x2",
+        _normal(6), _lognormal(_oblique), _USUAL, 1, _each("x1", "x3"), ("x6",),
+    ),
+    "sparse": Design(
+        "Three large effects among 200 features, for cohorts of about 400",
+        _normal(200), _exponential(lambda x: 0.8 * x["x1"] - 0.6 * x["x2"] + 0.5 * x["x3"] - 0.5),
+        _USUAL, 1, _each("x1", "x3"), ("x4",),
     ),
 }  # fmt: skip
 """The designs by name."""
