@@ -103,18 +103,18 @@ def compiled(
         return function(*jax.tree.unflatten(tree, leaves))
 
     flat.__name__ = name
-    key = identity, tree, tuple(map(jax.typeof, leaves))
-    # JAX keeps a function's compiled code for as long as the function lives.
-    program = _find(key) or jax.jit(flat, **options)
-    users_code: list[Any] = []
-    token = _TRACED.set(users_code)
-    try:
-        traced = program.trace(*leaves)
-    finally:
-        _TRACED.reset(token)
-    if users_code:
-        executable = _compiled_by_content(traced, leaves, options)
-    else:
-        _keep(key, program)
-        executable = traced.lower().compile()
+    settings = jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
+    inputs = tuple((jax.typeof(leaf), getattr(leaf, "sharding", None)) for leaf in leaves)
+    key = identity, settings, tree, inputs
+    if (executable := _find(key)) is None:
+        users_code: list[Any] = []
+        token = _TRACED.set(users_code)
+        try:
+            traced = jax.jit(flat, **options).trace(*leaves)
+        finally:
+            _TRACED.reset(token)
+        if users_code:
+            executable = _compiled_by_content(traced, leaves, options)
+        else:
+            executable = _keep(key, traced.lower().compile())
     return lambda *arguments: executable(*jax.tree.leaves(arguments))

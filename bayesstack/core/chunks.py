@@ -76,18 +76,16 @@ def by_own_fold[T](
 ) -> T:
     """Like ``by_chunks``, where each row needs only its own fold's results.
 
-    The function takes row numbers and some folds, and its results lead with those folds. A cohort
-    of many chunks is gone through fold by fold. Otherwise every fold does every row, as in the
-    passes over the training rows, whose compiled program then serves here too.
+    The function takes row numbers and some folds, and its results lead with those folds. The rows
+    are gone through fold by fold, unless they are traced. Then every fold does every row.
     """
 
     def of_all_folds(rows: Array) -> T:
         return own_fold(function(rows, np.arange(count)), take(folds, rows))
 
-    in_order = row_chunks(len(folds), width)
-    if is_traced(folds, like) or len(in_order) < count:
+    if is_traced(folds, like):
         return by_chunks(of_all_folds, len(folds), width, like)
-    size = len(in_order[0][0])
+    size = len(row_chunks(int(np.bincount(folds).max()), width)[0][0])
     members = [np.flatnonzero(folds == fold) for fold in range(count)]
     chunks = [
         np.resize(own[k : k + size], size) for own in members for k in range(0, len(own), size)

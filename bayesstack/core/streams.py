@@ -8,13 +8,13 @@ import numpy as np
 class Stream(IntEnum):
     """Each use has its own numbers, so that a change in one moves no other."""
 
-    HIDDEN_SIGNAL = 0
+    MARKER = 0
     LAYOUT = 1
     INNER_FOLDS = 2
     NETWORKS = 3
     POSTERIORS = 4
     SUBJECTS = 5
-    RANKING = 6
+    PROJECTED_ROWS = 6
     FOLDS = 7
     TREES = 8
     TESTED_ROWS = 9

@@ -19,7 +19,7 @@ from bayesstack.core.fitting.solver import Solver
 from bayesstack.core.mapping import to_device
 from bayesstack.core.sample import Sample
 from bayesstack.core.streams import Stream
-from bayesstack.importance.curve_source import Curves, CurveSource
+from bayesstack.importance.curve_source import Curves, CurveSource, default_hazards
 from bayesstack.importance.oracles import FittedOracles, OracleFit
 from bayesstack.importance.posterior import importance_draws, is_bayesian
 from bayesstack.importance.study import Study
@@ -52,7 +52,7 @@ class Analysis:
         folds: Repeat x subject.
         source: Where the curves come from, if the outcome is censored.
         grid: Where they are debiased.
-        oracle: A learner, or predictions to reuse.
+        oracle: A learner, predictions to reuse, or ``None`` for the default.
         training_rows: The most rows to fit models on, if the user said.
         checkpoint: Where finished stages are kept.
         key: Tells this analysis's stages from any other's.
@@ -64,7 +64,7 @@ class Analysis:
     folds: np.ndarray
     source: CurveSource | None
     grid: Grid | None
-    oracle: Solver | FittedOracles
+    oracle: Solver | FittedOracles | None
     training_rows: int | None
     checkpoint: MutableMapping[str, Any] | None
     key: str
@@ -89,7 +89,7 @@ class Analysis:
         if question.inverts_test:  # before influence values take up memory
             with stage("Scoring covariances"), runtime.one_blas_thread():
                 tested = [(repeat.scoring, repeat.oracles.values) for repeat in repeats]
-                evidence = to_host(covariance_evidence(question.measures, tested))
+                evidence = to_host(covariance_evidence(question.measures, tested, overall=True))
         return list(map(self._scored, repeats)), evidence
 
     def _stage[T](self, name: str, number: int, compute: Callable[[], T]) -> T:
@@ -132,20 +132,17 @@ class Analysis:
         )
 
     def _oracles(
-        self, number: int, cohort: Cohort, debiaser: Debiaser | None, debiased: Debiased | None
+        self, number: int, cohort: Cohort, curves: Curves | None, debiased: Debiased | None
     ) -> OracleFit:
         question, oracle = self.question, self.oracle
         if isinstance(oracle, FittedOracles):
             return oracle.select(number, question.comparisons, question.times, question.targets)
 
         def fit() -> OracleFit:
-            found, ensembles = fit_oracles(
-                oracle, cohort, self.sets, question.targets, debiaser, debiased
-            )
+            given = question.times, debiased, default_hazards(curves)
+            found, ensembles = fit_oracles(oracle, cohort, self.sets, question.targets, *given)
             tables = {name: weight_table(ensemble) for name, ensemble in ensembles.items()}
-            return OracleFit(
-                found.held_out, one_table(tables, "regression"), found.seen, found.trained
-            )
+            return OracleFit(found.held_out, one_table(tables, "regression"), *found[1:])
 
         return self._stage("oracles", number, fit)
 
@@ -159,7 +156,7 @@ class Analysis:
             used = scoring.plan.averaged(scoring.plan.folds, axis=0) > 0
             return first_phase.augment(to_host(cells), used, scoring.cohort.folds)
 
-        scored = scoring.estimate(measure, oracles.values, self.question.inference.alpha, adjust)
+        scored = scoring.estimate(measure, oracles.values, adjust)
         judged = scoring.judged(measure, oracles.predictions[measure.target])
         return self.question.finding(measure, scoring, judged, scored, repeat.rng)
 
@@ -168,7 +165,7 @@ class Analysis:
         rng, count = Stream.SUBJECTS.generator(sample.seed), int(folds.max()) + 1
         cohort = Cohort.of(sample, self.study.outcome, folds, count, self.training_rows, rng)
         self._check_size(cohort)
-        curves = debiaser = debiased = None
+        curves = debiased = None
         if source is not None and self.grid is not None:
             if source.ready:
                 curves = source.curves(number, cohort)
@@ -178,8 +175,10 @@ class Analysis:
                 debiaser = Debiaser.of(
                     curves.on(self.grid.times), cohort, self.grid, is_bayesian(curves)
                 )
-                debiased = debiaser.run(whole="ranking" in question.targets)
-        oracles = self._oracles(number, cohort, debiaser, debiased)
+                debiased = debiaser.run(
+                    whole="ranking" in question.targets, training=isinstance(self.oracle, Solver)
+                )
+        oracles = self._oracles(number, cohort, curves, debiased)
         cohort = replace(cohort)  # without what the fits kept of the training rows
         scoring = Scoring.of(cohort, self.sets, question.inference.mode, self.grid, debiased)
         if (first_phase := self.study.first_phase) is not None:  # all of it has influence

@@ -40,6 +40,7 @@ def deviations(
     predictions: Array,
     values: Array,
     count: int,
+    guarded: bool,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Resample x time x group: how far each importance moves, given the cells' own values."""
@@ -65,5 +66,5 @@ def deviations(
         off *= scoring.clusters.inflation**0.5
     # Other resamples stand for the independent halves that splitting would have had.
     apart = np.roll(off, 1, 0)[..., plan.large] - np.roll(off, 2, 0)[..., plan.small]
-    guard = np.sqrt(2) * GUARD * (scoring.mode == "guarded")
+    guard = np.sqrt(2) * GUARD * guarded
     return off[..., plan.large] - off[..., plan.small] + guard * apart

@@ -100,7 +100,7 @@ def read_comparisons(
     if sharing is not None:
         always = ~adjusted & ~members.any(0) if baseline is None else base
         shares, chosen = sharing.plan(len(members), seed)
-        others = always | chosen @ members
+        others = always | np.vstack([chosen @ members, members, 0 * always]).astype(bool)
         all_but_one = always | ~np.eye(len(members), dtype=bool) @ members
         pairs = np.broadcast_arrays(always | members.any(0), all_but_one)
         description = "each group's Shapley share" + f" beyond {named(always)}" * bool(always.any())
@@ -119,5 +119,6 @@ def read_comparisons(
     sets, flags = np.hsplit(distinct, 2)
     large, small, rest = np.split(position.ravel(), [len(members), 2 * len(members)])
     if shares is not None:
-        shares = shares._replace(large=rest[shares.large], small=rest[shares.small])
+        alone = np.stack(np.broadcast_arrays(rest[-len(members) - 1 : -1], rest[-1]))
+        shares = shares._replace(large=rest[shares.large], small=rest[shares.small], alone=alone)
     return Comparisons(tuple(masks), sets, large, small, description, flags, shares)

@@ -8,12 +8,14 @@ import numpy as np
 
 from bayesstack.core.estimation.cohort import Cohort
 from bayesstack.core.estimation.observation import Entries
+from bayesstack.core.fitting.short_stacking import DEFAULT_NAME
 from bayesstack.core.sample import Survival
-from bayesstack.core.stacking.stacked_curves import StackedCurves
+from bayesstack.core.stacking.hazards import Hazards
 from bayesstack.core.stacking.stacker import Stacker
 from bayesstack.data.features import frame_of
 from bayesstack.errors import InputError
 from bayesstack.importance.nuisance import (
+    CurveModels,
     CurvePair,
     FittedNuisance,
     FoldModels,
@@ -32,8 +34,8 @@ class CurveSource:
     """Curves that exist already, or what fits them.
 
     Attributes:
-        models: A ``Stacker`` or a curve estimator for events and, unless a ``Stacker`` gives both
-            curves, one for censoring.
+        models: The model for events and, unless it is stacking and so gives both curves, one for
+            censoring. Each is a ``Stacker``, a curve estimator, or ``None`` for the default.
         ready: Or else the curves of each repeat; one may stand for all.
         folds: Repeat x subject, if the curves fix them.
     """
@@ -59,7 +61,7 @@ class CurveSource:
         is_pair = isinstance(nuisance, list | tuple) and len(nuisance) == 2
         event, censoring = nuisance if is_pair else (nuisance, nuisance)
         first = _model(event, outcome)
-        gives_both = event is censoring and isinstance(first, Stacker)
+        gives_both = event is censoring and isinstance(first, Stacker | None)
         return cls((first,) if gives_both else (first, _model(censoring, outcome.any_cause())))
 
     @property
@@ -70,12 +72,7 @@ class CurveSource:
     @property
     def description(self) -> str:
         """Where the curves come from, in words."""
-        names = [
-            f"{m.method} stacking with {m.solver.name}"
-            if isinstance(m, Stacker)
-            else " ".join(repr(m).split())
-            for m in self.models
-        ]
+        names = list(map(_name_of, self.models))
         if len(set(names)) == 2:
             return f"{names[0]} for events and {names[1]} for censoring"
         if names:
@@ -88,7 +85,9 @@ class CurveSource:
     def is_jax(self) -> bool:
         """Whether the curves can be fitted and read on the device."""
         fitted = all(isinstance(a, np.ndarray) for a in jax.tree.leaves(self.ready))
-        return fitted and all(isinstance(m, Stacker) and m.solver.is_jax for m in self.models)
+        return fitted and all(
+            m is None or (isinstance(m, Stacker) and m.solver.is_jax) for m in self.models
+        )
 
     def curves(self, repeat: int, cohort: Cohort) -> Curves:
         """One repeat's."""
@@ -104,13 +103,27 @@ class CurveSource:
         return CurvePair(fitted[0], fitted[1] if len(fitted) > 1 else None, entries)
 
 
+def default_hazards(curves: Curves | None) -> Hazards | None:
+    """The event model, if it is the default one."""
+    is_default = isinstance(curves, CurvePair) and isinstance(curves.event, Hazards)
+    return curves.event if is_default else None  # type: ignore[union-attr, return-value]
+
+
+def _name_of(model: Any) -> str:
+    if model is None:
+        return f"local stacking with {DEFAULT_NAME}"
+    if isinstance(model, Stacker):
+        return f"{model.method} stacking with {model.solver.name}"
+    return " ".join(repr(model).split())
+
+
 def _is_ours(estimator: Any) -> bool:
     return hasattr(estimator, "as_function")  # importing the class would import scikit-learn
 
 
 def _model(estimator: Any, outcome: Survival) -> Any:
     if estimator is None:
-        return Stacker()
+        return None
     if isinstance(estimator, type) or not hasattr(estimator, "predict_survival_function"):
         raise InputError(
             f"nuisance is {estimator!r}, which gives no survival curves. Give a curve estimator, "
@@ -129,10 +142,12 @@ def _model(estimator: Any, outcome: Survival) -> Any:
     return estimator.stacker()
 
 
-def _fit(model: Any, cohort: Cohort, censoring: bool) -> StackedCurves | FoldModels:
+def _fit(model: Any, cohort: Cohort, censoring: bool) -> CurveModels:
     """Fit a model to each training set."""
     assert isinstance(cohort.outcome, Survival)
     sample, outcome = cohort.training, cohort.outcome[cohort.trained]
+    if model is None:
+        return Hazards.fit(sample, outcome, cohort.fit_weights, cohort.folds[cohort.trained])
     if isinstance(model, Stacker):
         return model.fit(sample, outcome, cohort.fit_weights)[0]
     shift = 0.0

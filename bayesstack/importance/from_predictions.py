@@ -122,7 +122,7 @@ def vim_from_predictions(
             outcome, weight, landmarks, None if absent else source.grid, read_floor(censoring_floor)
         )
         debiaser = Debiaser.of(source.on(time_grid.times), cohort, time_grid)
-        debiased = debiaser.run(whole=measures[0].target == "ranking")
+        debiased = debiaser.run(whole=measures[0].target == "ranking", training=False)
         diagnostics["landmarks"] = landmark_table(
             outcome, weight, landmarks, debiased.held_out, time_grid.floor
         )
@@ -133,7 +133,8 @@ def vim_from_predictions(
     first, second = np.arange(2)[:, None]
     sets = np.eye(2, dtype=bool)
     comparisons = Comparisons(("large vs small",), sets, first, second, "given predictions", sets)
-    question, rng = Question(measures, comparisons, landmarks, how), generator(random_state)
+    question = Question(measures, comparisons, landmarks, how, given_predictions=True)
+    rng = generator(random_state)
     scoring, findings = (
         Scoring.of(cohort, Sets(sets, first, second), how.mode, time_grid, debiased),
         [],

@@ -1,7 +1,8 @@
 """How uncertainty is reported: repeats, resampling and corrections around the core's limits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
@@ -16,12 +17,38 @@ from bayesstack.core.estimation.inference import (
     levels,
     one_sided,
 )
+from bayesstack.core.estimation.intervals import Conclusion, conclude
+from bayesstack.core.estimation.shares import Shares
 from bayesstack.core.estimation.testing.evidence import Evidence
 from bayesstack.data.values import number_in, whole_number
 from bayesstack.errors import choose, warn
 from bayesstack.importance.multiplicity import CORRECTIONS, at_any_time
 
 _ROUNDING = 1e-9
+
+
+class Findings(NamedTuple):
+    """All that one measure's estimates, limits and p-values are made from.
+
+    Attributes:
+        repeats: Each repeat's comparisons.
+        resampled: Each repeat's bootstrap deviations, if any, as resample x time x group.
+        evidence: The covariance tests. If given, even for no group, the default rule applies.
+        largest: The most that any group can add.
+    """
+
+    repeats: list[Comparison]
+    resampled: Sequence[np.ndarray] = ()
+    evidence: Evidence | None = None
+    largest: float = np.inf
+
+    def of_group(self, group: int) -> "Findings":
+        """Those of one group, as far as its limits need them."""
+        one, tests = np.s_[group : group + 1], self.evidence
+        if tests is not None:
+            tests = tests._replace(parts=take(tests.parts, np.s_[:, one]), used=tests.used[one])
+        resampled = [values[..., one] for values in self.resampled]
+        return Findings(take(self.repeats, np.s_[:, one]), resampled, tests, self.largest)
 
 
 @dataclass(frozen=True)
@@ -52,59 +79,49 @@ class Inference:
         """Whether the two sets are evaluated on different subjects."""
         return self.mode == "split"
 
-    def set_limits(self, name: str, value: Array, held_out: Array, se: Array) -> dict[str, Array]:
+    def set_limits(
+        self, name: str, value: Array, held_out: Array, se: Array, bounds: tuple[float, float]
+    ) -> dict[str, Array]:
         """Limits for a set's predictiveness, which reach round its value with no allowance too."""
         half = ndtri(1 - self.alpha / 2) * se
         return {
-            f"{name}_low": np.minimum(value, held_out) - half,
-            f"{name}_high": np.maximum(value, held_out) + half,
+            f"{name}_low": (np.minimum(value, held_out) - half).clip(*bounds),
+            f"{name}_high": (np.maximum(value, held_out) + half).clip(*bounds),
         }
 
-    def _limits(
-        self, pooled: Pooled, repeats: list[Comparison], resampled: list[np.ndarray], tested: bool
-    ) -> Limits:
-        """Wald's, unless there are several splits to combine, or resamples."""
-        limits, alpha = pooled.wald(self.alpha), self.alpha
-        estimates = np.array([r.large - r.small for r in repeats])
-        if self.split and len(repeats) > 1:
-            ses = np.sqrt([r.variance for r in repeats])
+    def _conclusion(self, found: Findings) -> Conclusion:
+        """By the default rule; or else Wald's, unless there are several splits, or resamples."""
+        pooled, alpha, quantiles = Pooled.of(found.repeats), self.alpha, None
+        estimates = np.array([r.large - r.small for r in found.repeats])
+        if found.resampled:
+            shifts = (estimates - pooled.estimate) / np.sqrt(len(estimates))
+            draws = np.concatenate([a + b for a, b in zip(found.resampled, shifts, strict=True)])
+            quantiles = np.quantile(draws, levels(alpha), axis=0)
+        if found.evidence is not None:
+            return conclude(pooled, found.evidence, alpha, found.largest, quantiles)
+        limits = pooled.wald(alpha)
+        if self.split and len(estimates) > 1:
+            ses = np.sqrt([r.variance for r in found.repeats])
             limits = Limits(
                 _lower_limits(estimates, ses, alpha / 2),
                 -_lower_limits(-estimates, ses, alpha / 2),
                 _lower_limits(estimates, ses, alpha),
                 combine_p_values(one_sided(estimates, ses)),
             )
-        if not resampled:
-            return limits
-        shifts, centres = (estimates - pooled.estimate) / np.sqrt(len(repeats)), pooled.centres()
-        draws = np.concatenate([own + shift for own, shift in zip(resampled, shifts, strict=True)])
-        p_value = limits.p_value
-        if tested:
-            p_value = np.maximum(p_value, _percentile_of_zero(centres[0] + draws))
-        return Limits._make([*centres + np.quantile(draws, levels(alpha), axis=0), p_value])
+        if quantiles is not None:
+            limits = Limits._make([*pooled.estimate + quantiles, limits.p_value])
+        return Conclusion(pooled.estimate, pooled.guarded_se, limits)
 
-    def columns(
-        self,
-        repeats: list[Comparison],
-        evidence: Evidence | None = None,
-        added: bool = False,
-        resampled: list[np.ndarray] | None = None,
-    ) -> dict[str, Array]:
+    def columns(self, found: Findings, is_shared: bool = False) -> dict[str, Array]:
         """The numeric columns of the table, each as time x group.
 
-        Args:
-            repeats: Each repeat's comparisons.
-            evidence: The covariance tests. If given, even for no group, limits follow the p-value
-                and nothing is negative.
-            added: Whether the groups are added to one baseline, rather than left out of one set.
-            resampled: Each repeat's bootstrap deviations, as resample x time x group.
+        ``is_shared`` marks Shapley shares, which must sum to the gain from all of the groups.
         """
-        pooled = Pooled.of(repeats)
-        limits = self._limits(pooled, repeats, resampled or [], evidence is not None)
-        estimate, limits = pooled.concluded(limits, evidence, self.alpha)
+        pooled, evidence = Pooled.of(found.repeats), found.evidence
+        estimate, se, limits = self._conclusion(found)
+        if is_shared and evidence is not None:
+            estimate = Shares.rebalanced(estimate, limits.lower_bound, pooled.estimate.sum(1))
         large, small, p_value = pooled.mean.large, pooled.mean.small, limits.p_value
-        if evidence is not None:  # the set that the groups share keeps its value
-            large, small = (small + estimate, small) if added else (large, large - estimate)
         if self.mode == "paired":
             p_value = np.full_like(p_value, np.nan)
         p_adjusted, p_overall, p_overall_adjusted = self._corrected(p_value, evidence)
@@ -117,7 +134,7 @@ class Inference:
         ci_low, ci_high, lower_bound = np.maximum(limits[:3], least)
         return {
             "estimate": np.maximum(estimate, least),
-            "se": pooled.se,
+            "se": se,
             "ci_low": ci_low,
             "ci_high": ci_high,
             "lower_bound": lower_bound,
@@ -128,31 +145,20 @@ class Inference:
             "achieved": np.maximum(pooled.achieved, least),
             "p_overall": p_overall,
             "p_overall_adjusted": p_overall_adjusted,
-        } | ({"spread": pooled.spread} if len(repeats) > 1 else {})
+        } | ({"spread": pooled.spread} if len(found.repeats) > 1 else {})
 
     def bands(
-        self,
-        levels: np.ndarray,
-        columns: dict[str, Array],
-        repeats: list[Comparison],
-        evidence: Evidence | None,
-        resampled: list[np.ndarray],
+        self, levels: np.ndarray, columns: dict[str, Array], found: Findings
     ) -> dict[str, Array]:
-        """The limits at each group's level for all times at once. See ``columns`` for the rest."""
+        """The limits at each group's level for all times at once."""
         low, high = columns["ci_low"].copy(), columns["ci_high"].copy()
         for group in np.flatnonzero(levels < self.alpha):
-            one, level = np.s_[group : group + 1], float(levels[group])
-            own, tests = take(repeats, np.s_[:, one]), None
-            if evidence is not None:
-                parts = take(evidence.parts, np.s_[:, one])
-                tests = evidence._replace(parts=parts, used=evidence.used[one])
-            pooled, draws = Pooled.of(own), [values[..., one] for values in resampled]
-            limits = replace(self, alpha=level)._limits(pooled, own, draws, tests is not None)
-            limits = pooled.concluded(limits, tests, level)[1]
-            low[:, one] = np.minimum(low[:, one], limits.ci_low)
-            high[:, one] = np.maximum(high[:, one], limits.ci_high)
-        if evidence is not None:  # the tests at different times have a dependence of their own
-            low = np.where(columns["p_overall"] < self.alpha / 2, low, 0)
+            limits = replace(self, alpha=levels[group])._conclusion(found.of_group(group)).limits
+            low[:, group] = np.minimum(low[:, group], limits.ci_low[:, 0])
+            high[:, group] = np.maximum(high[:, group], limits.ci_high[:, 0])
+        if (tests := found.evidence) is not None:  # their dependence over time is their own
+            at_landmarks = at_any_time(columns["p_value"], tests.null, tests.used)[0]
+            low = np.where(at_landmarks < self.alpha / 2, low, 0)
         return {"band_low": low.clip(0 if self.clip else -np.inf), "band_high": high}
 
     def _corrected(self, p_value: np.ndarray, evidence: Evidence | None) -> list[np.ndarray]:
@@ -162,14 +168,11 @@ class Inference:
         evidence = evidence or Evidence.none(*p_value.shape)
         correct, drawn = CORRECTIONS[self.correction], evidence.used
         adjusted = [correct(*one, drawn) for one in zip(p_value, evidence.null, strict=True)]
-        overall, null = at_any_time(p_value, evidence.null, drawn)
+        null = evidence.null
+        if (whole := evidence.overall) is not None:
+            p_value, null = np.vstack([p_value, whole.p_value()]), np.vstack([null, whole.null])
+        overall, null = at_any_time(p_value, null, drawn)
         return list(np.broadcast_arrays(adjusted, overall, correct(overall, null, drawn)))
-
-
-def _percentile_of_zero(draws: np.ndarray) -> np.ndarray:
-    """The level at which ``np.quantile`` gives zero, along the first axis."""
-    levels = np.linspace(0, 1, len(draws))
-    return np.apply_along_axis(lambda values: np.interp(0, np.sort(values), levels), 0, draws)
 
 
 def combine_p_values(p_values: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from bayesstack.core.estimation.observation import Entries, RowsCurves
 from bayesstack.core.fitting.solver import call
 from bayesstack.core.mapping import map_over
 from bayesstack.core.sample import Features, Survival
+from bayesstack.core.stacking.hazards import Hazards
 from bayesstack.core.stacking.risk_table import step_values
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.data.features import Encoder, frame_of
@@ -153,13 +154,17 @@ class FoldModels:
         return at
 
 
+type CurveModels = Hazards | StackedCurves | FoldModels
+"""What has been fitted to each training set."""
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CurvePair:
     """Where the two curves come from. With no model of its own, censoring is the event model's."""
 
-    event: StackedCurves | FoldModels
-    censoring: StackedCurves | FoldModels | None
+    event: CurveModels
+    censoring: CurveModels | None
     entries: Entries | None = None
 
     def joined(self, parts: list[RowsCurves], grid: np.ndarray) -> RowsCurves:
@@ -172,7 +177,7 @@ class CurvePair:
         return curves if self.entries is None else self.entries.applied_to(curves, grid)
 
     @property
-    def parts(self) -> list[StackedCurves | FoldModels]:
+    def parts(self) -> list[CurveModels]:
         """The event model, and any censoring model."""
         return [self.event] if self.censoring is None else [self.event, self.censoring]
 

@@ -22,17 +22,19 @@ class OracleFit:
         learners: The learners' weights.
         seen: From a fit that was trained on the subject, if any was; otherwise the same again.
         trained: The weighted share of subjects on whom fits were trained.
+        may_memorise: Whether the learner could reproduce its training outcomes.
     """
 
     predictions: dict[str, Array]
     learners: pd.DataFrame
     seen: dict[str, Array]
     trained: float
+    may_memorise: bool
 
     @property
     def values(self) -> Predictions:
         """All but the learners' weights."""
-        return Predictions(self.predictions, self.seen, self.trained)
+        return Predictions(self.predictions, self.seen, self.trained, self.may_memorise)
 
 
 @dataclass(frozen=True)
@@ -68,4 +70,4 @@ class FittedOracles:
             {target: values[np.ix_(sets, columns)] for target, values in whole.items()}
             for whole in (fit.predictions, fit.seen)
         )
-        return OracleFit(held_out, fit.learners, seen, fit.trained)
+        return OracleFit(held_out, fit.learners, seen, fit.trained, fit.may_memorise)

@@ -18,7 +18,7 @@ from bayesstack.core.mapping import map_over
 from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.importance.curve_source import Curves
-from bayesstack.importance.nuisance import CurvePair, FoldModels
+from bayesstack.importance.nuisance import CurveModels, CurvePair
 from bayesstack.limits import check_memory
 
 DRAWS = 400
@@ -42,7 +42,7 @@ def _numbered(curves: Partial, numbers: Array, draw: Array, fold: Array) -> Arra
     return curves(numbers[draw % len(numbers)], fold)
 
 
-def _draws_of(part: StackedCurves | FoldModels, grid: np.ndarray) -> RowsCurves:
+def _draws_of(part: CurveModels, grid: np.ndarray) -> RowsCurves:
     if isinstance(part, StackedCurves) and (posterior := part.posterior) is not None:
         drawn = part.draws_on(grid, posterior)
         return lambda features: Partial(_numbered, drawn(features), posterior.thinned(DRAWS))
@@ -61,7 +61,7 @@ def _one_draw(
 
     def observe(fold: Any) -> Any:
         number, curves, follow = fold
-        summaries, debiased = summarise(curves(draw, number), follow, grid)
+        summaries, debiased, _ = summarise(curves(draw, number), follow, grid)
         return {m.target: observed_by(m.target, summaries, debiased, grid.last) for m in measures}
 
     observed = jax.tree.map(lambda a: a.swapaxes(0, 1), jax.lax.map(observe, by_fold))

@@ -16,7 +16,7 @@ from bayesstack.core.estimation.testing.evidence import Evidence
 from bayesstack.errors import InputError
 from bayesstack.importance import bootstrap
 from bayesstack.importance.comparisons import Comparisons
-from bayesstack.importance.inference import Inference
+from bayesstack.importance.inference import Findings, Inference
 from bayesstack.importance.influence import Influence
 from bayesstack.importance.result import long_table
 from bayesstack.version import __version__
@@ -33,6 +33,20 @@ def require_finite(measure: Measure, cells: Predictiveness) -> Predictiveness:
             "with more events before it and more subjects beyond it."
         )
     return cells
+
+
+def _sets_apart(
+    columns: dict[str, Array], bounds: tuple[float, float], added: bool
+) -> dict[str, Array]:
+    """The two sets' values, within their bounds and as far apart as the final estimate.
+
+    The set that the groups share keeps its value: the small one if they are added to a baseline.
+    """
+    estimate = columns["estimate"]
+    large = columns["small"] + estimate if added else columns["large"]
+    large = large.clip(bounds[0] + estimate, bounds[1])
+    small = np.minimum(columns["small"], bounds[1] - estimate) if added else large - estimate
+    return {"large": large, "small": small.clip(*bounds)}
 
 
 class Finding(NamedTuple):
@@ -60,6 +74,7 @@ class Question:
     times: np.ndarray
     inference: Inference
     has_baseline: bool = False
+    given_predictions: bool = False
 
     @property
     def targets(self) -> set[str]:
@@ -68,8 +83,8 @@ class Question:
 
     @property
     def inverts_test(self) -> bool:
-        """Whether there are covariance tests, which Shapley's shares do not have."""
-        return self.inference.mode == "guarded" and self.comparisons.shares is None
+        """Whether the limits follow the default rule and its tests, which need fitted oracles."""
+        return self.inference.mode == "guarded" and not self.given_predictions
 
     def finding(
         self,
@@ -82,8 +97,9 @@ class Question:
         """Scores with what else the table needs of the predictions."""
         resampled = uncorrected = None
         if count := self.inference.bootstrap:
-            values = scored.cells.values
-            resampled = bootstrap.deviations(scoring, measure, predictions, values, count, rng)
+            guarded = self.given_predictions and self.inference.mode == "guarded"
+            inputs = scoring, measure, predictions, scored.cells.values
+            resampled = bootstrap.deviations(*inputs, count, guarded, rng)
         if measure.name == "anova" and self.comparisons.shares is None:
             weight, y = scoring.cohort.sample.weight, scoring.observed(measure)[0]
             gap = predictions[self.comparisons.large] - predictions[self.comparisons.small]
@@ -96,13 +112,20 @@ class Question:
         """One measure's numbers, as time x group."""
         how, comparisons = self.inference, [finding.comparison for finding in repeats]
         resampled = [finding.resampled for finding in repeats if finding.resampled is not None]
-        columns = how.columns(comparisons, evidence, self.has_baseline, resampled)
+        own = self.measures[measure]
+        findings = Findings(comparisons, resampled, evidence, own.largest_gain)
+        columns = how.columns(findings, is_shared=self.comparisons.shares is not None)
+        if evidence is not None:
+            columns |= _sets_apart(columns, own.bounds, self.has_baseline)
         levels = cells.band_levels(measure, how.mode == "guarded", how.alpha)
-        columns |= how.bands(levels, columns, comparisons, evidence, resampled)
+        columns |= how.bands(levels, columns, findings)
         held_out, se = cells.values[measure], cells.cell_errors(measure)
-        for name, own in zip(("large", "small"), cells.cells.T, strict=True):
-            columns |= how.set_limits(name, columns[name], held_out[:, own], se[:, own])
-        return columns
+        by_set = dict(zip(("large", "small"), cells.cells.T, strict=True))
+        for name, cell in by_set.items():
+            columns |= how.set_limits(
+                name, columns[name], held_out[:, cell], se[:, cell], own.bounds
+            )
+        return columns | {f"{name}_cv": held_out[:, cell] for name, cell in by_set.items()}
 
     def tables(
         self,

@@ -10,14 +10,16 @@ import pandas as pd
 from bayesstack.core.arrays import to_host
 from bayesstack.core.estimation.debiasing import Grid
 from bayesstack.core.estimation.testing.evidence import Evidence
+from bayesstack.core.fitting.short_stacking import DEFAULT_NAME
 from bayesstack.core.sample import Survival
+from bayesstack.core.stacking.hazards import Hazards
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.data.values import read_grid, seed_number, seed_of, whole_number
 from bayesstack.errors import InputError
 from bayesstack.importance.analysis import Analysis, Repeat
 from bayesstack.importance.arguments import digest, measures_for, read_floor, read_landmarks
 from bayesstack.importance.comparisons import read_comparisons
-from bayesstack.importance.curve_source import CurveSource
+from bayesstack.importance.curve_source import CurveSource, default_hazards
 from bayesstack.importance.description import cohort_table
 from bayesstack.importance.diagnostics import (
     Diagnostics,
@@ -38,7 +40,7 @@ from bayesstack.learners.outside import as_solver
 from bayesstack.learners.summary import one_table
 from bayesstack.progress import display
 from bayesstack.runtime import double_precision, numerics
-from bayesstack.survival.summary import stacking_table
+from bayesstack.survival.summary import hazards_table, stacking_table
 from bayesstack.version import __version__
 
 
@@ -87,10 +89,12 @@ def vim(
         baseline: ``None`` compares all features with all but the group. A list, which may be
             empty, compares the baseline and the group with the baseline alone.
         adjust: Columns that help to allow for censoring, and are in neither feature set.
-        nuisance: A curve estimator, by default ``GlobalStacking()``; a pair, for events and for
-            censoring; an earlier ``result.nuisance``; or a ``Nuisance`` of arrays.
-        oracle: A learner or a scikit-learn estimator, by default ``SuperLearner()``; or an earlier
-            ``result.oracle``.
+        nuisance: A curve estimator; a pair, for events and for censoring; an earlier
+            ``result.nuisance``; or a ``Nuisance`` of arrays. By default, local stacking with the
+            default library fitted once in each fold.
+        oracle: A learner or a scikit-learn estimator, to regress the debiased outcome; or an
+            earlier ``result.oracle``. By default the predictions are the default curves' own risks
+            or, with any other curves, the default library's regression.
         folds: A count, by default 5, which ``inference="split"`` doubles; or a label for each row.
             Reused fits bring their own folds and repeats.
         inference: ``"guarded"``, ``"split"`` or ``"paired"``.
@@ -138,16 +142,15 @@ def vim(
     if isinstance(outcome, Survival):
         source = CurveSource.read(nuisance, study)
         given = source.grid if grid is None else read_grid(grid)
-        time_grid = Grid.of(
-            outcome, study.sample.weight, question.times, given, read_floor(censoring_floor)
-        )
+        floor, onward = read_floor(censoring_floor), question.inverts_test
+        time_grid = Grid.of(outcome, study.sample.weight, question.times, given, floor, onward)
         fixed = [] if source.folds is None else [source.folds]
     elif not (nuisance is None and grid is None and censoring_floor is None):
         raise InputError("y is not censored, so nuisance, grid and censoring_floor have no use.")
     if isinstance(oracle, FittedOracles):
         study.check_same_data(oracle)
         fixed.append(oracle.folds)
-    else:
+    elif oracle is not None:
         oracle = as_solver(oracle, "oracle")
     assigned = study.folds(folds, repeats, how.split, fixed)
     sets = question.comparisons.encoded(study.encoder)
@@ -175,8 +178,14 @@ def _learner_table(repeat: Repeat) -> pd.DataFrame:
     tables = {}
     if isinstance(repeat.curves, CurvePair):
         parts = {"curves": repeat.curves.event, "censoring curves": repeat.curves.censoring}
-        tables = {k: stacking_table(v) for k, v in parts.items() if isinstance(v, StackedCurves)}
-    return one_table(tables | {"oracles": repeat.oracles.learners}, "stage")
+        for stage, part in parts.items():
+            if isinstance(part, StackedCurves):
+                tables[stage] = stacking_table(part)
+            elif isinstance(part, Hazards):
+                tables[stage] = hazards_table(part)
+    if len(repeat.oracles.learners):
+        tables["oracles"] = repeat.oracles.learners
+    return one_table(tables, "stage")
 
 
 def _diagnostics(analysis: Analysis, done: list[Repeat]) -> Diagnostics:
@@ -213,11 +222,16 @@ def _diagnostics(analysis: Analysis, done: list[Repeat]) -> Diagnostics:
     return diagnostics
 
 
-def _how_fitted(analysis: Analysis) -> dict[str, Any]:
+def _how_fitted(analysis: Analysis, from_hazards: bool) -> dict[str, Any]:
     """For a result's record of its settings."""
     oracle, shares = analysis.oracle, analysis.question.comparisons.shares
     found: dict[str, Any] = {"inverts_test": analysis.question.inverts_test}
-    found["oracle"] = "an earlier analysis" if isinstance(oracle, FittedOracles) else oracle.name
+    if isinstance(oracle, FittedOracles):
+        found["oracle"] = "an earlier analysis"
+    elif oracle is not None:
+        found["oracle"] = oracle.name
+    else:
+        found["oracle"] = "that model of the event hazard" if from_hazards else DEFAULT_NAME
     if analysis.source is not None:
         found["nuisance"] = analysis.source.description
     if shares is not None:
@@ -241,11 +255,12 @@ def _result(
     curves = tuple(repeat.curves for repeat in done if repeat.curves is not None)
     draws = [repeat.draws for repeat in done if repeat.draws is not None]
     fits = tuple(repeat.oracles for repeat in done)
+    fitted = _how_fitted(analysis, default_hazards(done[0].curves) is not None)
     run = {"folds": int(folds.max()) + 1, "repeats": len(done), "random_state": random_state}
     return ImportanceResult(
         table,
         diagnostics,
-        question.settings(study.sample.weight) | study.design | _how_fitted(analysis) | run,
+        question.settings(study.sample.weight) | study.design | fitted | run,
         FittedNuisance(folds, curves, study.encoder, *study.digests) if curves else None,
         FittedOracles(folds, fits, question.comparisons, question.times, *study.digests),
         np.concatenate(draws, axis=1) if draws else None,

@@ -22,7 +22,7 @@ from bayesstack.errors import InputError
 from bayesstack.io.replacing import replacing
 from bayesstack.version import __version__
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _STORES = {"floats": "<f8", "integers": "<i8", "flags": "u1"}
 _STORE_OF = {"f": "floats", "i": "integers", "u": "integers", "b": "flags"}
 _DAMAGE = OSError, LookupError, ValueError, TypeError, RuntimeError, AttributeError, OverflowError

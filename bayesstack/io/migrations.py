@@ -103,6 +103,12 @@ _STEPS: dict[int, dict[str, Callable[[Fields], Fields]]] = {
         "posterior_fit": _every_level,
         "program": _first_priors,
     },
+    4: {
+        # The learner was not recorded. Only the defaults and our own could have been meant to
+        # have an allowance, and nearly all results were theirs.
+        "oracle_fit": lambda fields: fields | {"may_memorise": False},
+        "shares": lambda fields: fields | {"alone": None},
+    },
 }
 
 

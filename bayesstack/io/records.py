@@ -21,6 +21,7 @@ from bayesstack.core.least_squares import LinearModel
 from bayesstack.core.network import Network
 from bayesstack.core.pooled import Knots, Spans, Terms
 from bayesstack.core.sample import Features, Survival
+from bayesstack.core.stacking.hazards import Hazards
 from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.core.stacking.stacked_curves import Blend, StackedCurves
 from bayesstack.core.trees import Trees
@@ -75,6 +76,7 @@ RECORDS: dict[str, type] = {
     "fold_models": FoldModels,
     "given_curves": GivenCurves,
     "global_stacking": GlobalStacking,
+    "hazards": Hazards,
     "importance_result": ImportanceResult,
     "influence": Influence,
     "interactions": learners.Interactions,

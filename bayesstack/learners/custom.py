@@ -94,6 +94,11 @@ class CustomSolver(Solver):
     name: str
     may_fail: ClassVar[bool] = True
 
+    @property
+    def may_memorise(self) -> bool:
+        """It is the user's, so it may."""
+        return True
+
     def fit(self, problem: Problem) -> Fit:
         """See ``Solver``."""
         (scaling, design), masks = problem.sample.once(standardised), problem.masks

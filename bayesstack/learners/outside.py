@@ -177,6 +177,11 @@ class Outside(Solver):
         """It is not."""
         return False
 
+    @property
+    def may_memorise(self) -> bool:
+        """It is the user's, so it may."""
+        return True
+
     def fit(self, problem: Problem) -> Fit:
         """See ``Solver``."""
         if isinstance(problem, PooledProblem):

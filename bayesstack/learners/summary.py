@@ -25,4 +25,6 @@ def weight_table(ensemble: Ensemble, fits: slice = slice(None)) -> pd.DataFrame:
 
 def one_table(tables: Mapping[str, pd.DataFrame], column: str) -> pd.DataFrame:
     """Several tables, with their names in a first column."""
+    if not tables:
+        return pd.DataFrame({column: []}, dtype=str)
     return pd.concat(tables, names=[column]).reset_index(0).reset_index(drop=True)

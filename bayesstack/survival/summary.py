@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from bayesstack.core.stacking.hazards import Hazards
+from bayesstack.core.stacking.local_stacking import kinds_of_rows
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.learners.summary import one_table, weight_table
 
@@ -21,3 +23,11 @@ def stacking_table(curves: StackedCurves) -> pd.DataFrame:
     blend = {"learner": ["global", "local"], "weight": [share, 1 - share], "failure": ""}
     last = pd.DataFrame(blend | {"regression": "blend"})
     return pd.concat([table, stacking_table(curves.blend.hazards), last], ignore_index=True)
+
+
+def hazards_table(hazards: Hazards) -> pd.DataFrame:
+    """The same for the default curves of an importance analysis."""
+    names = kinds_of_rows(len(hazards.ensembles))
+    return one_table(
+        dict(zip(names, map(weight_table, hazards.ensembles), strict=True)), "regression"
+    )

@@ -10,8 +10,8 @@ import numpy as np
 from jax.tree_util import Partial
 
 from bayesstack import runtime
-from bayesstack.core.arrays import Array, Tree, bucket, namespace, pad, take
-from bayesstack.core.chunks import by_chunks, by_own_fold, own_fold
+from bayesstack.core.arrays import Array, Tree, bucket, namespace, pad, sums_by, take
+from bayesstack.core.chunks import by_chunks, by_own_fold
 from bayesstack.core.curves import FollowUp, debiased_steps, just_before
 from bayesstack.core.estimation.cohort import Cohort
 from bayesstack.core.estimation.observation import follow_up
@@ -25,6 +25,9 @@ RISK, TIME, SQUARE, CENSORING, SURVIVAL = range(5)
 """The summaries of a subject at a landmark: the debiased 1{T <= t}, min(T, t) and its square; and
 the fitted G(t-) and S(t). With competing causes, T is infinite after another cause, and a last
 summary is one minus the fitted incidence. With late entry, a mean of K takes the place of G."""
+
+_LATER = 20  # times beyond the last landmark
+_FOLLOWED = 0.25  # the chance of follow-up below which a pseudo-outcome is more and more a guess
 
 type CurvesAt = Callable[[Features, Array], Partial]
 """For some rows and their numbers, a traceable function from a fold to kind x subject x time.
@@ -41,12 +44,14 @@ class Grid(NamedTuple):
         last: Each landmark's position in it.
         integrals: 2 x landmark x time: the increments of t and of its square up to each landmark.
         floor: The least censoring probability that is divided by.
+        leaving: The share of subjects whose follow-up ends at about each time.
     """
 
     times: Array
     last: Array
     integrals: Array
     floor: float
+    leaving: Array
 
     @classmethod
     def of(
@@ -56,28 +61,36 @@ class Grid(NamedTuple):
         landmarks: Array,
         given: Array | None,
         floor: float | None,
+        onward: bool = False,
     ) -> "Grid":
         """The given times or, by default, the distinct follow-up times or 100 of their quantiles.
+
+        They end at the last landmark or, with ``onward``, go on coarsely through follow-up.
 
         The default floor, 5 / (root n log n) and at most 0.05, vanishes as the effective size grows
         (Gruber and others, American Journal of Epidemiology 2022).
         """
         xp, end, n = namespace(outcome, landmarks), landmarks.max(), max(weight.sum(), 2)
+        followed = xp.where(weight > 0, outcome.time, np.inf)
+        known = followed if given is None else given
         if given is None:
-            given = thinned_times(
-                xp.where((outcome.time < end) & (weight > 0), outcome.time, np.inf), 100
-            )
-        times = xp.minimum(distinct_times(xp.append(xp.minimum(given, end), landmarks)), end)
+            given = thinned_times(xp.where(followed < end, followed, np.inf), 100)
+        times = xp.append(xp.minimum(given, end), landmarks)
+        if onward:
+            times = xp.append(times, thinned_times(xp.where(known > end, known, np.inf), _LATER))
+        times = xp.minimum(distinct_times(times), xp.where(times < np.inf, times, 0).max())
         last = xp.searchsorted(times, landmarks)
         times = pad(times, bucket(len(times), 112), mode="edge")
         within = np.arange(len(times)) <= last[:, None]
         integrals = xp.stack([xp.diff(times**power, prepend=0) * within for power in (1, 2)])
         usual = min(5 / float(np.sqrt(n) * np.log(n)), 0.05)
-        return cls(times, last, integrals, usual if floor is None else floor)
+        reached = (xp.searchsorted(times, outcome.time, "right") - 1).clip(0)
+        leaving = sums_by(reached, weight / weight.sum(), len(times))
+        return cls(times, last, integrals, usual if floor is None else floor, leaving)
 
 
-def summarise(curves: Array, follow: FollowUp, grid: Grid) -> tuple[Array, Array]:
-    """One fold's summaries as summary x landmark x subject, and its debiased curves."""
+def summarise(curves: Array, follow: FollowUp, grid: Grid) -> tuple[Array, Array, Array]:
+    """One fold's summaries (summary x landmark x subject), debiased curves and ``overall``."""
     observed = just_before(curves[1]) if follow.start is None else curves[1]
     free_of = curves[2] if len(curves) > 2 else None
     debiased = debiased_steps(follow, curves[0], jnp.maximum(observed, grid.floor), free_of)
@@ -85,7 +98,21 @@ def summarise(curves: Array, follow: FollowUp, grid: Grid) -> tuple[Array, Array
     if follow.start is not None:
         observed = _while_events_happen(curves[0], observed, grid.floor)
     fitted = [curve.T[grid.last] for curve in (observed, curves[0], *curves[2:3])]
-    return jnp.stack([1 - debiased.T[grid.last], *moments, *fitted]), debiased
+    summaries = jnp.stack([1 - debiased.T[grid.last], *moments, *fitted])
+    overall = _over_follow_up(debiased, curves[0] if free_of is None else free_of, observed, grid)
+    return summaries, debiased, overall
+
+
+def _over_follow_up(debiased: Array, fitted: Array, observed: Array, grid: Grid) -> Array:
+    """A pseudo-outcome for the mean risk over follow-up, and the weight that it deserves.
+
+    Times count as often as follow-up ends at them, which gives about the weights of Wilcoxon's
+    test. The fitted mean is corrected from the times at which the subject could be followed. At
+    the others the correction is zero however wrong the fit is, so they would only dilute it.
+    """
+    weight = grid.leaving * (observed / _FOLLOWED).clip(1e-6, 1)
+    correction = (weight * (debiased - fitted)).sum(1) / weight.sum(1)
+    return jnp.stack([1 - fitted @ grid.leaving - correction, weight.sum(1)])
 
 
 def _while_events_happen(survival: Array, observed: Array, floor: float) -> Array:
@@ -110,9 +137,9 @@ def observed_by(target: str, summaries: Array, curves: Array, last: Array) -> Ar
 
 def _debias(
     fold: Array, curves: Partial, follow: FollowUp, grid: Grid, whole: bool
-) -> tuple[Array, Array | None]:
-    summaries, debiased = summarise(curves(fold), follow, grid)
-    return summaries, debiased.T if whole else None
+) -> tuple[Array, Array, Array | None]:
+    summaries, debiased, overall = summarise(curves(fold), follow, grid)
+    return summaries, overall, debiased.T if whole else None
 
 
 class Debiased(NamedTuple):
@@ -121,11 +148,13 @@ class Debiased(NamedTuple):
     Attributes:
         training: Fold x summary x landmark x training row, under each fold's curves.
         held_out: Summary x landmark x subject, under the curves fitted without the subject.
+        overall: 2 x subject: the held-out mean risk over follow-up, and the weight it deserves.
         curves: The held-out debiased curves as subject x time, if they were asked for.
     """
 
     training: Array | None
     held_out: Array
+    overall: Array
     curves: Array | None
 
 
@@ -152,39 +181,23 @@ class Debiaser:
         columns = self.cohort.sample.values.shape[1]
         return 4 * len(self.grid.times) + 8 * columns + whole * self.cohort.count * 100
 
-    def _of_chunk(self, whole: bool, rows: Array, folds: np.ndarray) -> tuple[Array, Array | None]:
+    def _of_chunk(self, whole: bool, rows: Array, folds: np.ndarray) -> Tree:
         """Some folds' summaries of some subjects, and their curves if whole ones are needed."""
         at = self.curves_at(chunk_of(self.cohort.sample.features, rows), rows)
         shared = at, take(self.follow, rows), self.grid
         brief = len(folds) * len(rows) <= runtime.BRIEF_ROWS and not self.over_draws
         return map_over(_debias, folds, *shared, brief=brief, whole=whole)
 
-    def under_every_fold[T](
-        self, subjects: np.ndarray, whole: bool, keep: Callable[[Tree, Array], T]
-    ) -> T:
-        """What ``keep`` makes of each chunk of some subjects.
+    def run(self, whole: bool, training: bool) -> Debiased:
+        """Debias every subject. With ``training``, do the training rows under every fold too."""
+        cohort, of_chunk = self.cohort, partial(self._of_chunk, whole)
+        width, values, by_fold = self._width(whole), cohort.sample.values, None
 
-        It takes their summaries with their curves as fold x time x subject, and their numbers.
-        """
+        def under_every_fold(positions: Array) -> Array:
+            rows = take(cohort.trained, positions)
+            return of_chunk(rows, np.arange(cohort.count))[0][:, : TIME + 1]
 
-        def of_chunk(positions: Array) -> T:
-            rows = take(subjects, positions)
-            return keep(self._of_chunk(whole, rows, np.arange(self.cohort.count)), rows)
-
-        return by_chunks(of_chunk, len(subjects), self._width(whole), self.cohort.sample.values)
-
-    def run(self, whole: bool) -> Debiased:
-        """Debias every subject, with every fold's values only for the training rows."""
-        cohort, training = self.cohort, None
-        everybody = len(cohort.trained) == len(cohort.sample)
-
-        def keep(found: Tree, rows: Array) -> Tree:
-            own = own_fold(found, take(cohort.folds, rows)) if everybody else None
-            return found[0][:, : TIME + 1], own
-
-        if len(cohort.trained):
-            training, own = self.under_every_fold(cohort.trained, whole, keep)
-        if not everybody:
-            passing = cohort.folds, cohort.count, self._width(whole), cohort.sample.values
-            own = by_own_fold(partial(self._of_chunk, whole), *passing)
-        return Debiased(training, own[0], own[1].T if whole else None)
+        if training:
+            by_fold = by_chunks(under_every_fold, len(cohort.trained), width, values)
+        own, overall, curves = by_own_fold(of_chunk, cohort.folds, cohort.count, width, values)
+        return Debiased(by_fold, own, overall, curves.T if whole else None)

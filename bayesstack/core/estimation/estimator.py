@@ -14,15 +14,16 @@ from bayesstack.core.arrays import Array, is_traced
 from bayesstack.core.estimation.cohort import Cohort, Sets, effective_weights
 from bayesstack.core.estimation.debiasing import Debiaser, Grid
 from bayesstack.core.estimation.inference import MODES, Pooled
+from bayesstack.core.estimation.intervals import conclude
 from bayesstack.core.estimation.measures import Measure, read_measures
 from bayesstack.core.estimation.observation import Entries
 from bayesstack.core.estimation.oracles import fit_oracles
 from bayesstack.core.estimation.scoring import Scoring, covariance_evidence
 from bayesstack.core.estimation.testing.evidence import Evidence
-from bayesstack.core.fitting.mixture import Mixture
 from bayesstack.core.fitting.solver import Solver
 from bayesstack.core.folds import random_folds
 from bayesstack.core.sample import Features, Sample, Survival
+from bayesstack.core.stacking.hazards import Hazards
 from bayesstack.core.stacking.stacker import Stacker
 from bayesstack.core.streams import Stream, seed_from
 from bayesstack.errors import InputError, choose
@@ -57,8 +58,8 @@ class _Known:
 @dataclass(frozen=True)
 class _Settings:
     measure: Measure
-    stacker: Stacker
-    oracle: Solver
+    stacker: Stacker | None
+    oracle: Solver | None
     mode: str
     alpha: float
     count: int
@@ -79,23 +80,30 @@ def _estimate(
     rng = Stream.SUBJECTS.generator(how.seed)
     cohort = Cohort.of(sample, outcome, folds, how.count, how.training_rows, rng)
     sets = Sets.of(*(masks if how.masks is None else how.masks.array()))  # type: ignore[misc]
-    grid, measure = Grid.of(outcome, sample.weight, times, None, how.censoring_floor), how.measure
+    measure, guarded = how.measure, how.mode == "guarded"
+    grid = Grid.of(outcome, sample.weight, times, None, how.censoring_floor)
 
-    training = cohort.training, outcome[cohort.trained], cohort.fit_weights
-    curves_at = how.stacker.fit(*training)[0].on(grid.times)
+    training, hazards = (cohort.training, outcome[cohort.trained], cohort.fit_weights), None
+    if how.stacker is None:
+        hazards = Hazards.fit(*training, folds[cohort.trained])
+        curves_at = hazards.on(grid.times)
+    else:
+        curves_at = how.stacker.fit(*training)[0].on(grid.times)
     if outcome.entry is not None:
         curves_at = Entries.fit(how.stacker, *training).applied_to(curves_at, grid.times)
     debiaser = Debiaser.of(lambda features, _: curves_at(features), cohort, grid)
-    debiased = debiaser.run(whole=measure.target == "ranking")
-    oracles = fit_oracles(how.oracle, cohort, sets, {measure.target}, debiaser, debiased)[0]
+    debiased = debiaser.run(whole=measure.target == "ranking", training=how.oracle is not None)
+    oracles = fit_oracles(how.oracle, cohort, sets, {measure.target}, times, debiased, hazards)[0]
     scoring = Scoring.of(cohort, sets, how.mode, grid, debiased)
-    pooled, evidence = Pooled.of([scoring.estimate(measure, oracles, how.alpha).comparison]), None
-    if how.mode == "guarded":
-        tests = covariance_evidence([measure], [(scoring, oracles)])
+    pooled = Pooled.of([scoring.estimate(measure, oracles).comparison])
+    if guarded:
+        tests = covariance_evidence([measure], [(scoring, oracles)], overall=False)
         evidence = tests.get(measure.name) or Evidence.none(len(times), len(sets.large))
-    estimate, limits = pooled.concluded(pooled.wald(how.alpha), evidence, how.alpha)
+        estimate, se, limits = conclude(pooled, evidence, how.alpha, measure.largest_gain)
+    else:
+        estimate, se, limits = pooled.estimate, pooled.se, pooled.wald(how.alpha)
     p_value = limits.p_value * (np.nan if how.mode == "paired" else 1)
-    columns = estimate, pooled.se, limits.ci_low, limits.ci_high, p_value
+    columns = estimate, se, limits.ci_low, limits.ci_high, p_value
     return Importance._make(map(jnp.asarray, columns))
 
 
@@ -130,10 +138,10 @@ def _checked(
     return jax.tree.map(lambda values: jnp.where(valid, values, np.nan), found)
 
 
-def _engine(estimator: Any, method: str, default: Any, name: str) -> Any:
+def _engine(estimator: Any, method: str, name: str) -> Any:
     """What does the fitting for a learner or a stacking estimator."""
     if estimator is None:
-        return default
+        return None
     if hasattr(estimator, method) and not getattr(estimator, "retrospective", False):
         engine = getattr(estimator, method)()
         if getattr(engine, "solver", engine).is_jax:
@@ -240,8 +248,8 @@ def importance(
     masks = xp.stack([large, small]).astype(bool)
     how = _Settings(
         read_measures([measure], "censored")[0],
-        _engine(nuisance, "stacker", Stacker(), "nuisance"),
-        _engine(oracle, "solver", Mixture(), "oracle"),
+        _engine(nuisance, "stacker", "nuisance"),
+        _engine(oracle, "solver", "oracle"),
         inference,
         alpha,
         fold_count,

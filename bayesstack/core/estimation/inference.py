@@ -9,12 +9,12 @@ from bayesstack.core.arrays import Array, namespace, stack
 from bayesstack.core.clusters import Clusters, independent
 from bayesstack.core.control import over
 from bayesstack.core.estimation.evaluation import Contrasts, Predictiveness
-from bayesstack.core.estimation.testing.evidence import Evidence
 from bayesstack.core.mapping import compiled
 from bayesstack.core.numbers import by_precision, ratio, special, tiny
 
 GUARD = 0.3
-"""The share of the standard error of sample splitting that ``guarded`` adds, in quadrature."""
+"""The share of the standard error of sample splitting that a test of the gain adds to the paired
+one, in quadrature. That test serves wherever the covariance test cannot."""
 
 MODES = "guarded", "split", "paired"
 
@@ -25,26 +25,31 @@ class Comparison(NamedTuple):
     Attributes:
         large: The large set's predictiveness.
         small: The small set's.
-        variance: That of their difference, guard included.
-        largest_share: The most that one subject, or cluster, contributes to the variance.
+        variance: That of their difference.
+        guard: What the guard adds to it.
+        largest_share: The most that one subject, or cluster, contributes to those two.
         allowance: The part of their difference that allows for the learners' error.
-        headroom: What the upper limit adds to the gain with no allowance, beside its noise.
-        undetectable: The least that the upper limit may be.
+        optimism: Half of what the gain on training subjects exceeds the held-out gain by. It is the
+            allowance, unless the learner may memorise.
+        unnoticed: The gain that the learners could have missed altogether.
     """
 
     large: Array
     small: Array
     variance: Array
+    guard: Array
     largest_share: Array
     allowance: Array
-    headroom: Array
-    undetectable: Array
+    optimism: Array
+    unnoticed: Array
 
     @classmethod
-    def plain(cls, large: Array, small: Array, variance: Array, share: Array) -> "Comparison":
+    def plain(
+        cls, large: Array, small: Array, variance: Array, guard: Array, share: Array
+    ) -> "Comparison":
         """With no allowance for the learners' error."""
         zero = namespace(variance).zeros_like(variance)
-        return cls(large, small, variance, share, zero, zero, zero - np.inf)
+        return cls(large, small, variance, guard, share, zero, zero, zero)
 
 
 @compiled
@@ -54,14 +59,14 @@ def compare(
     """Each group's two cells. Under splitting their subjects differ, so their variances add."""
     influence = independent(found.influence, clusters)
 
-    def of_group(row: Contrasts) -> tuple[Array, Array]:
+    def of_group(row: Contrasts) -> tuple[Array, Array, Array]:
         parts = row.coefficients[:, None] * influence[:, row.cells]
-        squares = parts.sum(1) ** 2 + 2 * GUARD**2 * guarded * (parts**2).sum(1)
-        return squares.sum(1), squares.max(1)
+        squares, guard = parts.sum(1) ** 2, 2 * GUARD**2 * guarded * (parts**2).sum(1)
+        return squares.sum(1), guard.sum(1), (squares + guard).max(1)
 
-    variance, largest = (a.T for a in over(of_group, contrasts, 8 * influence[:, 0].size))
+    variance, guard, largest = (a.T for a in over(of_group, contrasts, 8 * influence[:, 0].size))
     large, small = (found.values[:, cells] for cells in contrasts.cells.T)
-    return Comparison.plain(large, small, variance, ratio(largest, variance))
+    return Comparison.plain(large, small, variance, guard, ratio(largest, variance + guard))
 
 
 class Limits(NamedTuple):
@@ -98,37 +103,16 @@ class Pooled(NamedTuple):
         """The difference without it."""
         return self.estimate - self.mean.allowance
 
-    def centres(self) -> Array:
-        """Of the three limits. An allowance is no evidence, so it raises only the upper one."""
-        xp = namespace(self)
-        shown = xp.minimum(self.achieved, self.estimate)
-        return xp.stack([shown, self.achieved + self.mean.headroom, shown])
+    @property
+    def guarded_se(self) -> Array:
+        """The standard error with any guard."""
+        return (self.se**2 + self.mean.guard) ** 0.5
 
     def wald(self, alpha: float) -> Limits:
-        """Normal limits."""
-        centres, z = self.centres(), special().ndtri(levels(alpha))[:, None, None]
-        low, high, bound = centres + z * self.se
-        return Limits(low, high, bound, one_sided(centres[0], self.se))
-
-    def concluded(
-        self, limits: Limits, evidence: Evidence | None, alpha: float
-    ) -> tuple[Array, Limits]:
-        """The estimate and its limits. With covariance tests, even of no group, they agree.
-
-        A positive importance is then rejected if zero is, and either test rejects it. The
-        covariance test sees effects too faint for the learners, so it may raise the rest too.
-        """
-        xp, undetectable = namespace(self), self.mean.undetectable
-        high = xp.maximum(limits.ci_high, undetectable)
-        if evidence is None:
-            return self.estimate, limits._replace(ci_high=high)
-        p_value = xp.where(evidence.used, evidence.p_value(), limits.p_value)
-        tested, one_sided_limit, likely = evidence.lower_limits((alpha / 2, alpha, 0.5))
-        low = xp.where(p_value < alpha / 2, xp.maximum(limits.ci_low, tested), 0)
-        bound = xp.where(p_value < alpha, xp.maximum(limits.lower_bound, one_sided_limit), 0)
-        estimate = xp.stack([self.estimate, likely, bound]).max(0)
-        reach = (likely**0.5 + undetectable.clip(0) ** 0.5) ** 2
-        return estimate, Limits(low, xp.stack([high, reach, estimate]).max(0), bound, p_value)
+        """Normal limits, for the published modes and for predictions that were given."""
+        z, se = special().ndtri(levels(alpha))[:, None, None], self.guarded_se
+        low, high, bound = self.estimate + z * se
+        return Limits(low, high, bound, one_sided(self.estimate, se))
 
 
 def levels(alpha: float) -> np.ndarray:

@@ -36,17 +36,27 @@ class Measure:
             ``"risk"``: P(T <= t | x) within [0, 1], or an uncensored outcome's mean; ``observed``
             is 1{T <= t}, or that outcome. ``"score"``: the same, not held within [0, 1].
             ``"restricted_mean"``: E[min(T, t) | x]; ``observed`` has min(T, t) and its square as
-            columns. ``"ranking"``: the most concordant score; ``observed`` is the whole curve.
+            columns. ``"ranking"``: the negated restricted mean; ``observed`` is the whole curve.
         worth: Give it if importance is zero only when the group leaves the best prediction as it
             is; the measure then gets the covariance test, and not the guard's. ``worth(prediction,
             observed, weights)``, in JAX, is the least that the measure gains for each unit of
             mean squared change in the prediction: a number, or one for each subject.
+        bounds: The least and the greatest value that it can take. No limit leaves them.
+        useless: The least value that the best prediction can have, even with no features. No
+            importance exceeds the greatest value less this one.
     """
 
     name: str
     function: Callable[..., Any]
     prediction: str = "risk"
     worth: Callable[[Array, Array, Array], Any] | None = None
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    useless: float = -np.inf
+
+    @property
+    def largest_gain(self) -> float:
+        """The most that any features can add."""
+        return self.bounds[1] - max(self.useless, self.bounds[0])
 
     @property
     def target(self) -> str:
@@ -58,28 +68,33 @@ def _by_name(*known: Measure) -> dict[str, Measure]:
     return {measure.name: measure for measure in known}
 
 
+_CHANCE: dict[str, Any] = {"bounds": (0.0, 1.0), "useless": 0.5}
+_EXPLAINED: dict[str, Any] = {"bounds": (-np.inf, 1.0), "useless": 0.0}
+_SQUARED_ERROR: dict[str, Any] = {"worth": worth.squared_error, "bounds": (-np.inf, 0.0)}
 _LANDMARK = (
-    Measure("auc", measures.auc, "score", worth.auc),
-    Measure("brier", measures.brier, worth=worth.squared_error),
-    Measure("r_squared", measures.scaled_brier, worth=worth.scaled_brier),
-    Measure("accuracy", measures.accuracy),
+    Measure("auc", measures.auc, "score", worth.auc, **_CHANCE),
+    Measure("brier", measures.brier, worth=worth.squared_error, bounds=(-1.0, 0.0), useless=-0.25),
+    Measure("r_squared", measures.scaled_brier, worth=worth.scaled_brier, **_EXPLAINED),
+    Measure("accuracy", measures.accuracy, **_CHANCE),
 )
 # With its correction, the ANOVA numerator (L - S)^2 + 2 (Y - L)(L - S) is (Y - S)^2 - (Y - L)^2.
 _SQUARED = (
-    Measure("r_squared", measures.r_squared, worth=worth.r_squared),
-    Measure("mse", measures.mse, worth=worth.squared_error),
-    Measure("anova", measures.r_squared, worth=worth.r_squared),
+    Measure("r_squared", measures.r_squared, worth=worth.r_squared, **_EXPLAINED),
+    Measure("mse", measures.mse, **_SQUARED_ERROR),
+    Measure("anova", measures.r_squared, worth=worth.r_squared, **_EXPLAINED),
 )
 _KNOWN = {
     "censored": _by_name(
         *_LANDMARK,
         Measure(
-            "survival_time_mse", measures.survival_time_mse, "restricted_mean", worth.squared_error
+            "survival_time_mse", measures.survival_time_mse, "restricted_mean", **_SQUARED_ERROR
         ),
-        Measure("c_index", measures.c_index, "ranking"),
+        Measure("c_index", measures.c_index, "ranking", **_CHANCE),
     ),
     "binary": _by_name(
-        *_LANDMARK, *_SQUARED, Measure("deviance", measures.deviance, worth=worth.deviance)
+        *_LANDMARK,
+        *_SQUARED,
+        Measure("deviance", measures.deviance, worth=worth.deviance, **_EXPLAINED),
     ),
     "continuous": _by_name(*_SQUARED),
 }

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 
 from bayesstack.core.arrays import Array, Tree, namespace, running_total, sums_by
 from bayesstack.core.curves import FollowUp, just_before
-from bayesstack.core.fitting.mixture import Mixture
+from bayesstack.core.fitting.mixture import ADDITIVE
 from bayesstack.core.numbers import ratio
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.stacking.risk_table import RiskTable, share_of
@@ -64,10 +64,10 @@ class Entries:
 
     @classmethod
     def fit(cls, model: object, sample: Sample, outcome: Survival, weights: Array) -> "Entries":
-        """By local stacking: with the event model's learner if that suits, or else the default."""
+        """By local stacking: with the event model's learner if that suits, or else one of ours."""
         assert outcome.entry is not None
         suits = isinstance(model, Stacker) and model.solver.is_jax and model.solver.takes_weights
-        stacker = Stacker(model.solver if suits else Mixture(), "local")  # type: ignore[attr-defined]
+        stacker = Stacker(model.solver if suits else ADDITIVE, "local")  # type: ignore[attr-defined]
         entering = Survival(outcome.entry, np.ones(len(outcome), bool))
         return cls(stacker.fit(sample, entering, weights)[0], outcome, sample.weight)
 

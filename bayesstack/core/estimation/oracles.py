@@ -1,27 +1,31 @@
-"""Cross-fitted predictions from each feature set."""
+"""Cross-fitted predictions from each feature set.
 
-from collections.abc import Collection, Iterable
-from dataclasses import replace
-from functools import partial
+There are two regressions. The first gives each subject's risk from all features, and the second
+gives the mean of that risk from each set's features alone.
+"""
+
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from bayesstack import runtime
-from bayesstack.core.arrays import Array, namespace, put
-from bayesstack.core.chunks import own_fold
-from bayesstack.core.estimation.anchors import MOST_FITTED, Anchors
+from bayesstack.core.arrays import Array, namespace, take
 from bayesstack.core.estimation.cohort import Cohort, Sets
-from bayesstack.core.estimation.debiasing import RISK, TIME, Debiased, Debiaser
-from bayesstack.core.estimation.derived import with_derived_columns
-from bayesstack.core.estimation.projection import project
-from bayesstack.core.estimation.ranking import refined_rankings
-from bayesstack.core.fitting.mixture import LIBRARY, Mixture
+from bayesstack.core.estimation.debiasing import RISK, TIME, Debiased
+from bayesstack.core.estimation.projection import FirstFit, project
 from bayesstack.core.fitting.problems import RealProblem, binary_problem
+from bayesstack.core.fitting.short_stacking import short_stack, short_stack_real
 from bayesstack.core.fitting.solver import Ensemble, Solver, solve
+from bayesstack.core.fitting.terms import PooledTermsFit, RealTermsFit
 from bayesstack.core.mapping import compiled
 from bayesstack.core.numbers import special
 from bayesstack.core.sample import Features
+from bayesstack.core.stacking.hazards import Hazards
+
+_SUMMARIES = {"mean": RISK, "restricted_mean": TIME}
 
 
 class Predictions(NamedTuple):
@@ -31,45 +35,66 @@ class Predictions(NamedTuple):
         held_out: From the fit without the subject's fold.
         seen: From a fit that was trained on the subject, if any was; otherwise the same again.
         trained: The weighted share of subjects on whom fits were trained.
+        may_memorise: See ``Solver``.
     """
 
     held_out: dict[str, Array]
     seen: dict[str, Array]
     trained: float
+    may_memorise: bool
 
 
-def _first_regression(
-    learner: Solver, cohort: Cohort, targets: Array
-) -> tuple[Ensemble, Array, Array]:
-    """The fit on all features, its values, and how much they rise with its index on average."""
-    own, weights = cohort.training, cohort.fit_weights
+def _first_fit(ensemble: Ensemble, at: Callable[[Features], Partial], is_risk: bool) -> FirstFit:
+    smooth = ensemble.parts[0]
+    assert isinstance(smooth, PooledTermsFit | RealTermsFit)
+    return FirstFit(at, smooth.basis, is_risk)
+
+
+def _binary_risk(predict: Partial, offset: Array, fold: Array, visible: Array) -> Array:
+    return jax.nn.sigmoid(offset[fold, :, None] + predict(fold, visible))
+
+
+def _default_regression(
+    cohort: Cohort, summaries: np.ndarray, debiased: Debiased | None
+) -> tuple[FirstFit, Ensemble]:
+    """The default library's regression of the outcome, or of its held-out pseudo-outcomes."""
+    own, weights, folds = cohort.training, cohort.fit_weights, take(cohort.folds, cohort.trained)
+    observed = np.asarray(cohort.outcome) if debiased is None else debiased.held_out[summaries]
+    outcomes = observed.reshape(-1, len(cohort.sample))[:, cohort.trained]
     if cohort.kind != "binary":
-        first = solve(learner, RealProblem.on_all(own, targets, weights))
-        return first, first.predict(own.features), first.scale
-    problem = binary_problem(own, targets[0, 0], weights)
-    first = solve(learner, problem)
-    log_odds = problem.knots.offset[..., None] + first.predict(own.features)
-    fitted, share = special(log_odds).expit(log_odds), weights / weights.sum(1, keepdims=True)
-    return first, fitted, (fitted * (1 - fitted) * share[:, None]).sum(2)
+        ensemble = short_stack_real(own, outcomes, weights, folds)
+        return _first_fit(ensemble, ensemble.at, is_risk=False), ensemble
+    problem = binary_problem(own, outcomes[0], own.weight[None]).for_folds(0, weights)
+    ensemble = short_stack(problem, folds)
+
+    def risks(features: Features) -> Partial:
+        return Partial(_binary_risk, ensemble.at(features), problem.knots.offset)
+
+    return _first_fit(ensemble, risks, is_risk=True), ensemble
 
 
-def _regressions(
-    learner: Solver, cohort: Cohort, sets: Sets, targets: Array
-) -> tuple[Ensemble, Features, dict[str, Ensemble]]:
-    """Each set's regression, the columns that it reads, and the ensembles that have weights."""
-    first, fitted, slope = _first_regression(learner, cohort, targets)
-    problem = RealProblem(cohort.training, fitted, cohort.fit_weights, sets.masks)
-    if not (
-        isinstance(learner, Mixture) and sorted(learner.names) == sorted(m.name for m in LIBRARY)
-    ):
-        second = solve(learner, problem)
-        return second, cohort.sample.features, {"outcome": first, "feature_sets": second}
-    features, masks = with_derived_columns(cohort, sets, targets.shape[1])
-    if features is not cohort.sample.features:
-        own = replace(problem.sample, features=features[cohort.trained])
-        problem = replace(problem, sample=own, masks=masks)
-    second, smooth = project(first, slope, problem, learner.folds)
-    return second, features, {"outcome": first, "feature_sets": smooth}
+def _named_regressions(
+    learner: Solver, cohort: Cohort, sets: Sets, summaries: np.ndarray, debiased: Debiased | None
+) -> dict[str, Ensemble]:
+    """Both regressions by the user's learner. Each fold has its own curves' pseudo-outcomes.
+
+    The second treats every set alike, the full one too, so a constant column changes nothing.
+    """
+    own, weights = cohort.training, cohort.fit_weights
+    if debiased is None or debiased.training is None:
+        outcomes = np.asarray(cohort.outcome)[cohort.trained] + np.zeros((cohort.count, 1, 1))
+    else:
+        outcomes = debiased.training[:, summaries].reshape(cohort.count, -1, len(own))
+    if cohort.kind == "binary":
+        problem = binary_problem(own, outcomes[0, 0], weights)
+        first = solve(learner, problem)
+        log_odds = problem.knots.offset[..., None] + first.predict(own.features)
+        fitted = special(log_odds).expit(log_odds)
+    else:
+        first = solve(learner, RealProblem.on_all(own, outcomes, weights))
+        fitted = first.predict(own.features)
+    second = solve(learner, RealProblem(own, fitted, weights, sets.masks))
+    return {"outcome": first, "feature_sets": second}
 
 
 @compiled
@@ -82,56 +107,48 @@ def _tidy(predictions: Array, *, double: bool) -> Array:
     return xp.round(predictions / unit) * unit
 
 
-def _held_out_and_seen(second: Ensemble, features: Features, cohort: Cohort) -> tuple[Array, Array]:
-    rows, seen_by = cohort.trained, cohort.seen_by()
-    if len(rows) == len(features):
-        every = second.predict(features)
-        return own_fold(every, cohort.folds), own_fold(every, seen_by)
-    held_out = second.predict_by(features, cohort.folds)
-    return held_out, put(held_out, np.s_[:, rows], second.predict_by(features[rows], seen_by[rows]))
-
-
-def _by_target(values: Array, sets: int, targets: tuple[str, ...]) -> dict[str, Array]:
-    """From output x subject, where a set's outputs are each target at each time."""
-    by_set = values.reshape(sets, -1, values.shape[-1])
-    parts = [by_set] if len(targets) == 1 else namespace(values).split(by_set, len(targets), axis=1)
-    return dict(zip(targets, parts, strict=True))
-
-
 def fit_oracles(
-    learner: Solver,
+    learner: Solver | None,
     cohort: Cohort,
     sets: Sets,
     targets: Collection[str],
-    debiaser: Debiaser | None = None,
+    landmarks: Array,
     debiased: Debiased | None = None,
+    hazards: Hazards | None = None,
 ) -> tuple[Predictions, dict[str, Ensemble]]:
-    """Regress the outcomes on all features, and then those fitted values on each set.
+    """Each set's predictions, and the ensembles that have learners' weights to show.
 
-    The second step treats every set alike, the full one too, so a useless feature changes nothing.
-    Both regressions' ensembles come back too, for the learners' weights.
+    Args:
+        learner: The user's, which makes both regressions; or ``None`` for the default.
+        cohort: The subjects.
+        sets: The feature sets.
+        targets: What the measures need predicted. A ranking is the negated restricted mean.
+        landmarks: The times.
+        debiased: A censored outcome's pseudo-outcomes.
+        hazards: The default curves. They use all of follow-up, so by default their risks are the
+            first regression. Any other curves may be crude, so the pseudo-outcomes are regressed.
     """
-    anchors = None
-    needed = {"mean": RISK} if "mean" in targets else {}
-    if set(targets) - {"mean"}:
-        needed["restricted_mean"] = TIME
-    if debiased is None or debiased.training is None:
-        outcomes = np.asarray(cohort.outcome)[cohort.trained] + np.zeros((cohort.count, 1, 1))
+    names = ("mean",) * ("mean" in targets) + ("restricted_mean",) * bool(set(targets) - {"mean"})
+    summaries = np.array([_SUMMARIES[name] for name in names])
+    from_hazards = learner is None and hazards is not None
+    if learner is not None:
+        ensembles = _named_regressions(learner, cohort, sets, summaries, debiased)
+        both = cohort.held_out_and_seen(ensembles["feature_sets"].predict_by)
+    elif hazards is not None:
+        first = _first_fit(hazards.ensembles[0], hazards.risks(landmarks, names), is_risk=True)
+        both, ensembles = project(first, cohort, sets.masks), {}
     else:
-        outcomes = debiased.training[:, list(needed.values())]
-        if debiaser is not None and outcomes.shape[2] > MOST_FITTED and "ranking" not in targets:
-            anchors = Anchors.of(debiaser.grid.last, outcomes, cohort.fit_weights)
-            outcomes = outcomes[:, :, anchors.chosen]
-        outcomes = outcomes.reshape(cohort.count, -1, len(cohort.trained))
-    second, features, ensembles = _regressions(learner, cohort, sets, outcomes)
-    tidy = partial(_tidy, double=runtime.double_precision())
-    both: Iterable[Array] = _held_out_and_seen(second, features, cohort)
-    if anchors is not None:
-        both = map(anchors.filled, both, (cohort.folds, cohort.seen_by()))
-    both = map(tidy, both)
-    held_out, seen = (_by_target(values, len(sets.masks), tuple(needed)) for values in both)
-    if debiaser is not None and "ranking" in targets:
-        means = [held_out["restricted_mean"], seen["restricted_mean"]]
-        scores = refined_rankings(second, features, means, sets.masks, debiaser)
-        held_out["ranking"], seen["ranking"] = map(tidy, scores)
-    return Predictions(held_out, seen, cohort.trained_share), ensembles
+        first, ensemble = _default_regression(cohort, summaries, debiased)
+        both, ensembles = project(first, cohort, sets.masks), {"outcome": ensemble}
+
+    def by_target(values: Array) -> dict[str, Array]:
+        values = _tidy(values, double=runtime.double_precision())
+        values = values.reshape(len(sets.masks), len(names), -1, values.shape[-1])
+        found = {name: values[:, k] for k, name in enumerate(names)}
+        if from_hazards and "restricted_mean" in found:  # it was the share of the time that is lost
+            found["restricted_mean"] = landmarks[:, None] * (1 - found["restricted_mean"])
+        return found | ({"ranking": -found["restricted_mean"]} if "ranking" in targets else {})
+
+    held_out, seen = map(by_target, both)
+    may_memorise = learner is not None and learner.may_memorise
+    return Predictions(held_out, seen, cohort.trained_share, may_memorise), ensembles

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesstack.core.arrays import Array, take
+from bayesstack.core.arrays import Array, namespace, take
 from bayesstack.core.clusters import Clusters
-from bayesstack.core.estimation.allowance import LearnersError
+from bayesstack.core.estimation.allowance import unnoticed_gain
 from bayesstack.core.estimation.cohort import Cohort, Sets
 from bayesstack.core.estimation.debiasing import CENSORING, RISK, TIME, Debiased, Grid, observed_by
 from bayesstack.core.estimation.evaluation import Evaluation, Predictiveness
@@ -18,7 +18,7 @@ from bayesstack.core.estimation.oracles import Predictions
 from bayesstack.core.estimation.testing.covariance import Fitted, covariance_tests
 from bayesstack.core.estimation.testing.evidence import Evidence
 from bayesstack.core.mapping import compiled
-from bayesstack.core.numbers import extremes
+from bayesstack.core.numbers import extremes, ratio
 from bayesstack.core.sample import Sample
 from bayesstack.core.streams import Stream
 
@@ -92,8 +92,8 @@ class Scoring:
         """What a measure observes, as time x subject x ..."""
         if self.debiased is None or self.grid is None:
             return self.target("mean")
-        _, held_out, curves = self.debiased
-        return observed_by(measure.target, held_out, curves, self.grid.last)
+        summaries, curves = self.debiased.held_out, self.debiased.curves
+        return observed_by(measure.target, summaries, curves, self.grid.last)
 
     @property
     def followed(self) -> Array:
@@ -117,7 +117,7 @@ class Scoring:
         return Scored(comparison, cells, weighted.values)
 
     def estimate(
-        self, measure: Measure, oracles: Predictions, alpha: float, adjust: Adjust | None = None
+        self, measure: Measure, oracles: Predictions, adjust: Adjust | None = None
     ) -> Scored:
         """The oracles' comparisons, which under ``guarded`` allow for the learners' error."""
         held_out = self.judged(measure, oracles.held_out[measure.target])
@@ -130,22 +130,27 @@ class Scoring:
             judged = self.judged(measure, predictions)
             return plan.averaged(plan.values(measure.function, sample.weight, judged, observed))
 
-        low, high = sample.once(_ranges)
-        error = LearnersError(
-            held_out,
-            self.judged(measure, oracles.seen[measure.target]),
-            oracles.trained,
-            self.target(measure.target),
-            sample.weight,
-            (self.sets.added & (low < high)).sum(1),
-        )
-        plan, values = self.plan, scored.unadjusted
+        # Each set falls short of the best prediction by half of its optimism.
+        plan, found = self.plan, scored.comparison
+        seen = judge(oracles.seen[measure.target], plan)
+        shortfall = (seen - scored.unadjusted) / (2 * oracles.trained)
+        large, small = shortfall[:, plan.large], shortfall[:, plan.small]
+        believed = not oracles.may_memorise
+
         if plan.shares is not None:  # what could go unnoticed is judged beside all other groups
             cohort, left_out = self.cohort, self.sets._replace(shares=None)
             plan = Evaluation.of(left_out, cohort.folds, cohort.count, split=False)
-            values = judge(held_out, plan)
-        undetectable = error.undetectable(plan, values, judge, alpha)
-        allowed = error.allow(scored.comparison, self.plan, scored.unadjusted, judge, undetectable)
+        low, high = sample.once(_ranges)
+        widths, target = (self.sets.added & (low < high)).sum(1), self.target(measure.target)
+        allowed = found._replace(
+            large=found.large + believed * large,
+            small=found.small + believed * small,
+            allowance=believed * (large - small),
+            optimism=large - small,
+            unnoticed=unnoticed_gain(
+                plan, judge, held_out, target, sample.weight * oracles.trained, widths
+            ),
+        )
         return scored._replace(comparison=allowed)
 
 
@@ -154,9 +159,12 @@ def _ranges(sample: Sample) -> tuple[Array, Array]:
 
 
 def covariance_evidence(
-    measures: Sequence[Measure], repeats: Sequence[tuple[Scoring, Predictions]]
+    measures: Sequence[Measure], repeats: Sequence[tuple[Scoring, Predictions]], overall: bool
 ) -> dict[str, Evidence]:
-    """The covariance tests of the measures that have one, on the repeats' mean predictions."""
+    """The covariance tests of the measures that have one, on the repeats' mean predictions.
+
+    With ``overall``, a censored outcome's mean risk over follow-up is tested too.
+    """
     first, tested = repeats[0][0], [measure for measure in measures if measure.worth is not None]
     if not tested:
         return {}
@@ -177,5 +185,30 @@ def covariance_evidence(
         )
         for target in sorted({measure.target for measure in tested})
     ]
-    followed = mean([scoring.followed for scoring, _ in repeats])
-    return covariance_tests(sample[rows], first.sets, followed, fits)
+    followed, sets = mean([scoring.followed for scoring, _ in repeats]), first.sets
+    if overall := overall and first.debiased is not None:
+        outcome, trust = mean(
+            [scoring.debiased.overall for scoring, _ in repeats if scoring.debiased]
+        )
+        fits = [_with_outcome(fit, outcome, sample.weight[rows]) for fit in fits]
+        followed = namespace(followed).concatenate([followed, trust[None]])
+    if sets.shares is not None:
+        large, small = np.hstack([[sets.large, sets.small], sets.shares.alone])
+        sets = Sets(sets.masks, large, small)
+    found = covariance_tests(sample[rows], sets, followed, fits)
+    if first.sets.shares is not None:
+        found = {name: evidence.of_shares() for name, evidence in found.items()}
+    if overall:
+        found = {name: evidence.with_last_as_overall() for name, evidence in found.items()}
+    return found
+
+
+@compiled
+def _with_outcome(fit: Fitted, outcome: Array, weight: Array) -> Fitted:
+    """One more outcome, as a last time. A set predicts it by a line in its mean prediction."""
+    xp, share, index = namespace(fit, outcome), weight / weight.sum(), fit.predictions.mean(1)
+    index = index - (index @ share)[:, None]
+    slope = ratio((index * outcome) @ share, index**2 @ share)
+    predicted = outcome @ share + slope[:, None] * index
+    predictions = xp.concatenate([fit.predictions, predicted[:, None]], 1)
+    return Fitted(xp.concatenate([fit.outcome, outcome[None]]), predictions, fit.measures)

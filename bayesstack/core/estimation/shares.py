@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from bayesstack.core.arrays import Array
+from bayesstack.core.numbers import ratio
 
 
 class Shares(NamedTuple):
@@ -16,12 +17,14 @@ class Shares(NamedTuple):
         small: The same set without it.
         weight: Each term's.
         sampled: Whether the terms are random orders, each followed by its reverse.
+        alone: 2 x group: the set with no other group, and that set without this one.
     """
 
     large: np.ndarray
     small: np.ndarray
     weight: np.ndarray
     sampled: bool
+    alone: np.ndarray | None = None
 
     @classmethod
     def exact(cls, groups: int) -> tuple["Shares", np.ndarray]:
@@ -49,6 +52,16 @@ class Shares(NamedTuple):
     def matrix(self, sets: int) -> np.ndarray:
         """Each group's mean over its large sets, and then each one's over its small sets."""
         return np.array([np.bincount(row, self.weight, sets) for row in [*self.large, *self.small]])
+
+    @staticmethod
+    def rebalanced(estimates: np.ndarray, least: np.ndarray, total: np.ndarray) -> np.ndarray:
+        """Time x group shares that sum to each time's total again, after some were raised.
+
+        Each gives up the same part of what it has above its least value.
+        """
+        spare = estimates - least
+        kept = ratio(total - least.sum(1), spare.sum(1)).clip(0, 1)
+        return least + kept[:, None] * spare
 
     def sampling_variance(self, values: Array) -> Array | float:
         """Time x group, from time x set. It widens normal 95% limits to Student's."""

@@ -1,6 +1,6 @@
 """Basis columns for each feature: standardised, robustly transformed, and curved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -128,6 +128,16 @@ class Basis:
     def is_carrier(self) -> Array:
         """For each column."""
         return Picked(self.carriers, self.carriers > 0).mask(len(self.shape))
+
+    def is_seen(self, visible: Array) -> Array:
+        """Which columns are those of the features in a mask."""
+        return namespace(self, visible).append(visible, False)[self.source] & (self.shape >= RAW)
+
+    def only(self, visible: Array) -> "Basis":
+        """The same columns, with those of the features outside a mask marked as padding."""
+        xp, kept = namespace(self, visible), self.is_seen(visible)
+        shape = xp.where(kept | (self.shape == ONE), self.shape, PADDING)
+        return replace(self, shape=shape, carriers=self.carriers * kept[self.carriers])
 
     def columns(self, values: Array, multiple: int = 1) -> Array:
         """The basis at some rows, as column x subject, padded with zeros to a multiple."""

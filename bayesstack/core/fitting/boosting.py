@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from bayesstack.core.arrays import Array, Tree, namespace, take
+from bayesstack.core.arrays import Array, Tree, namespace, pad, take
 from bayesstack.core.fitting.binning import Binned, bins_of
 from bayesstack.core.fitting.indices import by_inner_fold, loss_of, outcomes_of, padded, shifts
 from bayesstack.core.fitting.layout import Layout
@@ -16,7 +16,7 @@ from bayesstack.core.fitting.problems import Problem
 from bayesstack.core.fitting.solver import Fit, Solver
 from bayesstack.core.mapping import each
 from bayesstack.core.sample import Features
-from bayesstack.core.trees import Trees, fit_trees, predict_trees
+from bayesstack.core.trees import Trees, fit_trees, predict_trees, without_columns
 
 LEARNING_RATE = 0.4
 
@@ -41,8 +41,14 @@ class TreesFit:
         return Partial(_trees_at, bins_of(self.cuts, features.values), self.trees, self.shift)
 
 
-def _trees_at(bins: Array, trees: Trees, shift: Array, fit: Array) -> Array:
-    index = jax.lax.map(lambda own: predict_trees(own, bins), take(trees, fit))
+def _trees_at(
+    bins: Array, trees: Trees, shift: Array, fit: Array, visible: Array | None = None
+) -> Array:
+    trees = take(trees, fit)
+    if visible is not None:  # with no features, splits name one column
+        visible = pad(visible, len(bins))
+        trees = trees._replace(effect=without_columns(trees.column, trees.effect, visible))
+    index = jax.lax.map(lambda own: predict_trees(own, bins), trees)
     return (index.reshape(-1, bins.shape[1]) + shift[fit, :, None])[None]
 
 

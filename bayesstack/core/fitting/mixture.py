@@ -14,23 +14,20 @@ from bayesstack.core.fitting.ridge import RidgeSolver
 from bayesstack.core.fitting.screening import Shape
 from bayesstack.core.fitting.solver import Ensemble, Fit, NestedFit, Solver
 from bayesstack.core.fitting.terms import TermSolver, sharing_programs
-from bayesstack.core.fitting.weighing import Anchor, log_loss_weights, squared_error_weights
+from bayesstack.core.fitting.weighing import Anchor, Even, log_loss_weights, squared_error_weights
 from bayesstack.core.mapping import at_once, compiled, each
 from bayesstack.core.numbers import extremes
 from bayesstack.core.pooled import stacked_counts
 from bayesstack.errors import InputError, warn
 
 LINEAR = TermSolver((Shape(linear=True, lenient=True, scores=True),), "Linear(normal_scores=True)")
-SMOOTH: tuple[Solver, ...] = (
-    TermSolver((Shape(),), "Mean()"),
-    LINEAR,
-    TermSolver((Shape(linear=True, curves=True),), "Additive()"),
-    TermSolver((Shape(linear=True, curves=True, products=True),), "Interactions()"),
-)
-"""The members of the default library that select smooth terms."""
+ADDITIVE = TermSolver((Shape(linear=True, curves=True),), "Additive()")
+INTERACTIONS = TermSolver((Shape(linear=True, curves=True, products=True),), "Interactions()")
+SMOOTH: tuple[Solver, ...] = TermSolver((Shape(),), "Mean()"), LINEAR, ADDITIVE, INTERACTIONS
+"""The learners that select smooth terms."""
 
 LIBRARY = *SMOOTH, RidgeSolver(), TreeSolver()
-"""The default library."""
+"""The members of a Super Learner that names none."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +59,11 @@ class Mixture(Solver):
         """Whether every member is."""
         return all(member.is_jax for member in self.members)
 
+    @property
+    def may_memorise(self) -> bool:
+        """Whether any member may."""
+        return any(member.may_memorise for member in self.members)
+
     def fit(self, problem: Problem) -> Fit:
         """See ``Solver``."""
         return NestedFit(self.mix(problem, Layout.of(problem, self.folds), keep=False)[0])
@@ -87,7 +89,9 @@ class Mixture(Solver):
         if not parts:
             raise InputError(f"Every learner of the Super Learner failed: {failures}")
         is_ridge = np.array([isinstance(self.members[k], RidgeSolver) for k in positions])
-        weights, losses, mixed = _weigh(problem, layout.first(), held_out, is_ridge, keep)
+        crowding = _crowding(problem.sample.values, problem.sample.weight, problem.fit_weights)
+        anchors = Anchor(np.tile(is_ridge, (len(crowding), 1)), crowding)
+        weights, losses, mixed = weigh(problem, layout.first(), held_out, anchors, keep)
         names, one = tuple(self.names[k] for k in positions), np.ones((len(weights), 1))
         return Ensemble(tuple(parts), names, weights, losses, failures, 0 * one, one), mixed
 
@@ -111,29 +115,32 @@ def _crowding(values: Array, weight: Array, fit_weights: Array) -> Array:
     return (low < high).sum() / fit_weights.sum(1).clip(1)
 
 
-def _weigh(
-    problem: Problem, judges: Layout, held_out: list[Array], is_ridge: np.ndarray, keep: bool
+def weigh(
+    problem: Problem,
+    judges: Layout,
+    held_out: list[Array],
+    beliefs: Anchor | Even,
+    keep: bool = False,
 ) -> tuple[Array, Array, Array]:
     """Every fit's weights and losses, and its mixed held-out values if they are to be kept."""
-    rows, sample = judges.rows.ravel(), problem.sample
-    crowding = _crowding(sample.values, sample.weight, problem.fit_weights)
-    weights = judges.weights(problem.fit_weights).reshape(len(crowding), -1)
+    rows, count = judges.rows.ravel(), len(problem.fit_weights)
+    weights = judges.weights(problem.fit_weights).reshape(count, -1)
     if isinstance(problem, PooledProblem):
         outcomes: Tree = take(problem.spans, np.s_[:, rows])._replace(weight=weights), problem.knots
     else:
         outcomes = problem.targets[..., rows]
-    by_fit = held_out, outcomes, weights, crowding
-    return each(_weigh_one, partial(take, by_fit), crowding.shape, is_ridge, light=True, keep=keep)
+    by_fit = held_out, outcomes, weights, beliefs
+    return each(_weigh_one, partial(take, by_fit), (count,), light=True, keep=keep)
 
 
-def _weigh_one(item: Tree, is_ridge: Array, keep: bool) -> tuple[Array, Array, Array | None]:
-    held_out, outcomes, weight, crowding = item
-    values, anchor = namespace(held_out).concatenate(held_out), Anchor(is_ridge, crowding)
+def _weigh_one(item: Tree, keep: bool) -> tuple[Array, Array, Array | None]:
+    held_out, outcomes, weight, belief = item
+    values = namespace(held_out).concatenate(held_out)
     values = values.reshape(*values.shape[:2], -1)
     if isinstance(outcomes, tuple):
         spans, knots = outcomes
         counts = stacked_counts(spans, knots.exposure)
-        weights, losses = log_loss_weights(values, knots.offset, counts, weight, anchor)
+        weights, losses = log_loss_weights(values, knots.offset, counts, weight, belief)
     else:
-        weights, losses = squared_error_weights(values, outcomes, weight, anchor)
+        weights, losses = squared_error_weights(values, outcomes, weight, belief)
     return weights, losses, (weights[..., None] * values).sum(0) if keep else None

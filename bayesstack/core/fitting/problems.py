@@ -49,6 +49,13 @@ class PooledProblem:
         """The same fits, with each subject's weight multiplied by a factor."""
         return replace(self, spans=self.spans._replace(weight=self.spans.weight * factor))
 
+    def for_folds(self, fit: int, weights: Array) -> Self:
+        """One of the fits, once for each training set. Those are where the weights are not zero."""
+        same = np.full(len(weights), fit)
+        spans, knots, size = take((self.spans, self.knots, self.size), same)
+        repeated = replace(self, spans=spans, knots=knots, size=size, rows=self.rows[same])
+        return repeated.reweighted(weights > 0)
+
     def one(self, fit: Array | int) -> tuple[Spans, Knots]:
         """A single fit's outcomes and grid."""
         return take((self.spans, self.knots), fit)

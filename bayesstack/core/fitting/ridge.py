@@ -74,8 +74,40 @@ class RidgeFit:
         return Partial(_ridge_at, design, self.coefficients, self.shift)
 
 
-def _ridge_at(design: Array, coefficients: Array, shift: Array, fit: Array) -> Array:
-    return (coefficients[fit] @ design + shift[fit, :, None])[None]
+def _ridge_at(
+    design: Array, coefficients: Array, shift: Array, fit: Array, visible: Array | None = None
+) -> Array:
+    kept = 1 if visible is None else pad(visible, len(design))
+    return ((coefficients[fit] * kept) @ design + shift[fit, :, None])[None]
+
+
+def _standardised_within_memory(sample: Sample) -> tuple[Scaling, Array]:
+    n, width = sample.values.shape
+    check_memory(
+        n * (4 * width + 200),
+        f"Ridge regression on {n:,} rows and {width:,} columns",
+        "Use fewer rows or features.",
+    )
+    return sample.once(standardised)
+
+
+def _fit_across_folds(item: Tree, design: Array) -> Tree:
+    outcomes, weights, judges = item
+    found = fit_dense(loss_of(outcomes), weights, judges, design, design.any(1))
+    constant = found.fitted[..., 0] - found.coefficients @ design[:, 0]
+    return found.coefficients, constant, found.baseline, found.penalty
+
+
+def ridge_across_folds(problem: Problem) -> RidgeFit:
+    """Fits of the same outcomes, whose shared penalty is judged by the subjects that each lacks."""
+    scaling, design = _standardised_within_memory(problem.sample)
+    weights = problem.fit_weights
+    judges = (problem.sample.weight - weights) * weights.any()
+    item = outcomes_of(problem, 0), padded(weights), padded(judges)
+    found = each(_fit_across_folds, lambda _: item, (1,), padded(design))
+    coefficients, constant, baseline, penalty = take(found, 0)
+    penalties = namespace(penalty).tile(penalty, (len(weights), 1))
+    return RidgeFit(scaling, coefficients, shifts(problem, baseline) + constant, penalties)
 
 
 def _fit_ridge(item: Tree, design: Array, training: Array, predictor: Array, rows: Array) -> Tree:
@@ -100,15 +132,9 @@ class RidgeSolver(Solver):
 
     def cross_validate(self, problem: Problem, layout: Layout) -> tuple[Fit, Array]:
         """See ``Solver``."""
-        sample, (n, width) = problem.sample, problem.sample.values.shape
-        check_memory(
-            n * (4 * width + 200),
-            f"Ridge regression on {n:,} rows and {width:,} columns",
-            "Use fewer rows or features.",
-        )
-        scaling, design = sample.once(standardised)
+        scaling, design = _standardised_within_memory(problem.sample)
         free = pad(problem.masks, len(design), axis=1) & design.any(1)
-        training, predictor = layout.training_sets(n)
+        training, predictor = layout.training_sets(len(problem.sample))
 
         def item_of(fit: Array, chosen: Array) -> Tree:
             weight = padded(take(problem.fit_weights, fit))

@@ -41,6 +41,8 @@ class Shape:
         penalty: A ridge penalty on every term, in place of selection.
         scores: Normal scores in place of skewed features.
         lenient: Whether linear terms are presumed to matter a little, rather than few of them.
+        waves: Whether products of cosines are sought in a regression that is pooled over time, as
+            they always are in others. They cost a little accuracy where effects are plain.
     """
 
     linear: bool = False
@@ -49,6 +51,7 @@ class Shape:
     penalty: float | None = None
     scores: bool = False
     lenient: bool = False
+    waves: bool = False
 
 
 class Budget(NamedTuple):
@@ -100,9 +103,10 @@ def plan_terms(
     if is_traced(budget):
         most = _budget(len(basis.shape) - 1, np.arange(len(basis.carriers) + 1), *settings)
     selects = any(shape.products and shape.penalty is None for shape in shapes)
+    wavy = selects and (knots <= 1 or any(shape.waves for shape in shapes))
     plain, varying = int(np.max(most.mains + most.pairs)), int(np.max(most.varying))
     products = any(shape.products for shape in shapes) and len(basis.carriers) > 1
-    return budget, Slots(plain, varying, _WAVY_TERMS * (selects and knots <= 1), products)
+    return budget, Slots(plain, varying, _WAVY_TERMS * wavy, products)
 
 
 def curves_per_feature(rows: float, features: int) -> int:

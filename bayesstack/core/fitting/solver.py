@@ -26,7 +26,8 @@ class Fit(Protocol):
         """A traceable function from a fit's number to candidate x output x subject.
 
         A pooled fit's outputs are the log odds at each knot, less the offset. A real fit's are
-        the predictions for each set and, within it, each target.
+        the predictions for each set and, within it, each target. For the members of the default
+        library, the function may also take a mask of columns, and the others then have no effect.
         """
 
 
@@ -40,9 +41,31 @@ def chunk_of(features: Features, rows: Array) -> Features:
     return replace(features, values=divided(take(features.values, rows)))
 
 
-def _some_fits(fitted: Fit, features: Features, rows: Array, fits: np.ndarray) -> Array:
+def predict_some(fitted: Fit, features: Features, rows: Array, fits: np.ndarray) -> Array:
+    """Some fits' values at a chunk of rows."""
     brief = len(fits) * len(rows) <= runtime.BRIEF_ROWS
     return map_over(call, fits, fitted.at(chunk_of(features, rows)), brief=brief)
+
+
+def predict_all(fitted: Fit, features: Features, count: int, width: int) -> Array:
+    """The values of so many fits at every row. ``width`` is as for ``by_chunks``."""
+    of_chunk = partial(predict_some, fitted, features, fits=np.arange(count))
+    return by_chunks(of_chunk, len(features), width, features.values)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Several fits of one problem, as one that has all of their candidates."""
+
+    parts: tuple[Fit, ...]
+
+    def at(self, features: Features) -> Partial:
+        """See ``Fit``."""
+        return Partial(_side_by_side, tuple(part.at(features) for part in self.parts))
+
+
+def _side_by_side(parts: tuple[Partial, ...], fit: Array, *visible: Array) -> Array:
+    return jnp.concatenate([part(fit, *visible) for part in parts])
 
 
 @jax.tree_util.register_dataclass
@@ -76,30 +99,26 @@ class Ensemble:
 
     def at(self, features: Features) -> Partial:
         """A traceable function from a fit's number to output x subject."""
-        parts = tuple(part.at(features) for part in self.parts)
-        return Partial(_mix, parts, self.weights * self.scale[:, None], self.centre)
+        candidates = Candidates(self.parts).at(features)
+        return Partial(_mix, candidates, self.weights * self.scale[:, None], self.centre)
 
     def _width(self, features: Features) -> int:
         return self.centre.size + 8 * features.values.shape[1]
 
     def predict(self, features: Features) -> Array:
         """Every fit's predictions, as fit x output x subject."""
-        of_chunk, fits = partial(_some_fits, self, features), np.arange(len(self.weights))
-        return by_chunks(
-            lambda rows: of_chunk(rows, fits), len(features), self._width(features), features.values
-        )
+        return predict_all(self, features, len(self.weights), self._width(features))
 
     def predict_by(self, features: Features, fits: Array) -> Array:
         """Output x subject, each from the fit that is named for the subject."""
-        of_chunk = partial(_some_fits, self, features)
+        of_chunk = partial(predict_some, self, features)
         return by_own_fold(
             of_chunk, fits, len(self.weights), self._width(features), features.values
         )
 
 
-def _mix(parts: tuple[Partial, ...], weights: Array, centre: Array, fit: Array) -> Array:
-    candidates = jnp.concatenate([part(fit) for part in parts])
-    return centre[fit, :, None] + (weights[fit, :, :, None] * candidates).sum(0)
+def _mix(candidates: Partial, weights: Array, centre: Array, fit: Array, *visible: Array) -> Array:
+    return centre[fit, :, None] + (weights[fit, :, :, None] * candidates(fit, *visible)).sum(0)
 
 
 @jax.tree_util.register_dataclass
@@ -127,6 +146,8 @@ class Solver:
         is_jax: Whether it takes JAX's arrays, traced or not, as well as NumPy's.
         may_fail: Whether it runs a user's code or settings, so that a Super Learner should call it
             by itself, and go on without it if it raises.
+        may_memorise: Whether it could reproduce its training outcomes, as a forest does. Its
+            optimism then says little of its error.
     """
 
     name: str
@@ -141,6 +162,11 @@ class Solver:
     def is_jax(self) -> bool:
         """See above."""
         return True
+
+    @property
+    def may_memorise(self) -> bool:
+        """See above."""
+        return False
 
     def fit(self, problem: Problem) -> Fit:
         """Fit either kind of problem. Real targets arrive standardised."""
@@ -157,12 +183,8 @@ class Solver:
         def held_out(fold: Array) -> Array:
             training, rows = take(by_fold, fold)
             fit, features = self.fit(problem.reweighted(training)), sample.features[rows]
-            return by_chunks(
-                lambda some: _some_fits(fit, features, some, np.arange(len(problem.fit_weights))),
-                len(features),
-                32 * len(problem.fit_weights) + 8 * sample.values.shape[1],
-                like=features.values,
-            )
+            count = len(problem.fit_weights)
+            return predict_all(fit, features, count, 32 * count + 8 * sample.values.shape[1])
 
         values = over(held_out, indices(len(by_fold[0]), sample.values), runtime.chunk_numbers())
         return whole, namespace(values).moveaxis(values, 0, 3)

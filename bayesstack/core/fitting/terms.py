@@ -16,6 +16,7 @@ from bayesstack.core.arrays import (
     listed,
     namespace,
     on_device,
+    pad,
     stack,
     sums_by,
     take,
@@ -41,12 +42,12 @@ from bayesstack.core.fitting.solver import Fit, Solver
 from bayesstack.core.gram import Prior
 from bayesstack.core.least_squares import HINGES, LinearModel, fit_least_squares, predict_linear
 from bayesstack.core.mapping import by_size, compiled, each
-from bayesstack.core.pooled import Knots, Terms, fit_pooled, pooled_deviation
+from bayesstack.core.pooled import LINK_COLUMNS, TRENDS, Knots, Terms, fit_pooled, pooled_deviation
 from bayesstack.core.sample import Features, Sample
 from bayesstack.limits import check_memory
 
 _SETS_A_CALL = 15
-_COLUMN_STEP = 16  # a resample may have a column more or less, and should reuse the compiled code
+COLUMN_STEP = 16  # a resample may have a column more or less, and should reuse the compiled code
 
 
 def _basis_of(sample: Sample, curves: int, scores: bool) -> Basis:
@@ -66,12 +67,18 @@ class PooledTermsFit:
 
     def at(self, features: Features) -> Partial:
         """See ``Fit``."""
-        columns = self.basis.columns(features.values, _COLUMN_STEP)
-        return Partial(_pooled_at, columns, (self.coefficients, self.terms, self.knots))
+        columns = self.basis.columns(features.values, COLUMN_STEP)
+        return Partial(_pooled_at, self.basis, columns, (self.coefficients, self.terms, self.knots))
 
 
-def _pooled_at(columns: Array, fits: Tree, fit: Array) -> Array:
+def _pooled_at(
+    basis: Basis, columns: Array, fits: Tree, fit: Array, visible: Array | None = None
+) -> Array:
     coefficients, terms, knots = take(fits, fit)
+    if visible is not None:
+        changing = jnp.append(basis.is_seen(visible)[terms.varying], np.ones(LINK_COLUMNS, bool))
+        kept = jnp.append(term_masks(basis, terms, visible[None])[0], jnp.tile(changing, TRENDS))
+        coefficients *= pad(kept, coefficients.shape[1], constant_values=True)
     return jax.vmap(pooled_deviation, (0, None, None, None))(coefficients, columns, terms, knots)
 
 
@@ -90,12 +97,22 @@ class RealTermsFit:
 
     def at(self, features: Features) -> Partial:
         """See ``Fit``."""
-        columns = self.basis.columns(features.values, _COLUMN_STEP)
-        return Partial(_real_at, columns, (self.models, self.terms), self.hinges)
+        columns = self.basis.columns(features.values, COLUMN_STEP)
+        return Partial(_real_at, self.basis, columns, (self.models, self.terms), self.hinges)
 
 
-def _real_at(columns: Array, fits: Tree, hinges: Array, fit: Array) -> Array:
+def _real_at(
+    basis: Basis,
+    columns: Array,
+    fits: Tree,
+    hinges: Array,
+    fit: Array,
+    visible: Array | None = None,
+) -> Array:
     models, terms = take(fits, fit)
+    if visible is not None:
+        kept = term_masks(basis, terms, visible[None])[0]
+        models = models._replace(coefficients=models.coefficients * kept)
     return predict_linear(models, terms.design(columns), hinges)
 
 
@@ -134,7 +151,7 @@ def _prepare(shapes: tuple[Shape, ...], problem: Problem, layout: Layout) -> _Pr
         f"A regression on {len(sample):,} rows and {sample.width:,} columns",
         "Use fewer rows or features, or a learner with penalty=None.",
     )
-    columns, some = basis.columns(sample.values, _COLUMN_STEP), layout.sample(SCREENING_ROWS)
+    columns, some = basis.columns(sample.values, COLUMN_STEP), layout.sample(SCREENING_ROWS)
     scores, shared = problem.scores(some), (basis, columns[:, some], budget)
     terms, priors = each(
         _screen,

@@ -33,6 +33,16 @@ class Anchor(NamedTuple):
         return strength[..., None, None] * xp.outer(others, others)
 
 
+class Even(NamedTuple):
+    """A prior of some strength that favours equal weights."""
+
+    strength: Array | float
+
+    def prior(self, losses: Array) -> Array:
+        """See ``Anchor``."""
+        return self.strength * namespace(self, losses).eye(losses.shape[-1])
+
+
 class _Pivoting(NamedTuple):
     number: Array
     free: Array
@@ -67,7 +77,7 @@ def simplex_minimum(gram: Array) -> Array:
 
 
 def squared_error_weights(
-    held_out: Array, targets: Array, weight: Array, anchor: Anchor
+    held_out: Array, targets: Array, weight: Array, belief: Anchor | Even
 ) -> tuple[Array, Array]:
     """One fit's weights and losses as candidate x output, from candidate x output x row."""
     xp, total = namespace(held_out), weight.sum()
@@ -76,7 +86,7 @@ def squared_error_weights(
     gram = residual @ residual.swapaxes(1, 2)
     losses = xp.diagonal(gram, axis1=1, axis2=2)
     unit = 2 * losses.min(1, keepdims=True) / xp.maximum(total, 1) + tiny(gram)  # of log likelihood
-    return simplex_minimum(gram + unit[..., None] * anchor.prior(losses / unit)).T, losses.T
+    return simplex_minimum(gram + unit[..., None] * belief.prior(losses / unit)).T, losses.T
 
 
 class _Newton(NamedTuple):
@@ -87,7 +97,11 @@ class _Newton(NamedTuple):
 
 
 def log_loss_weights(
-    held_out: Array, offset: Array, counts: tuple[Array, Array], weight: Array, anchor: Anchor
+    held_out: Array,
+    offset: Array,
+    counts: tuple[Array, Array],
+    weight: Array,
+    belief: Anchor | Even,
 ) -> tuple[Array, Array]:
     """One fit's weights and losses as candidate x 1, mixing log odds by Newton's method.
 
@@ -127,7 +141,7 @@ def log_loss_weights(
         return _Newton(state.number + 1, xp.where(better, proposal, state.weights), value, moving)
 
     losses = loss(logits)
-    prior = unit * anchor.prior(losses * total / unit)
+    prior = unit * belief.prior(losses * total / unit)
     alone = losses + xp.diagonal(prior) / total
     best = alone <= alone.min() + slack
     start = _Newton(xp.array(0), best / best.sum(), alone.min(), xp.array(True))

@@ -83,4 +83,5 @@ def hazards(deviations: Array, readings: Readings) -> Array:
     """Hazards as stratum x subject x time, from regression x knot x subject."""
     parts, count = readings
     log_odds = jax.vmap(Reading.log_odds)(parts, deviations)
-    return -jnp.expm1(-count[:, None] * jax.nn.softplus(log_odds))
+    # This is a softplus, several times quicker than JAX's. Beyond 80 the hazard is one anyway.
+    return -jnp.expm1(-count[:, None] * jnp.log1p(jnp.exp(jnp.minimum(log_odds, 80))))

@@ -32,10 +32,12 @@ class Stacker:
     form: str = "product"
     seed: int = 0
 
-    def _problem(
-        self, sample: Sample, outcome: Survival, weights: Array, tables: RiskTable
-    ) -> tuple[PooledProblem, Array]:
-        """Every training set's regressions as one batch, and the times of their knots."""
+    def problem(
+        self, sample: Sample, outcome: Survival, weights: Array
+    ) -> tuple[PooledProblem, Array, RiskTable]:
+        """Every training set's regressions as one batch, their knots' times, and the counts."""
+        xp, length = namespace(outcome, weights), len(distinct_times(outcome.time))
+        tables = over(lambda weight: RiskTable.of(outcome, weight, length), xp.asarray(weights))
         method = METHODS[self.method]
         found = over(lambda fold: method.regressions(outcome, *fold, self.bins), (weights, tables))
         spans, _, offset, exposure = jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), found)
@@ -53,18 +55,15 @@ class Stacker:
         kinds = method.kinds_of_rows(len(outcome.strata))
         rows = np.tile(list(kinds.values())[: found.times.shape[1]], len(weights))
         problem = PooledProblem(sample, spans, knots, size, rows, self.dummy)
-        return problem, found.times[..., : max(most, 1)]
+        return problem, found.times[..., : max(most, 1)], tables
 
     def fit(
         self, sample: Sample, outcome: Survival, weights: Array
     ) -> tuple[StackedCurves, PooledProblem]:
         """Fit every training set, each of which is a row of weights."""
-        xp = namespace(outcome, weights)
         if self.seed:
             sample = replace(sample, seed=sample.seed + self.seed)
-        length = len(distinct_times(outcome.time))
-        tables = over(lambda weight: RiskTable.of(outcome, weight, length), xp.asarray(weights))
-        problem, times = self._problem(sample, outcome, weights, tables)
+        problem, times, tables = self.problem(sample, outcome, weights)
         solver = self.solver
         if self.method == "global" and isinstance(solver, Mixture) and solver.takes_weights:
             return self._blend(solver, problem, times, outcome, weights, tables), problem
@@ -101,7 +100,7 @@ class Stacker:
         stacked = StackedCurves("global", self.form, tables, times, ensemble)
         if stacked.posterior is not None:  # the only member is Bayesian
             return self._with_drawn_hazards(stacked, problem.sample, outcome, weights)
-        hazard_problem, hazard_times = local._problem(problem.sample, outcome, weights, tables)
+        hazard_problem, hazard_times, _ = local.problem(problem.sample, outcome, weights)
         hazard_ensemble, hazard_held_out = solver.mix(hazard_problem, layout)
         hazards = StackedCurves("local", self.form, tables, hazard_times, hazard_ensemble)
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesstack.core.arrays import Array, namespace
+from bayesstack.core.arrays import Array, namespace, take
 from bayesstack.core.numbers import chi_squared_critical, chi_squared_tail, special
 
 
@@ -64,18 +64,41 @@ class Evidence(NamedTuple):
         used: Which groups have a test. The others have too little variation of their own.
         own_share: The share of each group's variance by which that was decided.
         null: Time x group x draw: the p-values of cohorts with no effect, simulated jointly.
+        overall: For a censored outcome, the test of the mean risk over follow-up, as one time.
     """
 
     parts: Part
     used: Array
     own_share: Array
     null: Array
+    overall: "Evidence | None" = None
 
     @classmethod
     def none(cls, times: int, groups: int) -> "Evidence":
         """No group has a test."""
         parts = Part._make(np.full((times, groups, 1), value) for value in Part.none(np.array(0)))
         return cls(parts, np.zeros(groups, bool), np.full(groups, np.nan), parts.factor)
+
+    def with_last_as_overall(self) -> "Evidence":
+        """Set the last time apart."""
+        (parts, null), last = (take((self.parts, self.null), s) for s in (np.s_[:-1], np.s_[-1:]))
+        overall = self._replace(parts=last[0], null=last[1])
+        return self._replace(parts=parts, null=null, overall=overall)
+
+    def of_shares(self) -> "Evidence":
+        """The tests of Shapley shares, from each group's beside all others and then alone.
+
+        A share is a mean of gains that are never negative, in which those two each have the weight
+        of one over the number of groups. So it is positive if either is. They divide the level.
+        """
+        xp, count = namespace(self), len(self.used) // 2
+        parts = Part._make(xp.concatenate([a[:, :count], a[:, count:]], -1) for a in self.parts)
+        tests = self.used.reshape(2, count).sum(0)
+        parts = parts._replace(
+            factor=parts.factor * tests.clip(1)[:, None], unit=parts.unit / count
+        )
+        null = xp.minimum(self.null[:, :count], self.null[:, count:])
+        return Evidence(parts, tests > 0, self.own_share[count:], null)
 
     def p_value(self) -> Array:
         """Time x group."""
