@@ -37,7 +37,8 @@ BRIEF_ROWS = 8192
 DEVICE_ROWS = 16_384
 """From this many subjects an analysis stays on the device, and every step of it is compiled.
 
-With fewer, NumPy does the steps between the fits in less time than they would take to compile.
+With fewer, NumPy does the steps between the fits in less time than they would take to compile. On
+one CPU that holds for a cohort several times as large: see ``stays_on_device``.
 """
 
 
@@ -117,6 +118,11 @@ def compiler_options(numbers: int, brief: bool = False) -> dict[str, Any]:
 def is_accelerator() -> bool:
     """Whether compiled code runs on a GPU or a TPU."""
     return jax.default_backend() != "cpu"
+
+
+def stays_on_device(subjects: int) -> bool:
+    """Whether an analysis of so many subjects should. On one CPU, only its memory gains by that."""
+    return subjects >= DEVICE_ROWS * (1 if is_accelerator() or jax.device_count() > 1 else 8)
 
 
 def cores() -> int:

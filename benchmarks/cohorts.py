@@ -50,6 +50,28 @@ def proxies(n, seed):
     return followed(X, np.abs(X["x1"]) + 0.7 * wave - 1.1 * both - 1.8 * ratio, rng)
 
 
+def computed(n, seed):
+    """Three useless columns that are computed from others, and have the only effects."""
+    rng = np.random.default_rng(seed)
+    X = normals(rng, n, 7)
+    X = X.assign(
+        product=X["x1"] * X["x2"],
+        ratio=np.exp(0.4 * (X["x3"] - X["x4"])),
+        score=2 * (X["x5"] > 0.5) + (X["x6"] < 0) + (X["x7"].abs() > 1),
+    )
+    location = 0.5 * X["product"] - 0.9 * (X["ratio"] > 1.3) - 0.4 * X["score"] + 0.8
+    return followed(X, location, rng)
+
+
+def fine_shapes(n, seed):
+    """x3 has a fine wave. x4 matters only in a corner of x5 and x6, where it has a U shape."""
+    rng = np.random.default_rng(seed)
+    X = normals(rng, n, 6)
+    corner = (X["x5"] > 0) & (X["x6"] > 0)
+    shaped = 0.35 * np.sin(4 * X["x3"]) + 1.6 * corner * ((X["x4"].abs() > 0.67) - 0.5)
+    return followed(X, 0.5 * X["x1"] + shaped, rng)
+
+
 def dropout(n, seed):
     """The useless x6 has a strong effect on censoring."""
     rng = np.random.default_rng(seed)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from studies import STUDIES
-from workers import add_options, run_missing
+from workers import Fits, add_options, run_missing
 
 import bayesstack as bs
 
@@ -45,8 +45,8 @@ def job(name, n, seed, measures):
     return X, y, options, 1 - design.true_survival(X, design.time).to_numpy()[:, 0]
 
 
-def analysed(X, y, options, risk):
-    result = bs.vim(X, y, progress=False, **options)
+def analysed(X, y, options, risk, fits=None):
+    result = bs.vim(X, y, progress=False, checkpoint=fits and Fits(fits), **options)
     if "mean" not in result.oracle.fits[0].predictions:
         return result.table
     large = result.predictions(result.table["group"][0])[0][:, 0].clip(0, 1)
@@ -194,7 +194,7 @@ if __name__ == "__main__":
         return range(args.first_seed, args.first_seed + count)
 
     names = cohort_names(args.designs, args.sizes, args.measures, seeds)
-    run_missing(analysed, job, names, args)
+    run_missing(functools.partial(analysed, fits=args.fits), job, names, args)
     rows = read(args.out, names)
     cells = summarise(rows, args.against or args.out)
     report(compared(cells, rows, read(args.against, names)) if args.against else cells)

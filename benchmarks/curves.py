@@ -30,7 +30,7 @@ def survml(cohort, new, stem):
     return pd.read_csv(curves).to_numpy()
 
 
-def errors(n, skew, truncation, seed, folder):
+def errors(n, skew, truncation, seed, folder=None, peers=False):
     cohort = bs.datasets.make_beta(n, skew=skew, truncation=truncation, random_state=seed)
     new = bs.datasets.make_beta(500, skew=skew, random_state=1000 + seed).X
     direction = "retrospective" if truncation == "right" else "prospective"
@@ -39,7 +39,7 @@ def errors(n, skew, truncation, seed, folder):
         "local": bs.LocalStacking(direction=direction),
     }
     y = cohort.y
-    peers = n < 1000
+    peers = peers and n < 1000
     if peers and truncation is None:
         y = bs.surv(*y.to_numpy(float).T)
         models["forest"] = RandomSurvivalForest(200, min_samples_leaf=5, random_state=0)
@@ -58,10 +58,18 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cohorts", type=int, default=10, help="of 500; half as many of 5,000")
     parser.add_argument("--survml", action="store_true", help="run survML too")
+    parser.add_argument("--alone", action="store_true", help="leave out the peers")
     add_options(parser)
     args = parser.parse_args()
     names = {
-        f"{n}-{skew}-{truncation}-{seed}": (n, skew, truncation, seed, args.survml and args.out)
+        f"{n}-{skew}-{truncation}-{seed}": (
+            n,
+            skew,
+            truncation,
+            seed,
+            args.survml and args.out,
+            not args.alone,
+        )
         for n, cohorts in ((500, args.cohorts), (5000, args.cohorts // 2))
         for truncation in (None, "left", "right")
         for skew in ("right", "left")

@@ -38,6 +38,9 @@ SETTINGS = {
     "null-wave": (cohorts.null_wave, 1000, [0.9], ["x6"]),
     "proxies": (cohorts.proxies, 1000, [0.9], PROXIES),
     "proxies-4000": (cohorts.proxies, 4000, [0.9], PROXIES),
+    "proxies-linear": (cohorts.proxies, 1000, [0.9], PROXIES),
+    "computed": (cohorts.computed, 1000, [0.9], ["product", "ratio", "score"]),
+    "fine": (cohorts.fine_shapes, 1000, [0.9], ["x3", "x4"]),
     "dropout": (cohorts.dropout, 1000, [0.9], ["x6"]),
     "staggered": (DESIGNS["staggered"].sample, 1000, [0.3], ["enrolment"]),
     "flag": (DESIGNS["derived_flag"].sample, 1000, [1], ["flag"]),
@@ -59,6 +62,7 @@ SETTINGS = {
 # The groups that matter. Any other that is significant is a false positive.
 EFFECTS = {"weak": ["x7", "x8"], "shapes": list(SHAPES), "small": ["x1"], "rare": ["x1", "x2"]}
 EFFECTS |= {name: ["x2"] for name, setting in SETTINGS.items() if setting[3] is PLAIN}
+EFFECTS["fine"] = ["x3", "x4"]
 EFFECTS["gbsg"] = list(bs.datasets.load_gbsg()[0])
 
 
@@ -75,6 +79,8 @@ def job(setting, seed):
             X.loc[~sampled, ["x2", "x6"]], options["two_phase"] = np.nan, bs.TwoPhase(sampled)
     elif setting == "repeats":
         options["repeats"] = 3
+    elif setting == "proxies-linear":  # an oracle that leaves every curve to the test
+        options["oracle"] = bs.learners.Linear()
     elif setting == "forest":
         options["oracle"] = RandomForestRegressor(10, min_samples_leaf=5, max_features=0.5)
     elif setting == "uncensored":  # skewed, with a variance that depends on the useless x6
@@ -132,7 +138,7 @@ def summarise(rows):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--settings", nargs="+", default=list(SETTINGS), choices=list(SETTINGS))
-    parser.add_argument("--cohorts", type=int, default=300)
+    parser.add_argument("--cohorts", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=0)
     add_options(parser)
     args = parser.parse_args()

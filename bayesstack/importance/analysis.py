@@ -74,7 +74,7 @@ class Analysis:
         sample, oracle, source = self.study.sample, self.oracle, self.source
         check_address_space()
         is_jax = (source is None or source.is_jax) and getattr(oracle, "is_jax", True)
-        if not (is_jax and len(sample) >= runtime.DEVICE_ROWS):
+        if not (is_jax and runtime.stays_on_device(len(sample))):
             return self._run(sample)
         self._check_device()
         with runtime.numerics():

@@ -25,10 +25,9 @@ def difference(
     variance = np.concatenate(
         [cells.variance(m, {first: 1, second: -1}, mode != "paired") for m in measures]
     )
-    for group, own in rows.items():  # the noise of sampled orders, and of repeats
-        known_part = np.concatenate(
-            [cells.variance(m, {group: 1}, mode == "guarded") for m in measures]
-        )
+    se_has_guard = mode == "guarded" and not settings.get("root_limits")
+    for group, own in rows.items():  # the noise of sampled orders, of repeats and of second order
+        known_part = np.concatenate([cells.variance(m, {group: 1}, se_has_guard) for m in measures])
         variance += (own["se"].to_numpy() ** 2 - known_part).clip(0)
     gaps = np.array([rows[first][name] - rows[second][name] for name in ("estimate", "achieved")])
     low, high, se = gaps.min(0), gaps.max(0), np.sqrt(variance)

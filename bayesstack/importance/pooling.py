@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesstack.core.estimation.measures import known_measure
 from bayesstack.data.values import number_in
 from bayesstack.errors import InputError, listing
 from bayesstack.importance.diagnostics import Diagnostics
@@ -67,6 +68,7 @@ def _results(results: Sequence[ImportanceResult]) -> ImportanceResult:
             level = alpha if name == "lower_bound" else alpha / 2
             table[name] = _limit(every(centre), every(name), 1 - level if "high" in name else level)
     _keep_in_step(table, settings, every)
+    _keep_in_range(table, bool(settings.get("root_limits")))
     # Checks of follow-up and of single subjects hold for the pool if they hold for any imputation.
     diagnostics = Diagnostics(first.diagnostics)
     for name, worst in (("landmarks", "floored_share"), ("influence", "largest_share")):
@@ -91,6 +93,17 @@ def _keep_in_step(table: pd.DataFrame, settings: dict[str, Any], every: Any) -> 
             least = np.where(limits > 0, limits, np.inf).min(0)
             shown = table[name].where(table[name] > 0, np.where(least < np.inf, least, 0))
             table[name] = shown.where(table["p_value"] < level, 0).clip(upper=table["estimate"])
+
+
+def _keep_in_range(table: pd.DataFrame, gains_too: bool) -> None:
+    """Hold the limits of our own measures within the values that those can take."""
+    for name, rows in table.groupby("measure").groups.items():
+        if (measure := known_measure(str(name))) is None:
+            continue
+        sets = table.columns.intersection(_LIMITS["large"] + _LIMITS["small"])
+        table.loc[rows, sets] = table.loc[rows, sets].clip(*measure.bounds)
+        gains = table.columns.intersection(_LIMITS["estimate"] if gains_too else [])
+        table.loc[rows, gains] = table.loc[rows, gains].clip(upper=measure.largest_gain)
 
 
 def _tables(tables: Sequence[pd.DataFrame], alpha: float) -> pd.DataFrame:

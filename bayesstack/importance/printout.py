@@ -87,11 +87,18 @@ def _effects(table: pd.DataFrame, settings: dict[str, Any]) -> Sections:
             f"? {name}; {adjusted} controls "
             f"{_CORRECTIONS[settings.get('correction', 'fwer')]} among the groups."
         )
+        if "p_overall" in shown:
+            title += " p_overall is for an effect at any time in follow-up."
         if len(times) > _MOST_TIMES:
             title += " The result's table has each time's."
         order = np.argsort(first.get("p_overall", first["p_value"]).to_numpy(), kind="stable")
         found += _first_groups(title, shown.iloc[order])
     return found
+
+
+def _tests_all_follow_up(rows: pd.DataFrame) -> bool:
+    """Whether the rows of an analysis at one time have a p-value for the rest of follow-up too."""
+    return "p_overall" in rows and not np.allclose(rows["p_overall"], rows["p_value"], 1e-6, 0)
 
 
 def _p_columns(times: list[pd.DataFrame]) -> dict[str, list[str]]:
@@ -100,7 +107,8 @@ def _p_columns(times: list[pd.DataFrame]) -> dict[str, list[str]]:
 
     first, columns = times[0], {}
     if len(times) == 1:
-        return {name: [p_text(p) for p in first[name]] for name in ("p_value", "p_adjusted")}
+        names = ["p_value", "p_adjusted"] + ["p_overall"] * _tests_all_follow_up(first)
+        return {name: [p_text(p) for p in first[name]] for name in names}
     if "p_overall" in first:  # a result saved by version 0.1.0 has none
         columns["p at any time"] = both(first, "p_overall", "p_overall_adjusted")
     if len(times) <= _MOST_TIMES or not columns:

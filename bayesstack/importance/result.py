@@ -33,7 +33,8 @@ class ImportanceResult(Report):
             predictiveness values, where higher is better. Under ``guarded`` each allows for the
             learners' error, and ``achieved`` is the held-out gain with no allowance.
             ``lower_bound`` is the one-sided limit. ``p_value`` tests zero importance at one time,
-            and ``p_overall`` at all of them; the adjusted ones allow for the number of groups.
+            and ``p_overall`` at any time; the adjusted ones allow for the number of groups.
+            ``large_cv`` and ``small_cv`` are the sets' plain cross-validated predictiveness.
             ``band_low`` and ``band_high`` hold at all of the times at once, and ``large_low`` and
             its like are limits for the two sets.
         diagnostics: Tables by name, on follow-up, features, folds, learners and tests.

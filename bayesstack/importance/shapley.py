@@ -15,7 +15,8 @@ def shapley(
 
     The shares sum to the importance of all the groups together, and two copies of a feature each
     get half of its credit. Features that are in no group, or in ``baseline``, are in every set.
-    A share may be negative by chance, and its test is the guard's.
+    A share is positive if the group adds to any set, so its p-value is from the covariance tests
+    of the group alone and beside all the others.
 
     Args:
         X: Features.

@@ -225,7 +225,9 @@ def _diagnostics(analysis: Analysis, done: list[Repeat]) -> Diagnostics:
 def _how_fitted(analysis: Analysis, from_hazards: bool) -> dict[str, Any]:
     """For a result's record of its settings."""
     oracle, shares = analysis.oracle, analysis.question.comparisons.shares
-    found: dict[str, Any] = {"inverts_test": analysis.question.inverts_test}
+    found: dict[str, Any] = dict.fromkeys(
+        ["inverts_test", "root_limits"], analysis.question.inverts_test
+    )
     if isinstance(oracle, FittedOracles):
         found["oracle"] = "an earlier analysis"
     elif oracle is not None:

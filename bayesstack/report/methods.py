@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from bayesstack.core.fitting.mixture import Mixture
+from bayesstack.core.fitting.short_stacking import DEFAULT_NAME
 from bayesstack.errors import listing
 from bayesstack.importance.diagnostics import doubts
 from bayesstack.importance.result import ImportanceResult
@@ -32,6 +33,11 @@ _LIBRARY = (
     "a Super Learner of the mean, linear, additive and interaction models, ridge regression and "
     "boosted trees"
 )
+_DEFAULT_LIBRARY = (
+    "a mixture of linear, additive and interaction models, ridge regression and boosted trees, "
+    "weighted by their held-out likelihood"
+)
+_ROOT_LIMITS = "with every subject scoring both feature sets, and were set on the square-root scale"
 _INTERVALS = {
     "guarded": "with every subject scoring both feature sets, and a guard against their collapse "
     "at zero importance",
@@ -137,7 +143,8 @@ class Methods:
         basis = "influence values"
         if settings.get("bootstrap"):
             basis = f"{settings['bootstrap']:,} bootstrap resamples"
-        found = [f"The {level} intervals rest on {basis}, {_INTERVALS[mode]}."]
+        how = _ROOT_LIMITS if settings.get("root_limits") else _INTERVALS[mode]
+        found = [f"The {level} intervals rest on {basis}, {how}."]
         found[0] += doubts(self.result.diagnostics)
         if "achieved" in table and not table["achieved"].equals(table["estimate"]):
             found.append("Estimates and upper limits allow for the learners' own error.")
@@ -174,10 +181,12 @@ class Methods:
         found.append(f"The analysis used bayesstack{version}.")
         if settings["inference"] == "guarded":
             found.append(
-                "The guard and its allowances are that package's own, and not peer reviewed."
+                "The guarded intervals and tests are that package's own, and not peer reviewed."
             )
         return (
             " ".join(found)
             .replace(Mixture().name, _LIBRARY, 1)
             .replace(Mixture().name, "the same library")
+            .replace(DEFAULT_NAME, _DEFAULT_LIBRARY, 1)
+            .replace(DEFAULT_NAME, "the same library")
         )

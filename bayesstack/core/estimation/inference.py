@@ -29,8 +29,7 @@ class Comparison(NamedTuple):
         guard: What the guard adds to it.
         largest_share: The most that one subject, or cluster, contributes to those two.
         allowance: The part of their difference that allows for the learners' error.
-        optimism: Half of what the gain on training subjects exceeds the held-out gain by. It is the
-            allowance, unless the learner may memorise.
+        instability: The gain that is lost because the fits vary with their training sets.
         unnoticed: The gain that the learners could have missed altogether.
     """
 
@@ -40,7 +39,7 @@ class Comparison(NamedTuple):
     guard: Array
     largest_share: Array
     allowance: Array
-    optimism: Array
+    instability: Array
     unnoticed: Array
 
     @classmethod

@@ -1,7 +1,7 @@
 """The default estimate and its limits: one rule, which docs/methods.md derives.
 
-It takes the held-out gain g, its standard error, the allowance a for the learners' error, and the
-gain u that could go unnoticed. Importance is quadratic in an effect, so limits are set on the scale
+It takes the held-out gain and its standard error, the allowance for the learners' error, their
+instability, and the gain that could go unnoticed. Importance is quadratic in an effect, so limits are set on the scale
 of its square root, where the standard error does not vanish at zero.
 """
 
@@ -13,11 +13,11 @@ from bayesstack.core.estimation.testing.evidence import Evidence
 from bayesstack.core.numbers import ratio, special
 
 # benchmarks/ablation.py measures what each of the two constants buys.
-ALLOWANCES = 6.0
-"""How many allowances the upper limit leaves room for. A learner that selects its terms also
-misses the finer parts of a signal, which its optimism does not show."""
+MISSED = 2.5
+"""What the learners miss of a signal that they find, as a multiple of their instability. Where a
+shape is hard for them, they select other terms in each fold, and leave out more that are fainter."""
 
-UNNOTICED = 10.0
+UNNOTICED = 12.0
 """A column goes unnoticed if it explains up to this many n-ths of the unexplained variance."""
 
 
@@ -77,7 +77,9 @@ def conclude(
     estimate = xp.maximum(pooled.estimate, tested[2]).clip(0, largest)
     low = xp.where(p_value < alpha / 2, xp.maximum(_on_root_scale(shown, below), tested[0]), 0)
     bound = xp.where(p_value < alpha, xp.maximum(_on_root_scale(shown, one_side), tested[1]), 0)
-    reach = xp.maximum(gain + ALLOWANCES * pooled.mean.optimism.clip(0), estimate)
+    reach = xp.maximum(
+        xp.maximum(gain, pooled.estimate) + MISSED * pooled.mean.instability, estimate
+    )
     high = _on_root_scale(xp.hypot(reach, pooled.mean.unnoticed), above)
     low, high, bound = (limit.clip(max=largest) for limit in (low, high, bound))
     return Conclusion(xp.maximum(estimate, bound), se, Limits(low, high, bound, p_value))

@@ -100,6 +100,11 @@ _KNOWN = {
 }
 
 
+def known_measure(name: str) -> Measure | None:
+    """One of ours, for any kind of outcome."""
+    return next((measures[name] for measures in _KNOWN.values() if name in measures), None)
+
+
 def read_measures(measure: Any, outcome: str) -> list[Measure]:
     """The measures asked for, for a censored, binary or continuous outcome."""
     chosen = []

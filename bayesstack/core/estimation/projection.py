@@ -40,7 +40,7 @@ _BENDS = -1.0, 0.0, 1.0  # of the calibration, in standard deviations
 _LEAST_RISK = 1e-6  # which float32 can tell from 0, and its complement from 1
 # With m rows and k terms, this regression's error is k / m of a group's importance. So a large
 # cohort needs only a sample: this many rows, or this many times the root of its size.
-_FEWEST_ROWS, _ROWS_PER_ROOT = 4096, 30
+_FEWEST_ROWS, _ROWS_PER_ROOT = 4096, 25
 _NORMAL_POINTS = -1.65, -0.9, -0.49, -0.16, 0.16, 0.49, 0.9, 1.65  # the means of its eighths
 _NUMBERS_A_ROW = 1000  # about what predicting one set holds
 

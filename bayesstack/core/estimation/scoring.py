@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesstack.core.arrays import Array, namespace, take
 from bayesstack.core.clusters import Clusters
-from bayesstack.core.estimation.allowance import unnoticed_gain
+from bayesstack.core.estimation.allowance import instability, marker_gain
 from bayesstack.core.estimation.cohort import Cohort, Sets
 from bayesstack.core.estimation.debiasing import CENSORING, RISK, TIME, Debiased, Grid, observed_by
 from bayesstack.core.estimation.evaluation import Evaluation, Predictiveness
@@ -130,26 +130,28 @@ class Scoring:
             judged = self.judged(measure, predictions)
             return plan.averaged(plan.values(measure.function, sample.weight, judged, observed))
 
-        # Each set falls short of the best prediction by half of its optimism.
-        plan, found = self.plan, scored.comparison
-        seen = judge(oracles.seen[measure.target], plan)
-        shortfall = (seen - scored.unadjusted) / (2 * oracles.trained)
+        # A fitted predictor's held-out score falls short of the best one's by about as much as its
+        # score on its own training subjects overshoots it, unless it memorises them.
+        plan, found, seen = self.plan, scored.comparison, oracles.seen[measure.target]
+        optimism = (judge(seen, plan) - scored.unadjusted) / oracles.trained
+        shortfall = optimism / 2 * (not oracles.may_memorise)
         large, small = shortfall[:, plan.large], shortfall[:, plan.small]
-        believed = not oracles.may_memorise
 
+        cohort, weight = self.cohort, sample.weight * oracles.trained
         if plan.shares is not None:  # what could go unnoticed is judged beside all other groups
-            cohort, left_out = self.cohort, self.sets._replace(shares=None)
+            left_out = self.sets._replace(shares=None)
             plan = Evaluation.of(left_out, cohort.folds, cohort.count, split=False)
         low, high = sample.once(_ranges)
         widths, target = (self.sets.added & (low < high)).sum(1), self.target(measure.target)
+        unnoticed, squared_error = marker_gain(plan, judge, held_out, target, weight, widths)
+        seen, share = self.judged(measure, seen), sample.weight / weight.sum()
+        variance = instability(self.sets, held_out, seen, share, cohort.count)
         allowed = found._replace(
-            large=found.large + believed * large,
-            small=found.small + believed * small,
-            allowance=believed * (large - small),
-            optimism=large - small,
-            unnoticed=unnoticed_gain(
-                plan, judge, held_out, target, sample.weight * oracles.trained, widths
-            ),
+            large=found.large + large,
+            small=found.small + small,
+            allowance=large - small,
+            instability=variance * ratio(unnoticed, squared_error),
+            unnoticed=unnoticed,
         )
         return scored._replace(comparison=allowed)
 

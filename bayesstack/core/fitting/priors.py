@@ -9,6 +9,10 @@ from bayesstack.core.gram import Prior
 from bayesstack.core.pooled import LINK_COLUMNS, TRENDS, Terms
 
 _ALL_KEPT = 24  # up to this many features, a lenient candidate keeps every linear term
+# Departures from a cost of log(rivals). benchmarks/ablation.py shows that risks are worse without.
+_LINEAR_DISCOUNT, _PRODUCT_DISCOUNT = 1.5, 2.5
+_SQUARE_COST, _WAVE_COST = 1.5, 2.5  # as a factor of a product
+_WIGGLE_COST = 0.2  # for each step from the square to finer cosines
 
 
 def term_prior(basis: Basis, terms: Terms, shape: Shape, pooled: bool) -> Prior:
@@ -24,13 +28,13 @@ def term_prior(basis: Basis, terms: Terms, shape: Shape, pooled: bool) -> Prior:
     plain = (first == RAW) | (first == SCORE) & shape.curves
     is_linear = ~is_pair & (basis.is_carrier[terms.left] if shape.scores else plain)
     is_curve = ~is_pair & (first >= SQUARE)
-    linear_cost, linear_precision = xp.maximum(rivals - 1.5, 0), 4.0
+    linear_cost, linear_precision = xp.maximum(rivals - _LINEAR_DISCOUNT, 0), 4.0
     if shape.lenient:
         linear_cost = xp.where(features <= _ALL_KEPT, -10.0, linear_cost - 2)
         linear_precision = xp.minimum(3.0 * features, 40)
-    pair_cost = 2 * rivals - 2.5 + _factor_cost(first) + _factor_cost(second)
+    pair_cost = 2 * rivals - _PRODUCT_DISCOUNT + _factor_cost(first) + _factor_cost(second)
     cost = xp.where(is_pair & shape.products, pair_cost, np.inf)
-    cost = xp.where(is_curve & shape.curves, rivals + 0.2 * (first - SQUARE), cost)
+    cost = xp.where(is_curve & shape.curves, rivals + _WIGGLE_COST * (first - SQUARE), cost)
     cost = xp.where(is_linear & shape.linear, linear_cost, cost)
     precision = xp.where(is_linear, linear_precision, 12.0)
     if pooled:  # effects on the log odds are about twice as variable as standardised ones
@@ -42,7 +46,7 @@ def term_prior(basis: Basis, terms: Terms, shape: Shape, pooled: bool) -> Prior:
 
 
 def _factor_cost(shape: Array) -> Array:
-    return 1.5 * (shape == SQUARE) + 2.5 * (shape >= WAVE)
+    return _SQUARE_COST * (shape == SQUARE) + _WAVE_COST * (shape >= WAVE)
 
 
 def _side_prior(varying: Array, rivals: Array, shape: Shape) -> Prior:

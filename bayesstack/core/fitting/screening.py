@@ -28,6 +28,10 @@ _LEADING = 24  # the most main effects that the others are scored after
 _FACTORS = 256  # the most columns whose pairwise products are examined
 _LEAST_CELL = 19.5  # subjects
 _WAVY_TERMS, _WAVY_FEATURES = 16, 6  # products of cosines, and the features examined for them
+# What is added to a candidate's score, which is about a chi-squared. benchmarks/ablation.py shows
+# that curves are worse without them.
+_PLAIN_BONUS = 6  # for a main effect, or a factor of a product, that is not curved
+_PARENT_BONUS = 1  # times the log of the best score among the same feature's columns
 
 
 @dataclass(frozen=True)
@@ -196,8 +200,11 @@ def screen(
     own = xp.where(basis.shape >= RAW, score, 0)
     of_feature = maxima_by(basis.source, own, xp.zeros(len(basis.centre) + 1))
     parent = xp.log1p(of_feature[basis.source])
+    inherited = _PARENT_BONUS * parent
     simple = (basis.shape == RAW) | (basis.shape == SCORE)
-    mains = _best(score + parent + 6 * simple, basis.shape >= RAW, slots.plain, budget.mains)
+    mains = _best(
+        score + inherited + _PLAIN_BONUS * simple, basis.shape >= RAW, slots.plain, budget.mains
+    )
     found = [(mains.positions, 0 * mains.positions, mains.real)]
     if slots.products:
         factors = min(_FACTORS, 2 * len(basis.carriers))
@@ -205,7 +212,7 @@ def screen(
         in_pool = pool.of(columns)
         paired = _product_strength(in_pool, residual, weight)
         allowed = _pairs_of(basis, pool) & _supported_products(in_pool, weight)
-        bonus = pool.of(parent + 6 * is_carrier)
+        bonus = pool.of(inherited + _PLAIN_BONUS * is_carrier)
         scores = paired + bonus[:, None] + bonus
         found.append(_best_pairs(pool, scores, allowed, slots.plain, budget.pairs))
     if slots.products and slots.wavy:

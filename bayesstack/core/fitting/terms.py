@@ -15,7 +15,6 @@ from bayesstack.core.arrays import (
     is_traced,
     listed,
     namespace,
-    on_device,
     pad,
     stack,
     sums_by,
@@ -191,7 +190,7 @@ def _pooled_terms(ready: _Prepared, problem: PooledProblem, layout: Layout) -> t
 
     size, shape = ready.terms.left.shape[1], ready.priors.cost.shape[:2]
     fit_some = partial(each, _fit_pooled, item_of, shape, ready.columns, steps=ready.steps)
-    if on_device(ready.columns) and len(layout.rows) > 1:
+    if not is_traced(ready.columns, ready.priors) and len(layout.rows) > 1:
         # In a large cohort, candidates with few terms are worth a program of their own.
         counts = np.isfinite(to_host(ready.priors.cost))[..., :size].sum(2)
         widths = np.where(counts <= size // 3, size // 3, size)

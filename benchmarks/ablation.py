@@ -1,0 +1,241 @@
+"""What each mechanism buys: a trial is run as the package is, and then with one mechanism off.
+
+A mechanism stays only if its trial gets worse without it. Each is switched off by replacing a
+constant or a function, in processes of its own. Results are kept in --out, so a run can resume.
+"""
+
+import argparse
+import functools
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+from unittest import mock
+
+import coverage
+import curves
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import testing
+from workers import add_options, run_missing
+
+import bayesstack as bs
+from bayesstack.core.estimation.intervals import unnoticed_share
+from bayesstack.core.estimation.testing.candidates import Batch
+from bayesstack.core.estimation.testing.covariance import SHARES
+from bayesstack.core.trees import fit_trees
+
+
+def without_family(name):
+    return {"estimation.testing.covariance.SHARES": SHARES | {name: 1e-12}}
+
+
+def without_candidates(name):
+    def nothing(*arguments):
+        first = arguments[0]
+        subjects = first.shape[1] if name == "links" else len(first.weight)
+        return Batch(np.zeros((0, subjects)), np.array(0))
+
+    return {f"estimation.testing.candidates.{name}": nothing}
+
+
+def squared_error_unit(plan, judge, held_out, target, weight, widths):
+    """The unnoticed gain with no simulated marker: as if every measure were a squared error."""
+    variance = ((target - held_out[plan.sets[plan.large[0]]]) ** 2) @ weight / weight.sum()
+    return (variance[:, None] * unnoticed_share(widths, weight.sum()),) * 2
+
+
+def equal_shares(item):
+    return jnp.full(2, 0.5)
+
+
+def no_feature(basis, columns, *_):
+    return 0 * columns[0]
+
+
+def no_trees(loss, weight, search, learning_rate, _, n_bins):
+    return fit_trees(loss, weight, search, learning_rate, 0, n_bins=n_bins)
+
+
+def no_prior(self, losses):
+    return np.zeros(losses.shape + losses.shape[-1:])
+
+
+BONUSES = {"fitting.screening._PLAIN_BONUS": 0, "fitting.screening._PARENT_BONUS": 0}
+COSTS = "LINEAR_DISCOUNT", "PRODUCT_DISCOUNT", "SQUARE_COST", "WAVE_COST", "WIGGLE_COST"
+ONE_COST = {f"fitting.priors._{name}": 0 for name in COSTS}
+NO_ANCHOR = {"fitting.weighing.Anchor.prior": no_prior}
+
+
+def design_cohort(name, seed, fits):
+    (key,) = coverage.cohort_names([name], [1000], ["auc", "brier"], lambda _: [seed]).values()
+    return coverage.analysed(*coverage.job(*key), fits).assign(design=name, n=key[1])
+
+
+def refitted(name, seed, _):
+    return design_cohort(name, seed, None)
+
+
+def limits(rows, folder):
+    cells = coverage.summarise(rows, folder)
+    lowest = cells["covered"].groupby("design", sort=False).min()
+    widths = cells["over_ideal"].mean(), cells["width"][cells["truth"] == 0].mean()
+    return pd.concat([lowest, pd.Series(widths, ["width over ideal", "width if useless"])])
+
+
+def small_oracles(rows, _):
+    """1000 x the mean gain in Brier score of columns that are computed from others."""
+    useless = rows[rows["group"].isin(["flag", "bmi"]) & (rows["measure"] == "brier")]
+    return 1000 * useless.groupby("design", sort=False)["achieved"].mean()
+
+
+def large_oracles(rows, _):
+    return 1000 * rows.groupby("design", sort=False)["error"].mean()
+
+
+def rejections(rows, _):
+    rows = rows[rows["measure"] == "brier"]
+    return (rows["p_value"] < 0.05).groupby(rows["setting"] + ": " + rows["group"]).mean()
+
+
+def beta_cohort(name, seed, _):
+    n, skew, truncation = name.split("-")
+    found = curves.errors(int(n), skew, None if truncation == "none" else truncation, seed)
+    return found.assign(case=name, value=found["global"])
+
+
+def real_cohort(name, seed, _):
+    from real_cohorts import explained  # needs SurvSet
+
+    found = explained(name, "global", seed)
+    return found.assign(case=name, value=found["share"])
+
+
+def large_fit(name, seed, _):
+    """The CPU seconds of a second fit of trees and ridge, mixed by a Super Learner."""
+    X, y = bs.datasets.make_lognormal(int(name), random_state=seed)
+    model = bs.learners.SuperLearner([bs.learners.Ridge(), bs.learners.BoostedTrees()])
+    model.fit(X, np.log(y["time"]))
+    start = time.process_time()
+    model.fit(X, np.log(y["time"]))
+    return pd.DataFrame([{"case": name, "value": time.process_time() - start}])
+
+
+def means(rows, _):
+    return rows.groupby("case", sort=False)["value"].mean()
+
+
+class Trial(NamedTuple):
+    """``run(case, seed, fits)`` gives a table, and ``summarise(rows, folder)`` some figures.
+
+    ``mechanisms`` maps a name to what switches it off, by paths within ``bayesstack.core``.
+    """
+
+    shows: str
+    run: Callable
+    cases: list[str]
+    cohorts: int
+    summarise: Callable
+    mechanisms: dict[str, dict]
+
+
+TRIALS = {
+    "limits": Trial(
+        "the lowest coverage in each design, and mean widths",
+        design_cohort, ["steps", "oblique", "binary", "weak", "small"], 100, limits,
+        {
+            "nothing missed": {"estimation.intervals.MISSED": 0},
+            "a third as much unnoticed": {"estimation.intervals.UNNOTICED": 4},
+            "no simulated marker": {"estimation.scoring.marker_gain": squared_error_unit},
+        },
+    ),
+    "families": Trial(
+        "power", testing.tested, ["shapes", "fine"], 60, rejections,
+        {f"no {name}": without_family(name) for name in list(SHARES)[1:]},
+    ),
+    "residualiser": Trial(
+        "false positives", testing.tested, ["proxies-linear", "computed"], 60, rejections,
+        {
+            "trends only": {"estimation.testing.remainder._ROUNDS": 0},
+            **{f"no {kind}": without_candidates(kind) for kind in ("boxes", "links", "crossed")},
+            "no switch to the guard": {
+                "estimation.testing.directions._LEAST_OWN": 1e-6,
+                "estimation.testing.directions._LEAST_OWN_IF_LINEAR": 1e-6,
+            },
+        },
+    ),
+    "second regression": Trial(
+        "1000 x the false gain of a computed column",
+        refitted, ["derived_flag", "derived_bmi"], 12, small_oracles,
+        {
+            "no surrogate": {"estimation.surrogates._leading_hidden_feature": no_feature},
+            "no trees": {"estimation.projection.fit_trees": no_trees},
+        },
+    ),
+    "first regression": Trial(
+        "1000 x the large oracle's squared error",
+        refitted, ["oblique", "lognormal", "noise", "small", "sparse"], 12, large_oracles,
+        {
+            "no waves": {"fitting.short_stacking.WAVES": False},
+            "no prior on the weights": {"fitting.short_stacking.EVENNESS": 0.0},
+            "one cost": ONE_COST,
+        },
+    ),
+    "curves": Trial(
+        "1000 x the squared error of GlobalStacking(), by size, skew and truncation",
+        beta_cohort, ["500-right-none", "500-left-left", "5000-left-right"], 6, means,
+        {
+            "an even blend": {"stacking.stacker.supported_share": equal_shares},
+            "no bonuses": BONUSES,
+            "one cost": ONE_COST,
+            "no anchor": NO_ANCHOR,
+        },
+    ),
+    "real cohorts": Trial(
+        "the share of the Brier score that GlobalStacking() explains",
+        real_cohort, ["nki70", "veteran", "pbc"], 3, means, {"no anchor": NO_ANCHOR},
+    ),
+    "validation": Trial(
+        "the seconds that a Super Learner takes, by size", large_fit, ["80000", "200000"], 1, means,
+        {
+            "always refit": {"fitting.layout._NO_REFIT": np.inf},
+            "always five folds": {"fitting.layout._ONE_HELD_OUT": np.inf},
+        },
+    ),
+}  # fmt: skip
+
+
+@functools.cache
+def switch_off(trial, mechanism):
+    for path, value in TRIALS[trial].mechanisms.get(mechanism, {}).items():
+        mock.patch(f"bayesstack.core.{path}", value).start()
+
+
+def run(trial, mechanism, case, seed, fits):
+    switch_off(trial, mechanism)
+    return TRIALS[trial].run(case, seed, fits)
+
+
+def figures(name, mechanism, args):
+    trial = TRIALS[name]
+    names = {
+        f"{name}-{mechanism}-{case}-{seed}": (name, mechanism, case, seed, args.fits)
+        for case in trial.cases
+        for seed in range(trial.cohorts)
+    }
+    run_missing(run, lambda *key: key, names, args)
+    rows = pd.concat([pd.read_csv(args.out / f"{file}.csv") for file in names], ignore_index=True)
+    return trial.summarise(rows, args.out)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", nargs="+", default=list(TRIALS), choices=list(TRIALS))
+    add_options(parser)
+    args = parser.parse_args()
+    args.fits = args.fits or args.out / "fits"
+    for name in args.trials:
+        trial = TRIALS[name]
+        table = {one: figures(name, one, args) for one in ["as it is", *trial.mechanisms]}
+        print(f"\n{name}: {trial.shows}; {trial.cohorts} cohorts")
+        print(pd.DataFrame(table).round(3).to_string(), flush=True)
