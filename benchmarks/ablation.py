@@ -20,6 +20,7 @@ import testing
 from workers import add_options, run_missing
 
 import bayesstack as bs
+from bayesstack.core.estimation import projection
 from bayesstack.core.estimation.intervals import unnoticed_share
 from bayesstack.core.estimation.testing.candidates import Batch
 from bayesstack.core.estimation.testing.covariance import SHARES
@@ -49,8 +50,14 @@ def equal_shares(item):
     return jnp.full(2, 0.5)
 
 
-def no_feature(basis, columns, *_):
-    return 0 * columns[0]
+def no_boundary(explainer, column):
+    return np.full_like(column, np.inf)
+
+
+def nothing_kept(first, features, derived, masks, folds):
+    """Each set starts from nothing, so all of the first fit is regressed on its columns."""
+    values = FIRST_BY_SET(first, features, None, masks, folds)
+    return np.where(masks.all(1)[:, None, None], values, values.mean(-1, keepdims=True))
 
 
 def no_trees(loss, weight, search, learning_rate, _, n_bins):
@@ -61,6 +68,7 @@ def no_prior(self, losses):
     return np.zeros(losses.shape + losses.shape[-1:])
 
 
+FIRST_BY_SET = projection._first_by_set
 BONUSES = {"fitting.screening._PLAIN_BONUS": 0, "fitting.screening._PARENT_BONUS": 0}
 COSTS = "LINEAR_DISCOUNT", "PRODUCT_DISCOUNT", "SQUARE_COST", "WAVE_COST", "WIGGLE_COST"
 ONE_COST = {f"fitting.priors._{name}": 0 for name in COSTS}
@@ -83,10 +91,18 @@ def limits(rows, folder):
     return pd.concat([lowest, pd.Series(widths, ["width over ideal", "width if useless"])])
 
 
-def small_oracles(rows, _):
-    """1000 x the mean gain in Brier score of columns that are computed from others."""
-    useless = rows[rows["group"].isin(["flag", "bmi"]) & (rows["measure"] == "brier")]
-    return 1000 * useless.groupby("design", sort=False)["achieved"].mean()
+def tested_afresh(name, seed, _):
+    return testing.tested(name, seed, None)
+
+
+def gains(rows, _):
+    rows = rows[rows["measure"] == "brier"]
+    return 1000 * rows["achieved"].groupby(rows["setting"] + ": " + rows["group"]).mean()
+
+
+def errors_of_gains(rows, folder):
+    cells = coverage.summarise(rows, folder).xs("brier", level="measure").droplevel("n")
+    return 1000 * (cells["achieved"] - cells["truth"])
 
 
 def large_oracles(rows, _):
@@ -154,10 +170,10 @@ TRIALS = {
         {f"no {name}": without_family(name) for name in list(SHARES)[1:]},
     ),
     "residualiser": Trial(
-        "false positives", testing.tested, ["proxies-linear", "computed"], 60, rejections,
+        "false positives", testing.tested, ["proxies-linear", "slanted-linear", "computed-linear"], 30, rejections,
         {
             "trends only": {"estimation.testing.remainder._ROUNDS": 0},
-            **{f"no {kind}": without_candidates(kind) for kind in ("boxes", "links", "crossed")},
+            **{f"no {kind}": without_candidates(kind) for kind in ("links", "crossed")},
             "no switch to the guard": {
                 "estimation.testing.directions._LEAST_OWN": 1e-6,
                 "estimation.testing.directions._LEAST_OWN_IF_LINEAR": 1e-6,
@@ -165,10 +181,18 @@ TRIALS = {
         },
     ),
     "second regression": Trial(
-        "1000 x the false gain of a computed column",
-        refitted, ["derived_flag", "derived_bmi"], 12, small_oracles,
+        "1000 x the gain in Brier score of useless columns",
+        tested_afresh, ["computed", "flag", "proxies"], 12, gains,
         {
-            "no surrogate": {"estimation.surrogates._leading_hidden_feature": no_feature},
+            "nothing kept": {"estimation.projection._first_by_set": nothing_kept},
+            "no derived columns": {"estimation.projection.find_derived": lambda *_: None},
+            "no boxes": without_candidates("boxes"),
+            "no boundary": {"estimation.derived._by_boundary": no_boundary},
+        },
+    ),
+    "small oracles": Trial(
+        "1000 x the error of the gain in Brier score", refitted, ["steps", "chain"], 20, errors_of_gains,
+        {
             "no trees": {"estimation.projection.fit_trees": no_trees},
         },
     ),

@@ -51,25 +51,34 @@ def proxies(n, seed):
 
 
 def computed(n, seed):
-    """Three useless columns that are computed from others, and have the only effects."""
+    """Four useless columns that are computed from others, and have the only effects."""
     rng = np.random.default_rng(seed)
-    X = normals(rng, n, 7)
+    X = normals(rng, n, 10)
     X = X.assign(
         product=X["x1"] * X["x2"],
         ratio=np.exp(0.4 * (X["x3"] - X["x4"])),
         score=2 * (X["x5"] > 0.5) + (X["x6"] < 0) + (X["x7"].abs() > 1),
+        high=1.0 * (X["x8"] + X["x9"] + X["x10"] > 0.5),
     )
-    location = 0.5 * X["product"] - 0.9 * (X["ratio"] > 1.3) - 0.4 * X["score"] + 0.8
-    return followed(X, location, rng)
+    location = 0.5 * X["product"] - 0.9 * (X["ratio"] > 1.3) - 0.4 * X["score"] + 1.2
+    return followed(X, location - X["high"], rng)
 
 
 def fine_shapes(n, seed):
-    """x3 has a fine wave. x4 matters only in a corner of x5 and x6, where it has a U shape."""
+    """x3 has a fine wave, and x4 an effect that is reversed where x5 is far from its mean."""
     rng = np.random.default_rng(seed)
     X = normals(rng, n, 6)
-    corner = (X["x5"] > 0) & (X["x6"] > 0)
-    shaped = 0.35 * np.sin(4 * X["x3"]) + 1.6 * corner * ((X["x4"].abs() > 0.67) - 0.5)
+    shaped = 0.35 * np.sin(4 * X["x3"]) + 0.5 * X["x4"] * (X["x5"] ** 2 - 1)
     return followed(X, 0.5 * X["x1"] + shaped, rng)
+
+
+def slanted(n, seed):
+    """Two useless columns are noisy copies of effects along sums: a wave and an S shape."""
+    rng = np.random.default_rng(seed)
+    X, noise = normals(rng, n, 6), rng.standard_normal((2, n))
+    wave, bend = np.sin(1.4 * (X["x1"] + X["x2"])), np.tanh(X["x3"] + X["x4"] + X["x5"])
+    X = X.assign(wave=wave + 0.55 * noise[0], bend=bend + 0.6 * noise[1])
+    return followed(X, 1.2 * (wave + bend), rng)
 
 
 def dropout(n, seed):

@@ -17,6 +17,7 @@ import bayesstack as bs
 DESIGNS = bs.datasets.DESIGNS
 SHAPES = {"U shape": ["x3"], "interaction": ["x4"], "faint": [f"x{j}" for j in range(6, 26)]}
 PROXIES, PLAIN = ["fold", "wave", "flag", "ratio"], ["x2", "x3", "x4", "x5", "x6"]
+COMPUTED = ["product", "ratio", "score", "high"]
 REAL = ["GBSG2", "whas500", "veteran", "pbc", "prostate"]
 
 
@@ -39,7 +40,10 @@ SETTINGS = {
     "proxies": (cohorts.proxies, 1000, [0.9], PROXIES),
     "proxies-4000": (cohorts.proxies, 4000, [0.9], PROXIES),
     "proxies-linear": (cohorts.proxies, 1000, [0.9], PROXIES),
-    "computed": (cohorts.computed, 1000, [0.9], ["product", "ratio", "score"]),
+    "slanted-linear": (cohorts.slanted, 1000, [0.9], ["wave", "bend"]),
+    "computed": (cohorts.computed, 1000, [0.9], COMPUTED),
+    "computed-linear": (cohorts.computed, 1000, [0.9], COMPUTED),
+    "computed-4000": (cohorts.computed, 4000, [0.9], COMPUTED),
     "fine": (cohorts.fine_shapes, 1000, [0.9], ["x3", "x4"]),
     "dropout": (cohorts.dropout, 1000, [0.9], ["x6"]),
     "staggered": (DESIGNS["staggered"].sample, 1000, [0.3], ["enrolment"]),
@@ -79,7 +83,7 @@ def job(setting, seed):
             X.loc[~sampled, ["x2", "x6"]], options["two_phase"] = np.nan, bs.TwoPhase(sampled)
     elif setting == "repeats":
         options["repeats"] = 3
-    elif setting == "proxies-linear":  # an oracle that leaves every curve to the test
+    elif setting.endswith("-linear"):  # an oracle that leaves every curve to the test
         options["oracle"] = bs.learners.Linear()
     elif setting == "forest":
         options["oracle"] = RandomForestRegressor(10, min_samples_leaf=5, max_features=0.5)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesstack.core.arrays import Array, distinct, is_traced, namespace, put
 from bayesstack.core.estimation.shares import Shares
-from bayesstack.core.sample import Features, Sample, Survival
+from bayesstack.core.sample import Sample, Survival
 
 type Outcome = Survival | np.ndarray
 type Kind = Literal["censored", "binary", "continuous"]
@@ -103,16 +103,16 @@ class Cohort:
         """A fit that was trained on each subject if there is any, or else its own fold's."""
         return put(self.folds, self.trained, (self.folds[self.trained] + 1) % self.count)
 
-    def held_out_and_seen(self, predict: Callable[[Features, Array], Array]) -> tuple[Array, Array]:
+    def held_out_and_seen(
+        self, predict: Callable[[np.ndarray, Array], Array]
+    ) -> tuple[Array, Array]:
         """Output x subject, from each subject's own fold and from the fold that ``seen_by`` names.
 
-        ``predict`` takes some rows, and the fold that is to predict each.
+        ``predict`` takes some row numbers, and the fold that is to predict each.
         """
-        features, rows = self.sample.features, self.trained
-        held_out, seen = (
-            predict(features, self.folds),
-            predict(features[rows], self.seen_by()[rows]),
-        )
+        rows = self.trained
+        held_out = predict(np.arange(len(self.sample)), self.folds)
+        seen = predict(rows, self.seen_by()[rows])
         return held_out, put(held_out, np.s_[:, rows], seen)
 
 

@@ -1,8 +1,8 @@
 """The default estimate and its limits: one rule, which docs/methods.md derives.
 
 It takes the held-out gain and its standard error, the allowance for the learners' error, their
-instability, and the gain that could go unnoticed. Importance is quadratic in an effect, so limits are set on the scale
-of its square root, where the standard error does not vanish at zero.
+instability, and the gain that could go unnoticed. Importance is quadratic in an effect, so limits
+are set on the scale of its square root, where the standard error does not vanish at zero.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from bayesstack.core.numbers import ratio, special
 # benchmarks/ablation.py measures what each of the two constants buys.
 MISSED = 2.5
 """What the learners miss of a signal that they find, as a multiple of their instability. Where a
-shape is hard for them, they select other terms in each fold, and leave out more that are fainter."""
+shape is hard for them, they select other terms in each fold, and leave out fainter ones."""
 
 UNNOTICED = 12.0
 """A column goes unnoticed if it explains up to this many n-ths of the unexplained variance."""

@@ -133,13 +133,16 @@ def fit_oracles(
     from_hazards = learner is None and hazards is not None
     if learner is not None:
         ensembles = _named_regressions(learner, cohort, sets, summaries, debiased)
-        both = cohort.held_out_and_seen(ensembles["feature_sets"].predict_by)
+        second, features = ensembles["feature_sets"], cohort.sample.features
+        both = cohort.held_out_and_seen(
+            lambda rows, folds: second.predict_by(features[rows], folds)
+        )
     elif hazards is not None:
         first = _first_fit(hazards.ensembles[0], hazards.risks(landmarks, names), is_risk=True)
-        both, ensembles = project(first, cohort, sets.masks), {}
+        both, ensembles = project(first, cohort, sets), {}
     else:
         first, ensemble = _default_regression(cohort, summaries, debiased)
-        both, ensembles = project(first, cohort, sets.masks), {"outcome": ensemble}
+        both, ensembles = project(first, cohort, sets), {"outcome": ensemble}
 
     def by_target(values: Array) -> dict[str, Array]:
         values = _tidy(values, double=runtime.double_precision())

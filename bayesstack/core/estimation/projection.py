@@ -1,15 +1,14 @@
 """The default second regression: from the fit on all features to its mean given each feature set.
 
-The first fit is evaluated with the effects of the hidden columns left out. What that loses is then
-regressed on the visible columns, by smooth terms and by a few trees. So a set that hides nothing of
-use keeps the first fit, and a set that can compute a hidden column, such as BMI from height and
-weight, gets its effect back. No outcome is read here.
+The first fit is evaluated with the effects of the hidden columns left out, except for those that
+the set can compute. What that loses is then regressed on the visible columns, by smooth terms and
+by a few trees. So a set that hides nothing of use keeps the first fit. No outcome is read here.
 
 Risks are handled as log cumulative hazards, on which effects are nearly additive.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -18,16 +17,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from bayesstack.core.arrays import Array, Tree, bucket, pad, take
+from bayesstack.core.arrays import Array, Tree, bucket, namespace, pad, take
 from bayesstack.core.chunks import by_own_fold, own_fold
 from bayesstack.core.clusters import shuffled_rows
-from bayesstack.core.estimation.cohort import Cohort
-from bayesstack.core.estimation.surrogates import BrokenLine, SmoothFit
+from bayesstack.core.control import over_some
+from bayesstack.core.estimation.cohort import Cohort, Sets
+from bayesstack.core.estimation.derived import Derived, find_derived, with_derived
+from bayesstack.core.estimation.smoothers import BrokenLine, SmoothFit
 from bayesstack.core.fitting.basis import Basis
 from bayesstack.core.fitting.binning import Binned, bins_of
 from bayesstack.core.fitting.indices import LEAST_NOISE
-from bayesstack.core.fitting.solver import predict_some
-from bayesstack.core.fitting.terms import COLUMN_STEP
 from bayesstack.core.losses import SquaredError
 from bayesstack.core.mapping import each, map_over
 from bayesstack.core.numbers import by_precision, ratio, standardisation
@@ -36,7 +35,6 @@ from bayesstack.core.streams import Stream
 from bayesstack.core.trees import Trees, fit_trees, predict_trees
 
 _TREES = 4  # The target has little noise, so a few whole steps will do.
-_BENDS = -1.0, 0.0, 1.0  # of the calibration, in standard deviations
 _LEAST_RISK = 1e-6  # which float32 can tell from 0, and its complement from 1
 # With m rows and k terms, this regression's error is k / m of a group's importance. So a large
 # cohort needs only a sample: this many rows, or this many times the root of its size.
@@ -109,22 +107,34 @@ def _mean_of(index: Array, variance: Array, is_risk: bool) -> Array:
     return -jnp.expm1(-jnp.exp(index + noise)).mean(0)
 
 
-def _with_mask(fold: Array, first: Partial, visible: Array) -> Array:
-    return first(fold, visible)
+def _with_masks(fold: Array, first: Partial, masks: Array) -> Array:
+    return jax.lax.map(partial(first, fold), masks)
+
+
+def _first_by_set(
+    first: FirstFit, features: Features, derived: Derived | None, masks: Array, folds: np.ndarray
+) -> Array:
+    """Fold x set x output x subject: the first fit, with what each set can see or compute."""
+    values = map_over(_with_masks, folds, first.at(features), masks)
+    if derived is None:
+        return values
+
+    def with_computed(chosen: Array) -> Array:
+        changed, replaced = with_derived(features.values, derived, chosen)
+        at, visible = first.at(replace(features, values=changed)), take(masks, chosen) | replaced
+        return map_over(_with_masks, folds, at, visible[None])[:, 0]
+
+    has_any = derived.sets.any(1)
+    better = over_some(with_computed, has_any).swapaxes(0, 1)
+    return namespace(better).where(has_any[:, None, None], better, values)
 
 
 def _fit_set(
-    item: Tree,
-    first: Partial,
-    basis: Basis,
-    columns: Array,
-    binned: Binned,
-    is_risk: bool,
-    keep_values: bool,
+    item: Tree, basis: Basis, columns: Array, binned: Binned, is_risk: bool, keep_values: bool
 ) -> _SetFit | Array:
     """One set's fit in one fold, or else its values at the rows that it was given."""
-    (fold, weight, held_out, whole), visible = item
-    whole, kept = (_additive_scale(values, is_risk) for values in (whole, first(fold, visible)))
+    (weight, held_out, whole), kept, visible = item
+    whole, kept = _additive_scale(whole, is_risk), _additive_scale(kept, is_risk)
     centre, scale = standardisation((whole - kept).T, weight)
     is_rounding = scale <= by_precision(scale, 1e-9, 1e-5) * abs(whole).max(1)
     scale = jnp.where(is_rounding, np.inf, scale)
@@ -145,24 +155,22 @@ def _fit_set(
     index = kept + loss.mixed(by_terms, by_trees)
     variance = ratio((whole - index) ** 2 @ weight, weight.sum())
     mean, wanted = _mean_of(index, variance, is_risk), _mean_of(whole, 0 * variance, is_risk)
-    calibration = BrokenLine.fit(mean, wanted - mean, weight, _BENDS)
+    calibration = BrokenLine.fit(mean, wanted - mean, weight)
     return mean + calibration(mean) if keep_values else _SetFit(loss, variance, calibration)
 
 
-def _predict(first: Partial, inputs: Tree, fits: Tree, fold: Array, is_risk: bool) -> Array:
-    (columns, bins), (masks, by_fold) = inputs, fits
-
+def _predict(fold: Tree, columns: Array, bins: Array, is_risk: bool) -> Array:
     def of_set(item: tuple[Array, _SetFit]) -> Array:
-        visible, (loss, variance, calibration) = item
-        index = _additive_scale(first(fold, visible), is_risk)
-        index += loss.mixed(loss.smooth(columns), predict_trees(loss.trees, bins))
-        mean = _mean_of(index, variance, is_risk)
+        kept, (loss, variance, calibration) = item
+        lost = loss.mixed(loss.smooth(columns), predict_trees(loss.trees, bins))
+        mean = _mean_of(_additive_scale(kept, is_risk) + lost, variance, is_risk)
         return mean + calibration(mean)
 
-    return jax.lax.map(of_set, (masks, take(by_fold, fold))).reshape(-1, bins.shape[1])
+    return jax.lax.map(of_set, fold).reshape(-1, bins.shape[1])
 
 
-_PREDICTORS = {is_risk: partial(_predict, is_risk=is_risk) for is_risk in (False, True)}
+def _of_rows(derived: Derived | None, rows: Array) -> Derived | None:
+    return derived and derived._replace(values=take(derived.values, np.s_[:, rows]))
 
 
 @dataclass(frozen=True)
@@ -170,22 +178,28 @@ class _Projection:
     """The second regressions, as fold x set, with all that they need to predict other rows."""
 
     first: FirstFit
-    cuts: Array
+    features: Features
+    derived: Derived | None
     masks: Array
+    cuts: Array
     fits: _SetFit
 
-    def at(self, features: Features) -> Partial:
-        """A traceable function from a fold to output x subject, with each set's outputs in turn."""
-        first, values = self.first, features.values
-        inputs = first.basis.columns(values, COLUMN_STEP), bins_of(self.cuts, values)
-        fits = self.masks, self.fits
-        return Partial(_PREDICTORS[first.is_risk], first.at(features), inputs, fits)
+    def _of_chunk(self, rows: Array, folds: np.ndarray) -> Array:
+        first, features = self.first, self.features[rows]
+        kept = _first_by_set(first, features, _of_rows(self.derived, rows), self.masks, folds)
+        columns, bins = first.basis.columns(features.values), bins_of(self.cuts, features.values)
+        items = kept, take(self.fits, folds)
+        return map_over(_predict, items, columns, bins, is_risk=first.is_risk)
 
-    def predict_by(self, features: Features, folds: Array) -> Array:
-        """Output x subject, each from the fold that is named for the subject."""
-        count, values = len(self.fits.variance), features.values
-        width = _NUMBERS_A_ROW + self.fits.variance.size // count + 8 * values.shape[1]
-        return by_own_fold(partial(predict_some, self, features), folds, count, width, values)
+    def predict_by(self, rows: np.ndarray, folds: Array) -> Array:
+        """Output x row, each from the fold that is named for the row."""
+        count, values = len(self.fits.variance), self.features.values
+        width = _NUMBERS_A_ROW + 4 * self.fits.variance.size // count + 8 * values.shape[1]
+
+        def of_chunk(positions: Array, some: np.ndarray) -> Array:
+            return self._of_chunk(take(rows, positions), some)
+
+        return by_own_fold(of_chunk, folds, count, width, values)
 
 
 def _rows_to_fit(cohort: Cohort) -> np.ndarray:
@@ -198,23 +212,30 @@ def _rows_to_fit(cohort: Cohort) -> np.ndarray:
     return np.sort(cohort.trained[order[training.weight[order] > 0][:most]])
 
 
-def project(first: FirstFit, cohort: Cohort, masks: Array) -> tuple[Array, Array]:
+def project(first: FirstFit, cohort: Cohort, sets: Sets) -> tuple[Array, Array]:
     """Every set's predictions, as ``Cohort.held_out_and_seen`` gives them."""
-    rows = _rows_to_fit(cohort)
-    sample, size, folds = cohort.sample[rows], bucket(len(rows), 32), np.arange(cohort.count)
-    features = sample.features[np.arange(size).clip(max=len(rows) - 1)]
+    rows, masks, derived = _rows_to_fit(cohort), sets.masks, find_derived(cohort.sample, sets)
+    padded, folds = pad(rows, bucket(len(rows), 32), mode="edge"), np.arange(cohort.count)
+    sample, features = cohort.sample[rows], cohort.sample.features[padded]
     is_own = take(cohort.folds, rows) == folds[:, None]
-    training, held_out = (pad(sample.weight * own, size, axis=1) for own in (~is_own, is_own))
-    at, binned = first.at(features), Binned.of(sample, _TREES)
-    whole = map_over(_with_mask, folds, at, np.ones(masks.shape[1], bool))
+    weights = [pad(sample.weight * own, len(padded), axis=1) for own in (~is_own, is_own)]
+
+    # A last set, which sees every column, gives the values to be regressed.
+    and_all = pad(masks, len(masks) + 1, constant_values=True)
+    own = _of_rows(derived, padded)
+    own = own and own._replace(sets=pad(own.sets, len(and_all)))
+    values = _first_by_set(first, features, own, and_all, folds)
+    by_fold = *weights, values[:, -1]
 
     def item_of(fold: Array, chosen: Array) -> Tree:
-        return take((folds, training, held_out, whole), fold), take(masks, chosen)
+        return take(by_fold, fold), take(values, (fold, chosen)), take(masks, chosen)
 
-    shared = at, first.basis, first.basis.columns(features.values, COLUMN_STEP), binned
+    binned = Binned.of(sample, _TREES)
+    shared = first.basis, first.basis.columns(features.values), binned
     everybody, shape = len(rows) == len(cohort.sample), (cohort.count, len(masks))
     found = each(_fit_set, item_of, shape, *shared, is_risk=first.is_risk, keep_values=everybody)
     if not everybody:
-        return cohort.held_out_and_seen(_Projection(first, binned.cuts, masks, found).predict_by)
-    values = found.reshape(cohort.count, -1, size)[..., : len(rows)]
+        fitted = _Projection(first, cohort.sample.features, derived, masks, binned.cuts, found)
+        return cohort.held_out_and_seen(fitted.predict_by)
+    values = found.reshape(cohort.count, -1, len(padded))[..., : len(rows)]
     return own_fold(values, cohort.folds), own_fold(values, cohort.seen_by())

@@ -46,7 +46,7 @@ from bayesstack.core.sample import Features, Sample
 from bayesstack.limits import check_memory
 
 _SETS_A_CALL = 15
-COLUMN_STEP = 16  # a resample may have a column more or less, and should reuse the compiled code
+_COLUMN_STEP = 16  # a resample may have a column more or less, and should reuse the compiled code
 
 
 def _basis_of(sample: Sample, curves: int, scores: bool) -> Basis:
@@ -66,7 +66,7 @@ class PooledTermsFit:
 
     def at(self, features: Features) -> Partial:
         """See ``Fit``."""
-        columns = self.basis.columns(features.values, COLUMN_STEP)
+        columns = self.basis.columns(features.values, _COLUMN_STEP)
         return Partial(_pooled_at, self.basis, columns, (self.coefficients, self.terms, self.knots))
 
 
@@ -96,7 +96,7 @@ class RealTermsFit:
 
     def at(self, features: Features) -> Partial:
         """See ``Fit``."""
-        columns = self.basis.columns(features.values, COLUMN_STEP)
+        columns = self.basis.columns(features.values, _COLUMN_STEP)
         return Partial(_real_at, self.basis, columns, (self.models, self.terms), self.hinges)
 
 
@@ -150,7 +150,7 @@ def _prepare(shapes: tuple[Shape, ...], problem: Problem, layout: Layout) -> _Pr
         f"A regression on {len(sample):,} rows and {sample.width:,} columns",
         "Use fewer rows or features, or a learner with penalty=None.",
     )
-    columns, some = basis.columns(sample.values, COLUMN_STEP), layout.sample(SCREENING_ROWS)
+    columns, some = basis.columns(sample.values, _COLUMN_STEP), layout.sample(SCREENING_ROWS)
     scores, shared = problem.scores(some), (basis, columns[:, some], budget)
     terms, priors = each(
         _screen,
