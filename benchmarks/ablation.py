@@ -76,8 +76,10 @@ NO_ANCHOR = {"fitting.weighing.Anchor.prior": no_prior}
 
 
 def design_cohort(name, seed, fits):
-    (key,) = coverage.cohort_names([name], [1000], ["auc", "brier"], lambda _: [seed]).values()
-    return coverage.analysed(*coverage.job(*key), fits).assign(design=name, n=key[1])
+    name, _, size = name.partition("-")
+    n = int(size or coverage.OWN_SIZES.get(name, 1000))
+    found = coverage.analysed(*coverage.job(name, n, seed, ["auc", "brier"]), fits)
+    return found.assign(design=name, n=n)
 
 
 def refitted(name, seed, _):
@@ -101,7 +103,7 @@ def gains(rows, _):
 
 
 def errors_of_gains(rows, folder):
-    cells = coverage.summarise(rows, folder).xs("brier", level="measure").droplevel("n")
+    cells = coverage.summarise(rows, folder).xs("auc", level="measure").droplevel("n")
     return 1000 * (cells["achieved"] - cells["truth"])
 
 
@@ -170,7 +172,8 @@ TRIALS = {
         {f"no {name}": without_family(name) for name in list(SHARES)[1:]},
     ),
     "residualiser": Trial(
-        "false positives", testing.tested, ["proxies-linear", "slanted-linear", "computed-linear"], 30, rejections,
+        "false positives",
+        testing.tested, ["proxies-linear", "slanted-linear", "flag"], 30, rejections,
         {
             "trends only": {"estimation.testing.remainder._ROUNDS": 0},
             **{f"no {kind}": without_candidates(kind) for kind in ("links", "crossed")},
@@ -191,10 +194,8 @@ TRIALS = {
         },
     ),
     "small oracles": Trial(
-        "1000 x the error of the gain in Brier score", refitted, ["steps", "chain"], 20, errors_of_gains,
-        {
-            "no trees": {"estimation.projection.fit_trees": no_trees},
-        },
+        "1000 x the bias of the gain in AUC", refitted, ["steps-4000"], 10, errors_of_gains,
+        {"no trees": {"estimation.projection.fit_trees": no_trees}},
     ),
     "first regression": Trial(
         "1000 x the large oracle's squared error",

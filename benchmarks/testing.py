@@ -42,8 +42,6 @@ SETTINGS = {
     "proxies-linear": (cohorts.proxies, 1000, [0.9], PROXIES),
     "slanted-linear": (cohorts.slanted, 1000, [0.9], ["wave", "bend"]),
     "computed": (cohorts.computed, 1000, [0.9], COMPUTED),
-    "computed-linear": (cohorts.computed, 1000, [0.9], COMPUTED),
-    "computed-4000": (cohorts.computed, 4000, [0.9], COMPUTED),
     "fine": (cohorts.fine_shapes, 1000, [0.9], ["x3", "x4"]),
     "dropout": (cohorts.dropout, 1000, [0.9], ["x6"]),
     "staggered": (DESIGNS["staggered"].sample, 1000, [0.3], ["enrolment"]),
