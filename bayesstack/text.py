@@ -33,8 +33,8 @@ def measure_name(name: str) -> str:
 
 
 def decimals(se: pd.Series) -> int:
-    """How many the standard errors support."""
-    typical = se.median()
+    """How many the standard errors support: two digits of the largest."""
+    typical = se.max()
     return int(np.clip(1 - np.floor(np.log10(typical)), 0, 12)) if typical > 0 else 3
 
 

@@ -1,7 +1,8 @@
 """Time and memory of importance jobs, each in a fresh process with no compilation cache.
 
 Jobs: `gbsg`, beside survML; `scale`, 100,000 subjects; `million`; `measures`, all six at 100,000;
-`groups`, one group against a hundred; `test`, what the covariance test adds to a call.
+`groups`, one group against a hundred; `test`, what the covariance test adds to a call;
+`against`, the default call beside that of the checkout in --package.
 """
 
 import argparse
@@ -79,8 +80,10 @@ def work(job):
     print(json.dumps(report))
 
 
-def launch(**job):
+def launch(package=None, **job):
     environment = {**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    if package:
+        environment["PYTHONPATH"] = str(package.resolve())
     start = time.perf_counter()
     command = [sys.executable, __file__, "--worker", json.dumps(job)]
     report = json.loads(subprocess.check_output(command, env=environment))
@@ -159,11 +162,25 @@ def test(_):
         print(f"  {title}: {own:.2f} s beside {rest:.2f} s, adding {own / rest:.0%}", flush=True)
 
 
+def against(_):
+    jobs = {
+        "gbsg": {"calls": 6, "arguments": {"times": [1000, 2000]}},
+        "20,000 x 20": {"calls": 2, "size": [20_000, 20], "arguments": {"times": [0.5, 0.9]}},
+    }
+    print(f"\nThe default call in seconds: this checkout, and {args.package}")
+    for title, job in jobs.items():
+        ours, other = (launch(package, **job)["calls"] for package in (None, args.package))
+        later = [statistics.median(calls[1:]) for calls in (ours, other)]
+        print(f"  {title}: first {ours[0]:.1f} and {other[0]:.1f}; ", end="")
+        print(f"later {later[0]:.2f} and {later[1]:.2f}, {later[0] / later[1]:.2f}", flush=True)
+
+
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (gbsg, scale, million, measures, groups, test)}
+    jobs = {job.__name__: job for job in (gbsg, scale, million, measures, groups, test, against)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(jobs))
     parser.add_argument("--survml-seconds", type=float, help="its time on this machine, if known")
+    parser.add_argument("--package", type=Path, help="another checkout, for `against`")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.worker:

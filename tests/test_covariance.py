@@ -186,8 +186,10 @@ def test_the_guard_takes_over_for_derived_columns_whatever_the_outcome():
     pd.testing.assert_frame_equal(one.diagnostics["tests"], other.diagnostics["tests"])
     assert one.diagnostics["tests"]["test"].tolist() == ["guard"] * 4 + ["covariance"]
     assert one.diagnostics["tests"]["own_share"][4] == pytest.approx(0.2, abs=0.04)
-    rows = one.table[:4]
-    np.testing.assert_allclose(rows["p_value"], stats.norm.sf(rows["achieved"] / rows["se"]), 0.1)
+    y, folds = rng.normal(size=N), np.arange(N) % 5
+    result = quick(X.assign(**columns), y, groups=["ratio"], folds=folds)
+    plain = bs.vim_from_predictions(y, *result.predictions("ratio"), measure="mse", folds=folds)
+    np.testing.assert_allclose(result.table["p_value"], plain.table["p_value"], 0.1)
     assert "The guard tests 'flag', 'ratio', 'score', 'constant'" in repr(one)
 
 
@@ -254,9 +256,10 @@ def test_gbsg_has_the_effects_that_clinicians_know(gbsg_result):
     found = set(table.query("time == 1000 and p_value < 0.05")["group"])
     assert found >= {"nodes", "pgr", "hormon"} and "er" not in found
     least = table.groupby("group")["p_value"].transform("min")
-    assert table["p_overall"].between(least, 2 * least).all()
-    # The two times are dependent, which the null draws show where they are not too few to count.
-    assert (table["p_overall"] / least)[least > 0.05].max() < 1.9
+    # The two times and the whole of follow-up are three dependent tests.
+    assert (table["p_overall"] <= 3 * least).all()
+    assert (table["p_overall"] / least)[least > 0.05].max() < 2.9
+    assert table.query("group == 'pgr'")["p_overall_adjusted"].max() < 0.01
     text = repr(gbsg_result)
     assert text.index("Is there an effect?") < text.index("at any time") < text.index("How large")
 

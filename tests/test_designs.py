@@ -1,9 +1,11 @@
 """The test bed's truths, and the defaults on designs that resemble real cohorts."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import special
 from sklearn.neighbors import KNeighborsRegressor
 
 import bayesstack as bs
@@ -12,7 +14,7 @@ from bayesstack.learners import Linear, Mean
 
 
 @pytest.mark.parametrize("name", DESIGNS)
-def test_cohorts_follow_their_true_curves_and_groups_are_independent(name):
+def test_cohorts_follow_their_true_curves_and_what_is_left_of_a_group_is_independent(name):
     design = DESIGNS[name]
     X, y = design.sample(4000)
     risk = 1 - design.true_survival(X, design.time).to_numpy()[:, 0]
@@ -25,8 +27,9 @@ def test_cohorts_follow_their_true_curves_and_groups_are_independent(name):
         risk = -np.log(design.survival({k: X[k].to_numpy() for k in X}, end))
     for half in (riskier, slice(None)):
         assert abs((observed - risk)[half].sum()) < 4 * np.sqrt(risk[half].sum() + 1)
-    ranks = X.rank().fillna(0)
     for columns in design.groups.values():
+        explained = design.explained(X, columns) if design.explained else {}
+        ranks = X.assign(**{k: X[k] - mean for k, mean in explained.items()}).rank().fillna(0)
         correlation = np.corrcoef(ranks[columns].T, ranks.drop(columns=columns).T)
         assert np.abs(correlation[: len(columns), len(columns) :]).max() < 0.08
 
@@ -46,6 +49,15 @@ def test_true_importances_match_closed_forms():
     assert whole.true_importance("c_index", **size)["x1"] == pytest.approx(gain, rel=0.08)
 
 
+def test_the_truths_of_correlated_groups_match_quadrature():
+    table = pd.read_csv(Path(__file__).parent / "data/lognormal_truth.csv")
+    table = table.query("design == 'correlated' and time == 0.9 and measure == 'brier'")
+    found = DESIGNS["lognormal"].true_importance("brier", subjects=40_000, donors=50)
+    np.testing.assert_allclose(
+        found, table.set_index("group")["importance"][found.index], 0.04, 1e-6
+    )
+
+
 def with_true_curves(name, n, groups=None, **options):
     design = DESIGNS[name]
     X, y = design.sample(n)
@@ -62,7 +74,8 @@ def test_useless_columns_have_no_importance_and_others_are_covered(name):
     for measure, rows in result.table.set_index("group").groupby("measure"):
         truth = design.true_importance(measure, subjects=20_000, donors=50)
         assert truth.between(rows["ci_low"], rows["ci_high"]).all()
-        assert (rows["achieved"] < 0.7 * rows["se"])[list(design.useless)].all()
+        own_se = (rows["large_high"] - np.maximum(rows["large"], rows["large_cv"])) / 1.96
+        assert (rows["achieved"] < 0.4 * own_se)[list(design.useless)].all()
     assert ("Missingness itself" in repr(result)) == (name == "missing")
 
 
@@ -128,11 +141,11 @@ def test_finding_nothing_leaves_room_for_what_could_not_be_found(columns):
     X, y = noise(2000, 40)
     asked = {"groups": {"group": list(range(columns))}, "oracle": Mean()}
     row = bs.vim(X, y > 0, measure="auc", **asked).table.iloc[0]
-    share = (stats.chi2.isf(0.025, columns) - columns) / 1600
+    share = (12 + 2 * np.sqrt(2 * (columns - 1))) / 2000
     # A normal marker that explains this share of a balanced outcome's variance has this AUC.
     gain = special.ndtr(np.sqrt(2 * share / (1 - share))) - 0.5
     assert (row["estimate"], row["ci_low"]) == pytest.approx((0, 0))
-    assert row["ci_high"] == pytest.approx(gain, rel=0.1)
+    assert row["ci_high"] == pytest.approx(gain * (1 + 1.96 * 2**0.5 / 24) ** 2, rel=0.1)
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from scipy.stats import norm
 
 import bayesstack as bs
 from bayesstack.core.estimation.inference import Comparison
-from bayesstack.importance.inference import Inference
+from bayesstack.importance.inference import Findings, Inference
 
 R = json.loads((Path(__file__).parent / "data/survml_estimators.json").read_text())
 Y = bs.surv(R["time"], R["event"])
@@ -113,7 +113,9 @@ def test_given_predictions_say_that_they_have_the_plain_guard():
 
 
 def repeats_of(estimates, se):
-    return [Comparison.plain(*(np.array([[v]]) for v in (e, 0.0, se**2, 0.0))) for e in estimates]
+    return Findings(
+        [Comparison.plain(*(np.array([[v]]) for v in (e, 0.0, se**2, 0.0, 0.0))) for e in estimates]
+    )
 
 
 def test_repeats_average_the_variances_and_add_the_spread():

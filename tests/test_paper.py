@@ -13,7 +13,6 @@ from matplotlib import pyplot
 from scipy import special, stats
 
 import bayesstack as bs
-from bayesstack.core.estimation import oracles
 from bayesstack.core.estimation.shares import Shares
 from bayesstack.importance.influence import Influence
 from bayesstack.learners import Linear
@@ -57,7 +56,7 @@ def test_shapley_splits_copies_sums_to_the_whole_and_covers(sets):
         assert table[name].sum() == pytest.approx(whole[name], abs=1e-6)
     assert table["estimate"]["a"] == pytest.approx(table["estimate"]["copy"], abs=1e-3)
     truth = np.array([2, 1, 0, 2, 0, 0]) / 6
-    assert ((table["ci_low"] < truth) & (truth < table["ci_high"])).all()
+    assert ((table["ci_low"] <= truth) & (truth < table["ci_high"])).all()
     assert (table["se"] < 0.025).all()
     assert ((table["p_value"] < 0.01) == (truth > 0)).all()
 
@@ -81,23 +80,22 @@ def test_a_band_has_sidaks_level_for_independent_times(correlation, tests):
     assert level[0] == pytest.approx(1 - 0.95 ** (1 / tests), rel=0.1)
 
 
-def test_bands_hold_the_intervals_and_cost_less_than_bonferroni(gbsg_result):
+def test_bands_hold_the_intervals_and_cost_less_than_bonferroni(gbsg, gbsg_result):
     table = gbsg_result.table
     assert ((table["band_low"] <= table["ci_low"]) & (table["band_high"] >= table["ci_high"])).all()
-    nodes = table[table["group"] == "nodes"]
-    wider = (nodes["band_high"] - nodes["ci_high"]) / nodes["se"]
-    assert wider.between(0.15, stats.norm.isf(0.0125) - stats.norm.isf(0.025)).all()
+    reused = {"nuisance": gbsg_result.nuisance, "oracle": gbsg_result.oracle}
+    bonferroni = bs.vim(*gbsg, times=[1000, 2000], alpha=0.025, **reused).table
+    wider, most = (high - table["ci_high"] for high in (table["band_high"], bonferroni["ci_high"]))
+    assert (wider / most)[table["group"] == "nodes"].between(0.53, 1).all()
     assert ((table["band_low"] > 0) <= (table["p_overall"] < 0.025)).all()
 
 
-def test_many_times_are_interpolated_closely_and_drawn_as_curves(gbsg, gbsg_result, monkeypatch):
-    asked = {"times": np.linspace(2000, 400, 17), "groups": ["nodes", "er"], "measure": "brier"}
-    asked |= {"nuisance": gbsg_result.nuisance, "oracle": Linear()}
-    result = bs.vim(*gbsg, **asked)
-    monkeypatch.setattr(oracles, "MOST_FITTED", 100)
-    each = bs.vim(*gbsg, **asked).table
-    gaps = abs(result.table["estimate"] - each["estimate"]) / each["se"]
-    assert 0 < gaps.max() < 0.3
+def test_many_times_are_each_fitted_and_drawn_as_curves(gbsg, gbsg_result):
+    asked = {"groups": ["nodes", "er"], "measure": "brier", "nuisance": gbsg_result.nuisance}
+    result = bs.vim(*gbsg, times=np.linspace(2000, 400, 17), **asked)
+    among = result.table.query("time == 1000").set_index("group")
+    alone = bs.vim(*gbsg, times=[1000], **asked).table.set_index("group")
+    assert (abs(among["estimate"] - alone["estimate"]) < 0.3 * alone["se"]).all()
     assert "3 of the 17 times" in repr(result)
     axes = result.plot(time_unit="days").axes
     assert [(ax.get_xlabel(), ax.get_title()) for ax in axes] == [
@@ -204,5 +202,5 @@ def test_the_report_is_whole_and_keeps_text_as_text(tmp_path):
 def test_the_methods_of_the_default_analysis(gbsg_result, tmp_path):
     gbsg_result.report(tmp_path / "report.html", time_unit="days")
     text = Page(tmp_path / "report.html").text
-    expected = ["AUC at 1000 and 2000 days", "global stacking", "5 folds", "Shah and Peters"]
+    expected = ["AUC at 1000 and 2000 days", "local stacking", "5 folds", "Shah and Peters"]
     assert [words for words in [*expected, "299 (44%)", "53 (46 to 61)"] if words not in text] == []

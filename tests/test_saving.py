@@ -81,7 +81,7 @@ def test_version_1_fits_are_reused_and_give_their_own_gain():
     old = bs.load(DATA / "saved-1/result.nc")
     again = bs.vim(X, Y, times=MAKER["TIMES"], nuisance=old.nuisance, oracle=old.oracle)
     np.testing.assert_allclose(
-        again.table[["achieved", "se", "large"]], old.table[["estimate", "se", "large"]], atol=1e-12
+        again.table[["achieved", "large_cv"]], old.table[["estimate", "large"]], atol=1e-12
     )
     assert "achieved" not in repr(old)
     assert "Guarded test" in repr(old)

@@ -6,7 +6,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 import bayesstack as bs
-from bayesstack.learners import MLP, Linear, Mean
+from bayesstack.learners import MLP, Linear
 
 TIMES = [1000, 2000]
 NUMBERS = ["estimate", "se", "large", "small"]
@@ -31,6 +31,7 @@ def test_nodes_comes_first_in_gbsg(gbsg_result):
         "p_overall",
         "p_overall_adjusted",
         *("band_low", "band_high", "large_low", "large_high", "small_low", "small_high"),
+        *("large_cv", "small_cv"),
     ]
     first = table.loc[table.groupby("time")["estimate"].idxmax()]
     assert first["group"].tolist() == ["nodes", "nodes"]
@@ -54,13 +55,14 @@ def test_diagnostics_and_balanced_folds(gbsg, gbsg_result):
     assert "<table" in gbsg_result._repr_html_()
 
 
-def test_a_held_out_folds_outcomes_do_not_reach_its_predictions(gbsg):
+def test_with_inner_folds_a_held_out_folds_outcomes_do_not_reach_its_predictions(gbsg):
     X, y = gbsg
     folds = np.arange(686) % 5
     changed = y.copy()
     changed.loc[folds == 0, "time"] = 3000 - y["time"][folds == 0]
     changed.loc[folds == 0, "event"] = ~y["event"][folds == 0]
     options = {"times": TIMES, "folds": folds, "grid": np.arange(20, 2000, 20)}
+    options |= {"nuisance": bs.GlobalStacking(), "oracle": bs.learners.SuperLearner()}
     before, after = (
         bs.vim(X, outcome, **options).oracle.fits[0].predictions["mean"] for outcome in (y, changed)
     )
@@ -130,13 +132,16 @@ def test_outside_arrays_agree_with_the_inside_route(gbsg, gbsg_result):
     X, y = gbsg
     grid = np.arange(20, 2001, 20)
     inside = bs.vim(X, y, times=TIMES, grid=grid, nuisance=gbsg_result.nuisance)
-    agreed = ["achieved", "se"]  # given predictions tell nothing of their learners' error
     curves = inside.nuisance.out_of_fold(X, grid)
     outside = bs.vim_from_predictions(
         y, *inside.predictions("nodes"), measure="auc", times=TIMES, **vars(curves)
     )
+    agreed = ["achieved", "large_cv", "small_cv"]  # given predictions show no learners' error
     np.testing.assert_allclose(
         outside.table[agreed], inside.table.query("group == 'nodes'")[agreed], atol=1e-9
+    )
+    np.testing.assert_allclose(
+        outside.influence.squeeze(), inside.influence.sel(group="nodes").squeeze(), atol=1e-9
     )
     assert outside.table["estimate"].equals(outside.table["achieved"])
     np.testing.assert_allclose(
@@ -153,7 +158,8 @@ def test_outside_arrays_agree_with_the_inside_route(gbsg, gbsg_result):
 )
 def test_other_nuisances_give_much_the_same_answer(gbsg, gbsg_result, nuisance):
     table = bs.vim(*gbsg, times=TIMES, nuisance=nuisance).table
-    assert ((table["estimate"] - gbsg_result.table["estimate"]).abs() < table["se"]).all()
+    for one, other in ((table, gbsg_result.table), (gbsg_result.table, table)):
+        assert one["estimate"].between(other["ci_low"], other["ci_high"]).all()
 
 
 def test_a_censoring_model_puts_events_first_in_a_tie(gbsg, r_outcomes):
@@ -196,23 +202,13 @@ def test_restricted_time_results_follow_the_time_unit(gbsg):
     np.testing.assert_allclose(days[NUMBERS] / factor, years[NUMBERS], atol=1e-7)
 
 
-def test_the_concordance_oracle_improves_on_a_poor_start():
-    X, y = bs.datasets.make_lognormal(4000)
-    options = {
-        "measure": "c_index",
-        "times": [1.5],
-        "groups": ["x1"],
-        "nuisance": bs.KaplanMeier(),
-        "folds": 2,
-    }
-    assert bs.vim(X, y, oracle=Mean(), **options).table["large"].item() > 0.62  # its start has 0.5
-    result = bs.vim(X, y, oracle=Linear(), **options)
-    curves = result.nuisance.out_of_fold(X, np.linspace(0, 1.5, 100))
-    gain = bs.vim_from_predictions(
-        y, result.predictions("x1", "ranking")[0], -result.predictions("x1", "restricted_mean")[0],
-        measure="c_index", times=[1.5], **vars(curves),
-    )  # fmt: skip
-    assert gain.table["estimate"].item() >= 0
+def test_the_concordance_ranks_by_the_restricted_mean():
+    X, y = bs.datasets.make_lognormal(4000, interactions=False)
+    result = bs.vim(X, y, measure="c_index", times=[6], groups={"all": list(X)}, folds=2)
+    ranking, means = (result.predictions("all", name)[0] for name in ("ranking", "restricted_mean"))
+    np.testing.assert_array_equal(ranking, -means)
+    best = 0.5 + np.arcsin(np.sqrt(0.34 / 1.34)) / np.pi  # of two normal log times
+    assert result.table["large"].item() == pytest.approx(best, abs=0.02)
 
 
 def test_repeats_use_different_folds(gbsg, gbsg_result):

@@ -110,7 +110,8 @@ def _along_a_chain(x: Columns) -> np.ndarray:
 
 
 def _by_panel(x: Columns) -> np.ndarray:
-    return 0.05 * sum(x[k] for k in _names(1, 20)) - 0.12 * sum(x[k] for k in _names(21, 30))
+    first, second = (np.sum([x[k] for k in _names(*ends)], 0) for ends in ((1, 20), (21, 30)))
+    return 0.05 * first - 0.12 * second
 
 
 def _usual_dose(x: Columns) -> np.ndarray:

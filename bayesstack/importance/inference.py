@@ -80,7 +80,12 @@ class Inference:
         return self.mode == "split"
 
     def set_limits(
-        self, name: str, value: Array, held_out: Array, se: Array, bounds: tuple[float, float]
+        self,
+        name: str,
+        value: Array,
+        held_out: Array,
+        se: Array,
+        bounds: tuple[float, float] = (-np.inf, np.inf),
     ) -> dict[str, Array]:
         """Limits for a set's predictiveness, which reach round its value with no allowance too."""
         half = ndtri(1 - self.alpha / 2) * se
@@ -152,7 +157,7 @@ class Inference:
     ) -> dict[str, Array]:
         """The limits at each group's level for all times at once."""
         low, high = columns["ci_low"].copy(), columns["ci_high"].copy()
-        for group in np.flatnonzero(levels < self.alpha):
+        for group in np.flatnonzero(levels < self.alpha).tolist():
             limits = replace(self, alpha=levels[group])._conclusion(found.of_group(group)).limits
             low[:, group] = np.minimum(low[:, group], limits.ci_low[:, 0])
             high[:, group] = np.maximum(high[:, group], limits.ci_high[:, 0])

@@ -20,7 +20,7 @@ from bayesstack.data.values import (
 )
 from bayesstack.errors import InputError
 from bayesstack.importance.diagnostics import Diagnostics
-from bayesstack.importance.inference import Inference
+from bayesstack.importance.inference import Findings, Inference
 from bayesstack.importance.result import ImportanceResult, long_table
 from bayesstack.metrics.score import Score
 from bayesstack.metrics.scorers import Scorer, scorer
@@ -142,7 +142,9 @@ def permutation_importance(
             sampling = Score.of(small[:, k], influence, intact.clusters).se ** 2
             variance[:, k] = sampling + estimates.var(0, ddof=1) / count
     large = np.broadcast_to(intact.estimate[:, None], small.shape)
-    columns = how.columns([Comparison.plain(large, small, variance, 0 * variance)])
+    columns = how.columns(
+        Findings([Comparison.plain(large, small, variance, 0 * variance, 0 * variance)])
+    )
     for column in ("achieved", "p_overall", "p_overall_adjusted"):
         del columns[column]  # nothing is fitted here, and nothing tested
     if not callable(score):  # of a user's score, only the shuffling is known

@@ -105,7 +105,8 @@ class ImportanceResult(Report):
             raise InputError("A Shapley share averages many sets, so it has no two predictions.")
         k = choose("group", group, {label: k for k, label in enumerate(sets.labels)})
         values = choose("target", target, self.oracle.fits[repeat].predictions)
-        return np.array(values[sets.large[k]].T), np.array(values[sets.small[k]].T)
+        large, small = int(sets.large[k]), int(sets.small[k])
+        return values[large].T.copy(), values[small].T.copy()
 
     def compare(self, a: Hashable, b: Hashable) -> pd.DataFrame:
         """Group a's importance less group b's, for each measure and time.

@@ -104,9 +104,8 @@ _STEPS: dict[int, dict[str, Callable[[Fields], Fields]]] = {
         "program": _first_priors,
     },
     4: {
-        # The learner was not recorded. Only the defaults and our own could have been meant to
-        # have an allowance, and nearly all results were theirs.
-        "oracle_fit": lambda fields: fields | {"may_memorise": False},
+        # Every learner was checked for memorising.
+        "oracle_fit": lambda fields: fields | {"may_memorise": True},
         "shares": lambda fields: fields | {"alone": None},
     },
 }

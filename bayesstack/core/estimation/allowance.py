@@ -36,6 +36,16 @@ def _with_marker(
     return prediction + share * residual + xp.stack([noise, -noise]), explained
 
 
+@compiled
+def memorises(held_out: Array, seen: Array, target: Array, weight: Array, trained: Array) -> Array:
+    """At each time, whether any set fits its training subjects a tenth better than others.
+
+    Optimism measures the error of least squares, but a forest's is many times its error.
+    """
+    outside, inside = (over(lambda own: (own - target) ** 2 @ weight, a) for a in (held_out, seen))
+    return (outside - inside > trained * outside / 10).any(0)
+
+
 def instability(sets: Sets, held_out: Array, seen: Array, weight: np.ndarray, folds: int) -> Array:
     """Time x group: the variance, from one training set to another, of the change in prediction.
 

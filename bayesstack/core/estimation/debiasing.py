@@ -17,9 +17,9 @@ from bayesstack.core.estimation.cohort import Cohort
 from bayesstack.core.estimation.observation import follow_up
 from bayesstack.core.fitting.solver import chunk_of
 from bayesstack.core.mapping import map_over
-from bayesstack.core.numbers import tiny
+from bayesstack.core.numbers import ratio, tiny
 from bayesstack.core.sample import Features, Survival
-from bayesstack.core.stacking.risk_table import distinct_times, thinned_times
+from bayesstack.core.stacking.risk_table import RiskTable, distinct_times, thinned_times
 
 RISK, TIME, SQUARE, CENSORING, SURVIVAL = range(5)
 """The summaries of a subject at a landmark: the debiased 1{T <= t}, min(T, t) and its square; and
@@ -44,14 +44,14 @@ class Grid(NamedTuple):
         last: Each landmark's position in it.
         integrals: 2 x landmark x time: the increments of t and of its square up to each landmark.
         floor: The least censoring probability that is divided by.
-        leaving: The share of subjects whose follow-up ends at about each time.
+        emphasis: The weight of each time in the mean risk over follow-up.
     """
 
     times: Array
     last: Array
     integrals: Array
     floor: float
-    leaving: Array
+    emphasis: Array
 
     @classmethod
     def of(
@@ -84,9 +84,26 @@ class Grid(NamedTuple):
         within = np.arange(len(times)) <= last[:, None]
         integrals = xp.stack([xp.diff(times**power, prepend=0) * within for power in (1, 2)])
         usual = min(5 / float(np.sqrt(n) * np.log(n)), 0.05)
-        reached = (xp.searchsorted(times, outcome.time, "right") - 1).clip(0)
-        leaving = sums_by(reached, weight / weight.sum(), len(times))
-        return cls(times, last, integrals, usual if floor is None else floor, leaving)
+        return cls(
+            times,
+            last,
+            integrals,
+            usual if floor is None else floor,
+            _log_rank_weights(outcome, weight, times),
+        )
+
+
+def _log_rank_weights(outcome: Survival, weight: np.ndarray, times: Array) -> Array:
+    """Weights for the risks at some times, under which their mean is like the log-rank score.
+
+    A time's weight is the share of subjects whose follow-up ends then, over the marginal survival.
+    """
+    xp, table = namespace(outcome, times), RiskTable.of(outcome, weight)
+    free_of_event = xp.append(1, table.curves[0 if outcome.cause is None else 2])
+    survival = free_of_event[xp.searchsorted(table.times, times)]
+    reached = (xp.searchsorted(times, outcome.time, "right") - 1).clip(0)
+    found = ratio(sums_by(reached, weight, len(times)), survival)
+    return found / found.sum()
 
 
 def summarise(curves: Array, follow: FollowUp, grid: Grid) -> tuple[Array, Array, Array]:
@@ -106,13 +123,12 @@ def summarise(curves: Array, follow: FollowUp, grid: Grid) -> tuple[Array, Array
 def _over_follow_up(debiased: Array, fitted: Array, observed: Array, grid: Grid) -> Array:
     """A pseudo-outcome for the mean risk over follow-up, and the weight that it deserves.
 
-    Times count as often as follow-up ends at them, which gives about the weights of Wilcoxon's
-    test. The fitted mean is corrected from the times at which the subject could be followed. At
-    the others the correction is zero however wrong the fit is, so they would only dilute it.
+    The fitted mean is corrected from the times at which the subject could be followed. At the
+    others the correction is zero however wrong the fit is, so they would only dilute it.
     """
-    weight = grid.leaving * (observed / _FOLLOWED).clip(1e-6, 1)
+    weight = grid.emphasis * (observed / _FOLLOWED).clip(1e-6, 1)
     correction = (weight * (debiased - fitted)).sum(1) / weight.sum(1)
-    return jnp.stack([1 - fitted @ grid.leaving - correction, weight.sum(1)])
+    return jnp.stack([1 - fitted @ grid.emphasis - correction, weight.sum(1)])
 
 
 def _while_events_happen(survival: Array, observed: Array, floor: float) -> Array:

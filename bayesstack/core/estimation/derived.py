@@ -95,7 +95,8 @@ def _computed(explainer: Explainer, values: Array, item: Tree) -> Array:
 
 def _search(item: Tree, words: Dictionary, values: Array | None, widest: int) -> Tree:
     """One group's columns, which of them are derived and, given the features, those as computed."""
-    xp, group = namespace(words, item), Trends.of(words, *item, widest)
+    xp, (large, small) = namespace(words, item), item
+    group = Trends.of(words, large, small, widest)
     is_derived = group.found.real & ~group.free
     found = pad(words.source[group.functions], widest), pad(is_derived, widest)
     if values is None:

@@ -47,7 +47,7 @@ class Predictions(NamedTuple):
 def _first_fit(ensemble: Ensemble, at: Callable[[Features], Partial], is_risk: bool) -> FirstFit:
     smooth = ensemble.parts[0]
     assert isinstance(smooth, PooledTermsFit | RealTermsFit)
-    return FirstFit(at, smooth.basis, is_risk)
+    return FirstFit(at, smooth.basis.padded(), is_risk)
 
 
 def _binary_risk(predict: Partial, offset: Array, fold: Array, visible: Array) -> Array:

@@ -209,23 +209,25 @@ def _rows_to_fit(cohort: Cohort) -> np.ndarray:
         return cohort.trained
     rng = Stream.PROJECTED_ROWS.generator(training.seed)
     order = shuffled_rows(rng, len(training), training.cluster)
-    return np.sort(cohort.trained[order[training.weight[order] > 0][:most]])
+    has_weight = training.weight[order] > 0
+    chosen = order[has_weight]
+    rows = cohort.trained[chosen[:most]]
+    return np.sort(rows)
 
 
 def project(first: FirstFit, cohort: Cohort, sets: Sets) -> tuple[Array, Array]:
     """Every set's predictions, as ``Cohort.held_out_and_seen`` gives them."""
     rows, masks, derived = _rows_to_fit(cohort), sets.masks, find_derived(cohort.sample, sets)
     padded, folds = pad(rows, bucket(len(rows), 32), mode="edge"), np.arange(cohort.count)
-    sample, features = cohort.sample[rows], cohort.sample.features[padded]
-    is_own = take(cohort.folds, rows) == folds[:, None]
-    weights = [pad(sample.weight * own, len(padded), axis=1) for own in (~is_own, is_own)]
+    sample = replace(cohort.sample[padded], weight=pad(cohort.sample.weight[rows], len(padded)))
+    features, is_own = sample.features, take(cohort.folds, padded) == folds[:, None]
 
     # A last set, which sees every column, gives the values to be regressed.
     and_all = pad(masks, len(masks) + 1, constant_values=True)
     own = _of_rows(derived, padded)
     own = own and own._replace(sets=pad(own.sets, len(and_all)))
     values = _first_by_set(first, features, own, and_all, folds)
-    by_fold = *weights, values[:, -1]
+    by_fold = sample.weight * ~is_own, sample.weight * is_own, values[:, -1]
 
     def item_of(fold: Array, chosen: Array) -> Tree:
         return take(by_fold, fold), take(values, (fold, chosen)), take(masks, chosen)

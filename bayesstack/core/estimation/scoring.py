@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesstack.core.arrays import Array, namespace, take
 from bayesstack.core.clusters import Clusters
-from bayesstack.core.estimation.allowance import instability, marker_gain
+from bayesstack.core.estimation.allowance import instability, marker_gain, memorises
 from bayesstack.core.estimation.cohort import Cohort, Sets
 from bayesstack.core.estimation.debiasing import CENSORING, RISK, TIME, Debiased, Grid, observed_by
 from bayesstack.core.estimation.evaluation import Evaluation, Predictiveness
@@ -132,9 +132,11 @@ class Scoring:
 
         # A fitted predictor's held-out score falls short of the best one's by about as much as its
         # score on its own training subjects overshoots it, unless it memorises them.
-        plan, found, seen = self.plan, scored.comparison, oracles.seen[measure.target]
-        optimism = (judge(seen, plan) - scored.unadjusted) / oracles.trained
-        shortfall = optimism / 2 * (not oracles.may_memorise)
+        plan, found, target = self.plan, scored.comparison, self.target(measure.target)
+        seen = self.judged(measure, oracles.seen[measure.target])
+        shortfall = (judge(seen, plan) - scored.unadjusted) / (2 * oracles.trained)
+        if oracles.may_memorise:
+            shortfall *= ~memorises(held_out, seen, target, sample.weight, oracles.trained)[:, None]
         large, small = shortfall[:, plan.large], shortfall[:, plan.small]
 
         cohort, weight = self.cohort, sample.weight * oracles.trained
@@ -142,10 +144,11 @@ class Scoring:
             left_out = self.sets._replace(shares=None)
             plan = Evaluation.of(left_out, cohort.folds, cohort.count, split=False)
         low, high = sample.once(_ranges)
-        widths, target = (self.sets.added & (low < high)).sum(1), self.target(measure.target)
+        widths = (self.sets.added & (low < high)).sum(1)
         unnoticed, squared_error = marker_gain(plan, judge, held_out, target, weight, widths)
-        seen, share = self.judged(measure, seen), sample.weight / weight.sum()
-        variance = instability(self.sets, held_out, seen, share, cohort.count)
+        variance = instability(
+            self.sets, held_out, seen, sample.weight / weight.sum(), cohort.count
+        )
         allowed = found._replace(
             large=found.large + large,
             small=found.small + small,
@@ -195,8 +198,9 @@ def covariance_evidence(
         fits = [_with_outcome(fit, outcome, sample.weight[rows]) for fit in fits]
         followed = namespace(followed).concatenate([followed, trust[None]])
     if sets.shares is not None:
-        large, small = np.hstack([[sets.large, sets.small], sets.shares.alone])
-        sets = Sets(sets.masks, large, small)
+        assert sets.shares.alone is not None
+        with_it, without_it = sets.shares.alone
+        sets = Sets(sets.masks, np.append(sets.large, with_it), np.append(sets.small, without_it))
     found = covariance_tests(sample[rows], sets, followed, fits)
     if first.sets.shares is not None:
         found = {name: evidence.of_shares() for name, evidence in found.items()}

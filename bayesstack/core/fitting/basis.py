@@ -12,6 +12,7 @@ from bayesstack.core.arrays import (
     Picked,
     kept,
     namespace,
+    pad,
     room,
     running_total,
     take,
@@ -33,6 +34,7 @@ MOST_CURVES = 10
 RARE_SCALE = 0.25
 """The least scale of a column with two values, as a share of their difference."""
 
+_COLUMN_STEP = 16
 _LEVELS = tuple(ndtr(np.linspace(-3, 3, 25)))
 # The first wave is nearly the carrier, so it goes first when there is no room.
 _CURVES = SQUARE, WAVE + 1, WAVE + 2, WAVE, *range(WAVE + 3, WAVE + MOST_CURVES - 1)
@@ -139,16 +141,21 @@ class Basis:
         shape = xp.where(kept | (self.shape == ONE), self.shape, PADDING)
         return replace(self, shape=shape, carriers=self.carriers * kept[self.carriers])
 
-    def columns(self, values: Array, multiple: int = 1) -> Array:
-        """The basis at some rows, as column x subject, padded with zeros to a multiple."""
-        last = room(self.shape.max(), max(_CURVES))
-        return _columns(self, values, last=last, size=multiple * -(-len(self.shape) // multiple))
+    def padded(self) -> "Basis":
+        """With further columns of zeros. A resample may have a column more or less than its
+        cohort, and should reuse the compiled code."""
+        size = _COLUMN_STEP * -(-len(self.shape) // _COLUMN_STEP)
+        shape = pad(self.shape, size, constant_values=PADDING)
+        return replace(self, source=pad(self.source, size), shape=shape)
+
+    def columns(self, values: Array) -> Array:
+        """The basis at some rows, as column x subject."""
+        return _columns(self, values, last=room(self.shape.max(), max(_CURVES)))
 
 
 @compiled
-def _columns(basis: Basis, values: Array, *, last: int, size: int) -> Array:
-    xp, extra = namespace(basis, values), (0, size - len(basis.shape))
-    source, shape = xp.pad(basis.source, extra), xp.pad(basis.shape, extra)
+def _columns(basis: Basis, values: Array, *, last: int) -> Array:
+    xp, source, shape, size = namespace(basis, values), basis.source, basis.shape, len(basis.shape)
     is_one = xp.broadcast_to((xp.arange(size) == 0)[:, None], (size, len(values)))
     if not len(basis.carriers):
         return is_one.astype(float)

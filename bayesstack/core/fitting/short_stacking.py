@@ -53,7 +53,11 @@ def short_stack(problem: Problem, folds: Array) -> Ensemble:
     rows = judges.rows.ravel()
     of_chunk = partial(predict_some, Candidates(parts), sample.features[rows])
     width = 32 * len(NAMES) + 8 * sample.values.shape[1]
-    held_out = by_own_fold(of_chunk, take(folds, rows), count, width, sample.values)
+    # Rows that are padding are spread over the folds, so that those keep their usual sizes.
+    own = namespace(folds).where(
+        judges.real.ravel(), take(folds, rows), np.arange(len(rows)) % count
+    )
+    held_out = by_own_fold(of_chunk, own, count, width, sample.values)
     # Each fit's weights are judged on its own training subjects, so not on the fold it predicts.
     for_each_fit = namespace(held_out).broadcast_to(held_out, (count, *held_out.shape))
     weights, losses = weigh(problem, judges, [for_each_fit], Even(np.full(count, EVENNESS)))[:2]

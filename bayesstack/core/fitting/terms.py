@@ -46,7 +46,6 @@ from bayesstack.core.sample import Features, Sample
 from bayesstack.limits import check_memory
 
 _SETS_A_CALL = 15
-_COLUMN_STEP = 16  # a resample may have a column more or less, and should reuse the compiled code
 
 
 def _basis_of(sample: Sample, curves: int, scores: bool) -> Basis:
@@ -66,8 +65,9 @@ class PooledTermsFit:
 
     def at(self, features: Features) -> Partial:
         """See ``Fit``."""
-        columns = self.basis.columns(features.values, _COLUMN_STEP)
-        return Partial(_pooled_at, self.basis, columns, (self.coefficients, self.terms, self.knots))
+        basis = self.basis.padded()
+        columns = basis.columns(features.values)
+        return Partial(_pooled_at, basis, columns, (self.coefficients, self.terms, self.knots))
 
 
 def _pooled_at(
@@ -96,8 +96,9 @@ class RealTermsFit:
 
     def at(self, features: Features) -> Partial:
         """See ``Fit``."""
-        columns = self.basis.columns(features.values, _COLUMN_STEP)
-        return Partial(_real_at, self.basis, columns, (self.models, self.terms), self.hinges)
+        basis = self.basis.padded()
+        columns = basis.columns(features.values)
+        return Partial(_real_at, basis, columns, (self.models, self.terms), self.hinges)
 
 
 def _real_at(
@@ -150,7 +151,7 @@ def _prepare(shapes: tuple[Shape, ...], problem: Problem, layout: Layout) -> _Pr
         f"A regression on {len(sample):,} rows and {sample.width:,} columns",
         "Use fewer rows or features, or a learner with penalty=None.",
     )
-    columns, some = basis.columns(sample.values, _COLUMN_STEP), layout.sample(SCREENING_ROWS)
+    columns, some = basis.padded().columns(sample.values), layout.sample(SCREENING_ROWS)
     scores, shared = problem.scores(some), (basis, columns[:, some], budget)
     terms, priors = each(
         _screen,
