@@ -34,9 +34,9 @@ each
 each.plot()
 
 # %% [markdown]
-# Only the number of positive nodes clearly adds much. Progesterone receptor changes the risk too,
-# by too little to gain much AUC. Hormone therapy and age have small p-values, which do not survive
-# the adjustment for eight tests. Nor need the rest be useless: two features that carry the same
+# Only the number of positive nodes clearly adds much. Progesterone receptor and hormone therapy
+# change the risk too, by too little to gain much AUC. Age has a small p-value, which does not
+# survive the adjustment for eight tests. Nor need the rest be useless: two features with the same
 # information each look unimportant beside the other.
 #
 # Before going on, check that the three estimates of survival agree and that no weight was floored.

@@ -258,9 +258,9 @@ def test_causes_and_clusters_reach_arviz():
 
 
 @pytest.mark.slow
-def test_importance_has_a_posterior(gbsg, gbsg_result):
+def test_importance_has_a_posterior(gbsg, gbsg_result, guarded_se):
     result = bs.vim(*gbsg, times=[1000, 2000], nuisance=bs.GlobalStacking(Bayesian()))
-    estimate, se = (result.table[name].to_numpy().reshape(1, 2, 8) for name in ("estimate", "se"))
+    estimate, se = np.reshape([result.table["estimate"], guarded_se(result)], (2, 1, 2, 8))
     assert (np.abs(estimate.ravel() - gbsg_result.table["estimate"]) < se.ravel()).all()
     equal, resampled = (
         result.posterior.sel(weights="equal"),

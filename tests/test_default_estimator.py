@@ -131,7 +131,10 @@ def test_p_overall_sees_an_effect_that_starts_after_the_landmark():
     assert row["p_value"] > 0.05 and row["p_overall_adjusted"] < 0.001
     assert (others["p_overall_adjusted"] > 0.05).all()
     assert (result.table["band_low"] == 0).all()
-    assert "p_overall is for an effect at any time" in repr(bs.vim(X, y, times=[0.3]))
+    once = bs.vim(X.assign(x7=X["x6"]), y, times=[0.3])
+    assert "p_overall is for an effect at any time" in repr(once)
+    guarded = once.table.query("group == 'x7'")  # a copy has the guard, and so no further test
+    np.testing.assert_allclose(guarded["p_overall"], guarded["p_value"])
 
 
 @pytest.mark.parametrize("oracle", [Linear(), Mean()])

@@ -69,13 +69,14 @@ def with_true_curves(name, n, groups=None, **options):
 
 
 @pytest.mark.parametrize("name", ["derived_flag", "derived_bmi", "missing"])
-def test_useless_columns_have_no_importance_and_others_are_covered(name):
+def test_useless_columns_have_no_importance_and_others_are_covered(name, guarded_se):
     result, design = with_true_curves(name, 4000), DESIGNS[name]
-    for measure, rows in result.table.set_index("group").groupby("measure"):
+    for measure, rows in (
+        result.table.assign(se=guarded_se(result)).set_index("group").groupby("measure")
+    ):
         truth = design.true_importance(measure, subjects=20_000, donors=50)
         assert truth.between(rows["ci_low"], rows["ci_high"]).all()
-        own_se = (rows["large_high"] - np.maximum(rows["large"], rows["large_cv"])) / 1.96
-        assert (rows["achieved"] < 0.4 * own_se)[list(design.useless)].all()
+        assert (rows["achieved"] < 0.7 * rows["se"])[list(design.useless)].all()
     assert ("Missingness itself" in repr(result)) == (name == "missing")
 
 

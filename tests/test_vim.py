@@ -156,10 +156,10 @@ def test_outside_arrays_agree_with_the_inside_route(gbsg, gbsg_result):
     [bs.LocalStacking(Linear()), bs.CoxNet(0), (CoxPHSurvivalAnalysis(), bs.KaplanMeier())],
     ids=["local", "cox", "pair"],
 )
-def test_other_nuisances_give_much_the_same_answer(gbsg, gbsg_result, nuisance):
-    table = bs.vim(*gbsg, times=TIMES, nuisance=nuisance).table
-    for one, other in ((table, gbsg_result.table), (gbsg_result.table, table)):
-        assert one["estimate"].between(other["ci_low"], other["ci_high"]).all()
+def test_other_nuisances_give_much_the_same_answer(gbsg, gbsg_result, nuisance, guarded_se):
+    result = bs.vim(*gbsg, times=TIMES, nuisance=nuisance)
+    gap = (result.table["estimate"] - gbsg_result.table["estimate"]).abs()
+    assert (gap < guarded_se(result)).all()
 
 
 def test_a_censoring_model_puts_events_first_in_a_tie(gbsg, r_outcomes):

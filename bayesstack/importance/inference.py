@@ -173,10 +173,11 @@ class Inference:
         evidence = evidence or Evidence.none(*p_value.shape)
         correct, drawn = CORRECTIONS[self.correction], evidence.used
         adjusted = [correct(*one, drawn) for one in zip(p_value, evidence.null, strict=True)]
-        null = evidence.null
-        if (whole := evidence.overall) is not None:
-            p_value, null = np.vstack([p_value, whole.p_value()]), np.vstack([null, whole.null])
-        overall, null = at_any_time(p_value, null, drawn)
+        overall, null = at_any_time(p_value, evidence.null, drawn)
+        if (whole := evidence.overall) is not None:  # only a covariance test has this further one
+            both = np.vstack([p_value, whole.p_value()]), np.vstack([evidence.null, whole.null])
+            with_whole, null = at_any_time(*both, drawn)
+            overall = np.where(drawn, with_whole, overall)
         return list(np.broadcast_arrays(adjusted, overall, correct(overall, null, drawn)))
 
 
