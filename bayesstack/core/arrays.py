@@ -21,14 +21,22 @@ type Tree = Any
 """Arrays, in any nest of tuples, dictionaries and registered classes."""
 
 
+def _has_leaf(kind: type, trees: Tree) -> bool:
+    """A call asks this ten thousand times, and JAX's classes are slow to say what they are not."""
+    for leaf in jax.tree_util.tree_leaves(trees):
+        if type(leaf) is not np.ndarray and isinstance(leaf, kind):
+            return True
+    return False
+
+
 def namespace(*trees: Tree) -> Any:
     """``jax.numpy`` if any of the arrays is JAX's, and otherwise ``numpy``."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+    return jnp if _has_leaf(jax.Array, trees) else np
 
 
 def is_traced(*trees: Tree) -> bool:
     """Whether any of the arrays stands for values that are not known yet."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return _has_leaf(jax.core.Tracer, trees)
 
 
 def on_device(*trees: Tree) -> bool:

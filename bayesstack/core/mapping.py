@@ -167,7 +167,9 @@ def _in_parts(items: Tree, parts: int) -> tuple[Tree, int]:
 def _among_threads(
     mapped: Function, program_for: Function, items: Tree, shared: tuple
 ) -> list[Tree]:
-    count, shared = _count(items), to_device(shared)
+    if (count := _count(items)) == 1:  # copying beforehand and starting a thread would gain nothing
+        return [program_for(mapped, arguments=(items, shared))(items, shared)]
+    shared = to_device(shared)
     singly = count <= _FEW_ITEMS and not runtime.is_accelerator()
     items, share = _in_parts(items, count if singly else runtime.threads(count))
     batches = [take(items, slice(start, start + share)) for start in range(0, count, share)]

@@ -11,7 +11,10 @@ import numpy as np
 
 def _ranks(null: np.ndarray) -> np.ndarray:
     """Each draw's place in its test, from 0 for the smallest p-value."""
-    return np.argsort(np.argsort(null, -1, kind="stable"), -1, kind="stable")
+    order = np.argsort(null, -1, kind="stable")
+    ranks = np.empty_like(order)
+    np.put_along_axis(ranks, order, np.arange(null.shape[-1]), -1)
+    return ranks
 
 
 def _chance_of_any(p_value: np.ndarray, least_rank: np.ndarray, count: np.ndarray) -> np.ndarray:
