@@ -55,6 +55,20 @@ def gbsg_result(gbsg):
 
 
 @pytest.fixture(scope="session")
+def guarded_se():
+    """A result's standard errors with the guard, by row: a yardstick that is never near zero."""
+
+    def of(result):
+        cells = result.cells
+        return np.ravel([
+            np.transpose([cells.variance(m, {k: 1}, True) for k in range(len(cells.cells))])
+            for m in range(len(cells.values))
+        ]) ** 0.5  # fmt: skip
+
+    return of
+
+
+@pytest.fixture(scope="session")
 def r_values():
     return json.loads((ROOT / "tests/data/r_reference.json").read_text())
 
