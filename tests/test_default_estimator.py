@@ -31,7 +31,8 @@ def test_the_rule_as_the_manual_writes_it():
     estimate, se, limits = intervals.conclude(pooled, Evidence.none(1, 1), 0.05, 0.25)
     s, top = np.sqrt(paired**2 + 2 * (u / 12) ** 2), np.hypot(g + a + 2.5 * v, u)
     assert (estimate.item(), se.item()) == pytest.approx((g + a, s))
-    assert limits.ci_low.item() == pytest.approx((g**0.5 - z * s / (2 * g**0.5)) ** 2)
+    below = np.hypot(z * s, 2.5 * v / 2)
+    assert limits.ci_low.item() == pytest.approx((g**0.5 - below / (2 * g**0.5)) ** 2)
     assert limits.ci_high.item() == pytest.approx((top**0.5 + z * s / (2 * top**0.5)) ** 2)
     assert limits.p_value.item() == pytest.approx(stats.norm.sf(g / np.hypot(paired, guard)))
 

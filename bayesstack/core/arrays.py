@@ -6,7 +6,7 @@ padding never changes a result.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +50,7 @@ def to_host[T](tree: T) -> T:
     def convert(leaf: Any) -> Any:
         if not isinstance(leaf, jax.Array):
             return leaf
-        array = jax.device_get(leaf)
+        array = np.asarray(leaf)
         return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
 
     return jax.tree.map(convert, tree)
@@ -89,6 +89,8 @@ def _entries(leaves: list[jax.Array], index: int | tuple[int, ...]) -> list[jax.
 
 def take[T](tree: T, index: Any) -> T:
     """The same entry, or entries, of every array in a tree."""
+    if type(tree) is np.ndarray and type(index) in (int, np.ndarray):  # by far the commonest case
+        return cast(Any, tree)[index]
     leaves, structure = jax.tree.flatten(tree)
     if is_traced(index):
         return jax.tree.unflatten(structure, [jnp.asarray(leaf)[index] for leaf in leaves])

@@ -73,13 +73,16 @@ def conclude(
     by_guard = shown + special().ndtri([alpha / 2, alpha, 0.5])[:, None, None] * guarded_se
     tested = xp.where(evidence.used, evidence.lower_limits((alpha / 2, alpha, 0.5)), by_guard)
 
+    # Half of what the learners miss may be the small set's loss, which passes for a gain.
+    missed = MISSED * pooled.mean.instability
+
+    def lower_limit(noise: Array, by_test: Array, level: float) -> Array:
+        limit = xp.maximum(_on_root_scale(gain, -xp.hypot(noise, missed / 2)), by_test)
+        return xp.where(p_value < level, limit.clip(max=largest), 0)
+
+    low, bound = lower_limit(below, tested[0], alpha / 2), lower_limit(one_side, tested[1], alpha)
     # The test may see an effect that the learners missed.
-    estimate = xp.maximum(pooled.estimate, tested[2]).clip(0, largest)
-    low = xp.where(p_value < alpha / 2, xp.maximum(_on_root_scale(shown, below), tested[0]), 0)
-    bound = xp.where(p_value < alpha, xp.maximum(_on_root_scale(shown, one_side), tested[1]), 0)
-    reach = xp.maximum(
-        xp.maximum(gain, pooled.estimate) + MISSED * pooled.mean.instability, estimate
-    )
-    high = _on_root_scale(xp.hypot(reach, pooled.mean.unnoticed), above)
-    low, high, bound = (limit.clip(max=largest) for limit in (low, high, bound))
-    return Conclusion(xp.maximum(estimate, bound), se, Limits(low, high, bound, p_value))
+    estimate = xp.maximum(xp.maximum(pooled.estimate, tested[2]), bound).clip(0, largest)
+    reach = xp.hypot(xp.maximum(pooled.estimate + missed, estimate), pooled.mean.unnoticed)
+    high = xp.maximum(_on_root_scale(reach, above), estimate).clip(max=largest)
+    return Conclusion(estimate, se, Limits(low, high, bound, p_value))
