@@ -173,7 +173,8 @@ TRIALS = {
     ),
     "residualiser": Trial(
         "false positives",
-        testing.tested, ["proxies-linear", "slanted-linear", "flag"], 30, rejections,
+        testing.tested, ["proxies-linear", "slanted-linear", "computed", "null-fold"],
+        30, rejections,
         {
             "trends only": {"estimation.testing.remainder._ROUNDS": 0},
             **{f"no {kind}": without_candidates(kind) for kind in ("links", "crossed")},
