@@ -47,6 +47,13 @@ def test_the_upper_limit_of_a_useless_feature_falls_as_one_over_n():
     assert upper(400) / upper(6400) == pytest.approx(16, rel=0.3)
 
 
+def test_a_measure_that_moves_in_steps_never_gets_an_interval_of_no_width():
+    options = {"measure": "accuracy", "times": [0.5, 0.9], "groups": ["x5", "x6"]}
+    for seed in range(12):
+        table = bs.vim(*bs.datasets.make_lognormal(300, 6, random_state=seed), **options).table
+        assert (table["ci_high"] > 1 / 300).all()  # one more subject classified rightly
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_no_limit_leaves_its_measures_range(seed):
     X, rng = normals(40, 2, seed)

@@ -73,6 +73,7 @@ def marker_gain(
     target: Array,
     weight: np.ndarray,
     widths: Array,
+    least_share: float = 0.0,
 ) -> tuple[Array, Array]:
     """What a marker that is just too faint to be found would add, each as time x group.
 
@@ -86,12 +87,13 @@ def marker_gain(
         target: What they predict, as time x subject.
         weight: The subjects' weights, which sum to the effective number that were trained on.
         widths: How many columns each group adds.
+        least_share: Makes the marker explain at least this share of the unexplained variance.
     """
     xp, count = namespace(plan.contrasts, widths), plan.folds.shape[1]
     shares_small_set = distinct(plan.small)[1].max() < distinct(plan.large)[1].max()
     base = xp.where(shares_small_set, plan.small, plan.large)
     cases, case_of = distinct(xp.stack([base, widths], axis=1))
-    shares = unnoticed_share(cases[:, 1], float(weight.sum()))
+    shares = unnoticed_share(cases[:, 1], float(weight.sum())).clip(least_share)
     noise = Stream.MARKER.generator(0).standard_normal(len(weight))
     three_sets = plan._replace(sets=np.arange(3), folds=np.ones((3, count), bool))
 

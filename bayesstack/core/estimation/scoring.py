@@ -23,6 +23,7 @@ from bayesstack.core.sample import Sample
 from bayesstack.core.streams import Stream
 
 _TESTED_ROWS = 200_000  # or as many as the models were trained on, if that is more
+_CLEAR_MARKER = 0.25  # of the unexplained variance; any share whose gain stands out from noise does
 
 
 type Adjust = Callable[[Predictiveness], Predictiveness]
@@ -145,7 +146,13 @@ class Scoring:
             plan = Evaluation.of(left_out, cohort.folds, cohort.count, split=False)
         low, high = sample.once(_ranges)
         widths = (self.sets.added & (low < high)).sum(1)
-        unnoticed, squared_error = marker_gain(plan, judge, held_out, target, weight, widths)
+        marker = plan, judge, held_out, target, weight, widths
+        unnoticed, squared_error = marker_gain(*marker)
+        if measure.worth is None:
+            # A measure such as accuracy moves in steps, and by chance a faint marker may not move
+            # it at all. A clear marker's gain, scaled down, keeps the interval from closing.
+            gain, explained = marker_gain(*marker, least_share=_CLEAR_MARKER)
+            unnoticed = namespace(gain).maximum(unnoticed, gain * ratio(squared_error, explained))
         variance = instability(
             self.sets, held_out, seen, sample.weight / weight.sum(), cohort.count
         )
