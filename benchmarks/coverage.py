@@ -175,6 +175,8 @@ def read(folder, names):
         for key, path in found
         if path.exists()
     ]
+    if not tables:
+        raise SystemExit(f"{folder} has none of these cohorts.")
     return pd.concat(tables, ignore_index=True)
 
 

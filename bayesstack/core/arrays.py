@@ -72,6 +72,10 @@ def pad(array: Array, size: int, axis: int = 0, mode: str = "constant", **fill: 
     """Lengthen one axis with zeros, or as ``numpy.pad``'s further arguments say."""
     if array.shape[axis] == size:
         return array
+    if type(array) is np.ndarray and mode == "constant" and not fill:  # numpy.pad is slow to start
+        shape = list(array.shape)
+        shape[axis] = size - shape[axis]
+        return np.concatenate([array, np.zeros(shape, array.dtype)], axis)
     widths = [(0, 0)] * array.ndim
     widths[axis] = (0, size - array.shape[axis])
     return namespace(array).pad(array, widths, mode=mode, **fill)

@@ -23,8 +23,7 @@ from bayesstack.core.arrays import (
 )
 from bayesstack.core.control import cond, over, while_loop
 from bayesstack.core.estimation.cohort import Sets
-from bayesstack.core.estimation.testing.dictionary import Dictionary
-from bayesstack.core.estimation.testing.directions import Trends
+from bayesstack.core.estimation.testing.directions import Search
 from bayesstack.core.estimation.testing.remainder import Explainer
 from bayesstack.core.mapping import each
 from bayesstack.core.numbers import extremes, has_two_values, ratio, special
@@ -93,10 +92,10 @@ def _computed(explainer: Explainer, values: Array, item: Tree) -> Array:
     return cond(has_two_values(column, words.weight), the_better, lambda: found)
 
 
-def _search(item: Tree, words: Dictionary, values: Array | None, widest: int) -> Tree:
+def _search(item: Tree, search: Search, values: Array | None, widest: int) -> Tree:
     """One group's columns, which of them are derived and, given the features, those as computed."""
-    xp, (large, small) = namespace(words, item), item
-    group = Trends.of(words, large, small, widest)
+    words, (large, small) = search.words, item
+    xp, group = namespace(words, item), search.trends(large, small, widest)
     is_derived = group.found.real & ~group.free
     found = pad(words.source[group.functions], widest), pad(is_derived, widest)
     if values is None:
@@ -117,7 +116,7 @@ def find_derived(sample: Sample, sets: Sets) -> Derived | None:
     pairs = take(sets.masks, sets.large), take(sets.masks, sets.small)
 
     def search(rows: Sample, values: Array | None, wanted: Array) -> Tree:
-        shared = Dictionary.of(rows), values
+        shared = Search.of(rows), values
         item_of = partial(take, pairs)
         return each(
             _search, item_of, wanted.shape, *shared, wanted=wanted, light=True, widest=widest

@@ -208,7 +208,8 @@ def covariance_evidence(
         assert sets.shares.alone is not None
         with_it, without_it = sets.shares.alone
         sets = Sets(sets.masks, np.append(sets.large, with_it), np.append(sets.small, without_it))
-    found = covariance_tests(sample[rows], sets, followed, fits)
+    subjects = sample if len(rows) == len(sample) else sample[rows]
+    found = covariance_tests(subjects, sets, followed, fits)
     if first.sets.shares is not None:
         found = {name: evidence.of_shares() for name, evidence in found.items()}
     if overall:

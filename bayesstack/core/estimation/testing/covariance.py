@@ -24,7 +24,7 @@ from bayesstack.core.estimation.cohort import Sets
 from bayesstack.core.estimation.inference import GUARD
 from bayesstack.core.estimation.measures import Measure
 from bayesstack.core.estimation.testing.dictionary import Dictionary, standardise
-from bayesstack.core.estimation.testing.directions import Directions, Trends
+from bayesstack.core.estimation.testing.directions import Directions, Search
 from bayesstack.core.estimation.testing.evidence import Evidence, Part
 from bayesstack.core.estimation.testing.remainder import Explainer
 from bayesstack.core.estimation.testing.scores import DRAWS, Found, Multipliers, Residual
@@ -130,11 +130,11 @@ def _at_one_time(
 
 
 def _test_group(
-    item: Tree, words: Dictionary, multipliers: Multipliers, widest: int
+    item: Tree, search: Search, multipliers: Multipliers, widest: int
 ) -> tuple[list[Found], Array, Array]:
     """Each fit's parts by time; whether the group has a test; and its own share."""
-    (large, small), trust, fits = item
-    xp, group = namespace(words, item), Trends.of(words, large, small, widest)
+    words, ((large, small), trust, fits) = search.words, item
+    xp, group = namespace(words, item), search.trends(large, small, widest)
 
     def tested() -> list[Found]:
         at_one_time = partial(_at_one_time, words, Directions.of(group), small, multipliers)
@@ -161,8 +161,9 @@ def covariance_tests(
         followed: Time x subject: the fitted chance of being uncensored.
         fits: What is tested.
     """
-    words = Dictionary.of(sample)
-    shared = words, Multipliers.of(len(sample), sample.seed, sample.clusters())
+    search = Search.of(sample)
+    words = search.words
+    shared = search, Multipliers.of(len(sample), sample.seed, sample.clusters())
     large_sets, large_of = distinct(sets.large)
     trust, widths = _trust(words, followed, sets.masks[large_sets]), sets.added.sum(1)
     pairs = namespace(sets).stack([sets.large, sets.small], axis=1)

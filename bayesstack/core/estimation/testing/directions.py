@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesstack import runtime
 from bayesstack.core.arrays import Array, Picked, kept, namespace, strongest
 from bayesstack.core.estimation.testing.dictionary import Dictionary, standardise
 from bayesstack.core.estimation.testing.remainder import Explainer, Remainder
 from bayesstack.core.estimation.testing.span import Span
 from bayesstack.core.numbers import ratio
+from bayesstack.core.sample import Sample
 
 # The share of a direction's variance that must be its own: less if the rest is linear in the kept
 # columns, because that part is taken out exactly.
@@ -43,6 +45,39 @@ class Trends(NamedTuple):
     def own_share(self) -> Array:
         """The largest share of a column's variance that is its own."""
         return self.explainer.unexplained(self.found.own).max(initial=0).clip(max=1)
+
+
+class Search(NamedTuple):
+    """The search for each group's own variation, which the oracles and the test both need.
+
+    Attributes:
+        words: The functions that it tries.
+        done: What it has found, by the pair of sets. Only a small cohort's findings are kept.
+    """
+
+    words: Dictionary
+    done: dict[bytes, Trends] | None
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Search":
+        """For a small cohort on the host, the same one each time."""
+        values = sample.values
+        if namespace(values) is np and values.size * values.shape[1] <= runtime.SMALL_JOB:
+            return sample.once(_remembering)
+        return cls(Dictionary.of(sample), None)
+
+    def trends(self, large: Array, small: Array, widest: int) -> Trends:
+        """See ``Trends.of``."""
+        if self.done is None or namespace(large, small) is not np:
+            return Trends.of(self.words, large, small, widest)
+        key = large.tobytes() + small.tobytes()
+        if key not in self.done:
+            self.done[key] = Trends.of(self.words, large, small, widest)
+        return self.done[key]
+
+
+def _remembering(sample: Sample) -> Search:
+    return Search(Dictionary.of(sample), {})
 
 
 class Directions(NamedTuple):
