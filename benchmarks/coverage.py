@@ -18,7 +18,7 @@ import bayesstack as bs
 
 DESIGNS = bs.datasets.DESIGNS
 NAMES = [*DESIGNS, "competing", "entry", "clusters"]
-# These played no part in choosing the learners or the intervals.
+# These played no part in choosing the learners or the constants.
 HELD_BACK = [
     "patients", "factors", "labs", "crossing", "rare", "missing", "panel", "dosing", "cure",
     "clusters",
