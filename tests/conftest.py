@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import hypothesis
@@ -9,6 +10,7 @@ import jax
 import matplotlib
 import numpy as np
 import pytest
+from beartype import beartype
 from jaxtyping import install_import_hook
 from matplotlib import pyplot
 
@@ -17,8 +19,19 @@ from bayesstack import programs, runtime
 
 ROOT = Path(__file__).parents[1]
 KERNELS = "cox curves dense gram least_squares losses measures network pooled ranking trees"
-# Their axis annotations are checked on every call. Nothing has imported them yet.
-install_import_hook([f"bayesstack.core.{name}" for name in KERNELS.split()], "beartype.beartype")
+DECORATING = threading.RLock()
+
+
+def type_checked(function):
+    """Threads take turns: beartype uses catch_warnings, and two at once can lose later warnings."""
+    with DECORATING:
+        return beartype(function)
+
+
+# The kernels' axis annotations are checked on every call. Nothing has imported them yet.
+install_import_hook(
+    [f"bayesstack.core.{name}" for name in KERNELS.split()], f"{__name__}.type_checked"
+)
 matplotlib.use("agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the processes share one GPU
 programs.MOST_KEPT = 1000  # the files share programs, which would otherwise be traced again
