@@ -17,6 +17,7 @@ from bayesstack.core.fitting.boosting import TreesFit
 from bayesstack.core.fitting.ridge import RidgeFit, Scaling
 from bayesstack.core.fitting.solver import Ensemble, NestedFit
 from bayesstack.core.fitting.terms import PooledTermsFit, RealTermsFit
+from bayesstack.core.fitting.trees_in_time import TreesInTime
 from bayesstack.core.least_squares import LinearModel
 from bayesstack.core.network import Network
 from bayesstack.core.pooled import Knots, Spans, Terms
@@ -110,6 +111,7 @@ RECORDS: dict[str, type] = {
     "training": Training,
     "trees": Trees,
     "trees_fit": TreesFit,
+    "trees_in_time": TreesInTime,
 }
 _NAMES = {cls: name for name, cls in RECORDS.items()}
 _PRIORS = {

@@ -110,7 +110,7 @@ class TreeSolver(Solver):
     most_trees: int | None = None
     name: str = "BoostedTrees()"
 
-    def _fit(self, problem: Problem, training: np.ndarray) -> tuple[TreesFit, Array, Array]:
+    def fit_each(self, problem: Problem, training: np.ndarray) -> tuple[TreesFit, Array, Array]:
         """The fit to the first training set. Then indices and shifts, by fit, set and training."""
         binned = problem.sample.once(Binned.of, self.most_trees)
         residual, information = problem.scores(np.arange(len(problem.sample)))
@@ -129,12 +129,12 @@ class TreeSolver(Solver):
 
     def fit(self, problem: Problem) -> Fit:
         """See ``Solver``."""
-        return self._fit(problem, np.ones((1, len(problem.sample))))[0]
+        return self.fit_each(problem, np.ones((1, len(problem.sample))))[0]
 
     def cross_validate(self, problem: Problem, layout: Layout) -> tuple[Fit, Array]:
         """See ``Solver``."""
         training, predictor = layout.training_sets(len(problem.sample))
-        fit, fitted, shift = self._fit(problem, training)
+        fit, fitted, shift = self.fit_each(problem, training)
         held_out = fitted[:, :, predictor[:, None], :, layout.rows[0]]
         held_out = namespace(fitted).moveaxis(held_out, (0, 1), (3, 4))
         return fit, by_inner_fold(held_out, shift, predictor)

@@ -21,6 +21,7 @@ from bayesstack.core.fitting.problems import Problem, RealProblem
 from bayesstack.core.fitting.ridge import RidgeSolver, ridge_across_folds
 from bayesstack.core.fitting.solver import Candidates, Ensemble, predict_some
 from bayesstack.core.fitting.terms import TermSolver
+from bayesstack.core.fitting.trees_in_time import trees_in_time
 from bayesstack.core.fitting.weighing import Even
 from bayesstack.core.mapping import at_once
 from bayesstack.core.numbers import standardisation
@@ -46,7 +47,7 @@ def short_stack(problem: Problem, folds: Array) -> Ensemble:
     """
     sample, count = problem.sample, len(problem.fit_weights)
     smooth = TermSolver(tuple(replace(member.shapes[0], waves=WAVES) for member in SMOOTH), "")
-    jobs = [partial(fit, problem) for fit in (smooth.fit, ridge_across_folds, TreeSolver().fit)]
+    jobs = [partial(fit, problem) for fit in (smooth.fit, ridge_across_folds, trees_in_time)]
     parts = tuple(at_once(jobs, sample.values))
 
     judges = Layout.of(problem).first()
