@@ -24,6 +24,7 @@ from bayesstack.core.estimation import projection
 from bayesstack.core.estimation.intervals import unnoticed_share
 from bayesstack.core.estimation.testing.candidates import Batch
 from bayesstack.core.estimation.testing.covariance import SHARES
+from bayesstack.core.fitting.boosting import TreeSolver
 from bayesstack.core.trees import fit_trees
 
 
@@ -62,6 +63,10 @@ def nothing_kept(first, features, derived, masks, folds):
 
 def no_trees(loss, weight, search, learning_rate, _, n_bins):
     return fit_trees(loss, weight, search, learning_rate, 0, n_bins=n_bins)
+
+
+def trees_alone(problem):
+    return TreeSolver().fit(problem)
 
 
 def no_prior(self, losses):
@@ -206,6 +211,10 @@ TRIALS = {
             "no prior on the weights": {"fitting.short_stacking.EVENNESS": 0.0},
             "one cost": ONE_COST,
         },
+    ),
+    "trees": Trial(
+        "1000 x the large oracle's squared error", refitted, ["steps-4000"], 12, large_oracles,
+        {"level in time": {"fitting.short_stacking.trees_in_time": trees_alone}},
     ),
     "curves": Trial(
         "1000 x the squared error of GlobalStacking(), by size, skew and truncation",

@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 import bayesstack as bs
 from bayesstack.core.estimation import intervals
 from bayesstack.core.estimation.inference import Comparison, Pooled
 from bayesstack.core.estimation.testing.evidence import Evidence
+from bayesstack.core.fitting.trees_in_time import _slope_and_shift
 from bayesstack.learners import Linear, Mean
 
 LIMITS = ["ci_low", "lower_bound", "estimate", "ci_high"]
@@ -156,3 +157,27 @@ def test_a_shapley_share_has_the_tests_alone_and_beside_the_others(oracle):
     np.testing.assert_allclose(shares["p_value"], np.minimum(2 * least, 1), rtol=1e-6)
     assert (shares["ci_low"] > 0).tolist() == [True, True, False]
     assert (np.diff(shares[LIMITS]) >= 0).all() and (shares["ci_low"] >= 0).all()
+
+
+def test_the_trees_course_in_time_is_the_penalised_fit_to_the_stacked_rows():
+    rng, n, knots = np.random.default_rng(0), 30_000, 8
+    index, weight = rng.normal(size=n), rng.integers(1, 4, n).astype(float)
+    trend = np.vander(np.linspace(-1, 1, knots), 3, increasing=True)
+    true_slope = 1 - 0.5 * trend[:, 1]
+    hit = rng.logistic(size=(knots, n)) < true_slope[:, None] * index - 2
+    survived = (hit.cumsum(0) == 0).sum(0).astype(float)
+    spans = bs.core.Spans(weight, survived, survived + 1, 0 * survived, survived)
+    grid = bs.core.Knots(np.full(knots, -2.0), np.ones(knots), trend, trend)
+    slope, shift = _slope_and_shift((index, np.zeros(knots), spans, grid))
+
+    knot, subject = np.nonzero(np.arange(knots)[:, None] <= survived)
+
+    def loss(b):
+        odds = (1 + trend[knot, 1:] @ b[:2]) * index[subject] + trend[knot] @ b[2:] - 2
+        terms = np.logaddexp(0, odds) - hit[knot, subject] * odds
+        return weight[subject] @ terms + (25 * b[:2] @ b[:2] + b[2:] @ b[2:]) / 2
+
+    best = optimize.minimize(loss, np.zeros(5)).x
+    np.testing.assert_allclose(slope, 1 + trend[:, 1:] @ best[:2], atol=1e-3)
+    np.testing.assert_allclose(shift, trend @ best[2:], atol=1e-3)
+    np.testing.assert_allclose(slope, true_slope, atol=0.15)

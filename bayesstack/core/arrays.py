@@ -6,7 +6,7 @@ padding never changes a result.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -72,10 +72,6 @@ def pad(array: Array, size: int, axis: int = 0, mode: str = "constant", **fill: 
     """Lengthen one axis with zeros, or as ``numpy.pad``'s further arguments say."""
     if array.shape[axis] == size:
         return array
-    if type(array) is np.ndarray and mode == "constant" and not fill:  # numpy.pad is slow to start
-        shape = list(array.shape)
-        shape[axis] = size - shape[axis]
-        return np.concatenate([array, np.zeros(shape, array.dtype)], axis)
     widths = [(0, 0)] * array.ndim
     widths[axis] = (0, size - array.shape[axis])
     return namespace(array).pad(array, widths, mode=mode, **fill)
@@ -93,8 +89,6 @@ def _entries(leaves: list[jax.Array], index: int | tuple[int, ...]) -> list[jax.
 
 def take[T](tree: T, index: Any) -> T:
     """The same entry, or entries, of every array in a tree."""
-    if type(tree) is np.ndarray and type(index) in (int, np.ndarray):  # by far the commonest case
-        return cast(Any, tree)[index]
     leaves, structure = jax.tree.flatten(tree)
     if is_traced(index):
         return jax.tree.unflatten(structure, [jnp.asarray(leaf)[index] for leaf in leaves])

@@ -208,6 +208,7 @@ def covariance_evidence(
         assert sets.shares.alone is not None
         with_it, without_it = sets.shares.alone
         sets = Sets(sets.masks, np.append(sets.large, with_it), np.append(sets.small, without_it))
+    # Indexing would make a new sample, without the search that the oracles have already made.
     subjects = sample if len(rows) == len(sample) else sample[rows]
     found = covariance_tests(subjects, sets, followed, fits)
     if first.sets.shares is not None:
