@@ -1,4 +1,4 @@
-# Each target sets up what it needs: uv in .uv, then Python 3.12 and the pinned packages in .venv.
+# Each target sets up what it needs: uv in .uv, then Python 3.14 and the pinned packages in .venv.
 BIN := .venv/bin
 UV := .uv/bin/uv
 
@@ -36,7 +36,7 @@ lab: install
 	$(BIN)/jupyter lab notebooks
 
 # Installs the wheel, and the git checkout, without the extras, and runs the demo from each.
-# Then tests the oldest dependencies that pyproject.toml accepts.
+# Then tests the newest dependencies, which scikit-survival may hold back in .venv.
 wheel: install
 	UV="$(CURDIR)/$(UV)" $(BIN)/pytest -q checks/test_install.py
 

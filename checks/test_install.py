@@ -1,6 +1,6 @@
 """The package works as a wheel and from a git URL, with no extras and away from its source.
 
-It also works with the oldest dependencies that it accepts.
+It also works with the newest release of each dependency.
 """
 
 import os
@@ -39,11 +39,10 @@ def test_the_demo_runs_from_an_install(source, run, tmp_path):
     assert "[forests]" in run(tmp_path / "env/bin/python", "-c", asked)
 
 
-def test_the_oldest_dependencies_pass_a_short_test(run, tmp_path):
+def test_the_newest_dependencies_pass_a_short_test(run, tmp_path):
     run(UV, "venv", "--python", sys.executable, "env")
-    run(UV, "pip", "install", "--python", "env", "--resolution", "lowest-direct", ROOT)
+    run(UV, "pip", "install", "--python", "env", ROOT)
     run(UV, "pip", "install", "--python", "env", "pytest", "hypothesis", "beartype")
-    assert "pandas==2.2" in run(UV, "pip", "freeze", "--python", "env")
     tests = [
         "test_files.py",
         "test_lost_work.py",

@@ -11,7 +11,7 @@ from bayesstack.core.sample import Features
 from bayesstack.data.kinds import text_kind
 from bayesstack.data.levels import Spellings, usual_spellings, value_key
 from bayesstack.data.status import level_label
-from bayesstack.data.values import TEXT, refuse_rows
+from bayesstack.data.values import refuse_rows
 from bayesstack.errors import InputError, Problems, listing, warn
 from bayesstack.limits import MAX_LEVELS, MAX_TEXT_LEVELS, check_memory, check_shape
 
@@ -54,7 +54,7 @@ def _text(column: pd.Series) -> pd.Series:
     """A column as trimmed text, where a blank is missing."""
     codes, distinct = pd.factorize(column)
     labels = np.array([level_label(value) or None for value in distinct] + [None], object)
-    return pd.Series(labels[codes], index=column.index, name=column.name, dtype=TEXT)
+    return pd.Series(labels[codes], index=column.index, name=column.name, dtype="str")
 
 
 def _kind(column: pd.Series) -> str:

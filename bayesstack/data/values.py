@@ -10,9 +10,6 @@ import pandas as pd
 from bayesstack.core.streams import seed_from
 from bayesstack.errors import InputError, listing
 
-TEXT: Any = "string[pyarrow_numpy]" if pd.__version__.startswith("2.") else "str"
-"""pandas' type for text in which a missing value stays missing."""
-
 
 def as_series(values: Any, name: str) -> pd.Series:
     """One column of values. A Series keeps its index."""

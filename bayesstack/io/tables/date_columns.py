@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.data.dates import ORDERS, date_readings, may_be_date
-from bayesstack.data.values import TEXT
 from bayesstack.io.tables.cells import Cells
 
 _LONGEST_SPAN = np.timedelta64(90 * 365, "D")
@@ -12,7 +11,7 @@ _LONGEST_SPAN = np.timedelta64(90 * 365, "D")
 
 def _readings(cells: Cells, judged: np.ndarray) -> dict[int, np.ndarray]:
     """For each column that is mostly dates, its cells as row x order."""
-    words = pd.Series(cells.words, dtype=TEXT)
+    words = pd.Series(cells.words, dtype="str")
     rough = may_be_date(words).to_numpy(bool)
     if not rough.any():
         return {}
@@ -25,7 +24,7 @@ def _readings(cells: Cells, judged: np.ndarray) -> dict[int, np.ndarray]:
 
 def _doubt(cells: np.ndarray, dates: np.ndarray) -> str | None:
     """Why dates that were read without a fault may be wrong all the same."""
-    text, dates = pd.Series(cells[~np.isnat(dates)], dtype=TEXT), dates[~np.isnat(dates)]
+    text, dates = pd.Series(cells[~np.isnat(dates)], dtype="str"), dates[~np.isnat(dates)]
     short = ~text.str.contains(r"\d{4}").to_numpy(bool)
     if short.any() and np.ptp(dates) > _LONGEST_SPAN:
         return "has years of two digits, and their century is in doubt. Write them with four."

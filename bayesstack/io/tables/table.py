@@ -13,7 +13,6 @@ from bayesstack.data.dates import ORDERS
 from bayesstack.data.kinds import is_numeric
 from bayesstack.data.levels import level_key, usual_spellings
 from bayesstack.data.status import level_label
-from bayesstack.data.values import TEXT
 from bayesstack.errors import InputError, choose, listing, warn
 from bayesstack.io.tables.cells import Cells
 from bayesstack.io.tables.date_columns import read_dates
@@ -81,7 +80,7 @@ def _worded(text: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     if known.any():
         plain = text.copy()
         plain[known] = list(map(level_label, numbers[known]))
-        if is_numeric(pd.Series(plain, dtype=TEXT).dropna()):
+        if is_numeric(pd.Series(plain, dtype="str").dropna()):
             return plain
     return text
 
@@ -116,7 +115,7 @@ def _declared(text: np.ndarray, levels: list[str]) -> pd.Categorical:
 def _flags_or_text(text: np.ndarray) -> object:
     present = set(text) - {None}
     if len(present) > 2 or not set(map(level_key, present)) <= {"true", "false"}:
-        return pd.array(text, TEXT)
+        return pd.array(text, "str")
     flags = pd.array([cell and level_key(cell) == "true" for cell in text], "boolean")
     return flags if flags.isna().any() else flags.to_numpy(bool)
 
@@ -151,7 +150,7 @@ def _labels(text: np.ndarray, name: str, uses: Uses, notes: list[str]) -> object
     """Identifiers stay as written, so that 007 is not 7."""
     if all(cell and _WHOLE.fullmatch(cell) for cell in text):
         return text.astype(np.int64)
-    return pd.array(text if name in uses.unmerged else _merged(text, name, notes), TEXT)
+    return pd.array(text if name in uses.unmerged else _merged(text, name, notes), "str")
 
 
 def _text_column(
@@ -160,10 +159,12 @@ def _text_column(
     if name in uses.labels:
         return _labels(text, name, uses, notes)
     if name in uses.unused:
-        return pd.array(text, TEXT)
+        return pd.array(text, "str")
     if name in uses.factors or name in sheet.levels:
         text = text if name in uses.unmerged else _merged(text, name, notes)
-        return _declared(text, sheet.levels[name]) if name in sheet.levels else pd.array(text, TEXT)
+        return (
+            _declared(text, sheet.levels[name]) if name in sheet.levels else pd.array(text, "str")
+        )
     if (shares := _shares(text)) is not None:
         return shares
     return _flags_or_text(_merged(_worded(text, numbers), name, notes))
