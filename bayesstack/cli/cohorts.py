@@ -1,5 +1,6 @@
 """From command-line options to a cohort, its clusters, and new subjects."""
 
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -9,7 +10,7 @@ import pandas as pd
 from bayesstack.cli.inputs import times_in
 from bayesstack.data.status import status_label
 from bayesstack.data.visits import landmark
-from bayesstack.errors import InputError
+from bayesstack.errors import AnalysisWarning, InputError
 from bayesstack.io.cohort_file import CohortFile
 from bayesstack.io.reading import read_cohort
 
@@ -27,6 +28,12 @@ def _given(options: SimpleNamespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(options, name, None))}
 
 
+def _read(path: Path, **given: Any) -> CohortFile:
+    """The commands print the summary, which has all that the reader would warn of."""
+    with warnings.catch_warnings(action="ignore", category=AnalysisWarning):
+        return read_cohort(path, **given)
+
+
 def cohort_from(options: SimpleNamespace) -> CohortFile:
     """The command's file. A table of visits becomes one of landmarks."""
     given = _given(options, *_OF_ANY_FILE, *_OF_A_COHORT)
@@ -37,8 +44,8 @@ def cohort_from(options: SimpleNamespace) -> CohortFile:
         if not (options.landmark and {"id", "visit_time", "time"} <= set(given)):
             raise InputError("Visits need --landmark, --visit-time, --id, --time and --event.")
         at = times_in(",".join(options.landmark), "--landmark")
-        return _at_landmarks(read_cohort(options.file, **given), at)
-    return read_cohort(options.file, **given)
+        return _at_landmarks(_read(options.file, **given), at)
+    return _read(options.file, **given)
 
 
 def new_subjects(path: Path, model: Any, options: SimpleNamespace) -> CohortFile:

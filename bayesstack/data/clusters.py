@@ -9,6 +9,7 @@ import pandas as pd
 from bayesstack.core.clusters import design_effect, renumbered
 from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.risk_table import RiskTable
+from bayesstack.data.episodes import refuse_faulty_episodes
 from bayesstack.data.values import read_labels
 from bayesstack.errors import InputError
 
@@ -38,7 +39,9 @@ def clusters_of(
     """The user's clusters or, by default, those of copied rows. ``False`` means none."""
     if cluster is None:
         return copies(values, outcome)
-    return read_clusters(cluster, len(values), index)
+    numbers = read_clusters(cluster, len(values), index)
+    refuse_faulty_episodes(outcome, cluster, index)
+    return numbers
 
 
 def _patterns(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
@@ -60,29 +63,52 @@ def _pairs(patterns: np.ndarray) -> int:
     return int(counts @ (counts - 1)) // 2
 
 
+def _expected_pairs(columns: Iterable[np.ndarray]) -> float:
+    """How many pairs of some different rows would agree by chance in their three finest columns."""
+    chances = []
+    for column in columns:
+        distinct, counts = np.unique(column, return_counts=True)
+        pairs = len(column) * (len(column) - 1) / 2
+        # A column with no ties may still lie on a grid, as whole years do.
+        step = np.diff(distinct).min() / np.ptp(distinct) if len(distinct) > 1 else 1
+        chances.append(max(counts @ (counts - 1) / 2 / pairs, min(step, 1 / len(distinct))))
+    return float(pairs * np.prod(np.sort(chances)[:3]))
+
+
 def copies(values: np.ndarray, outcome: Survival | np.ndarray) -> np.ndarray | None:
     """Clusters of rows that agree in features and outcome, if that is far beyond chance.
 
     It is so if rows with the same features share an outcome ten times as often as any two rows do,
-    or differ in it a tenth as often. Censored rows are no evidence, because a date of enrolment
-    among the features can fix the time of censoring.
+    or differ in it a tenth as often. Rows are compared with others that entered at the same time,
+    because a year of birth can fix that. Censored rows are no evidence, because a date of enrolment
+    can fix the time of censoring. Coarse features can also fix a coarse outcome, so that is
+    evidence only if the rows are too finely measured to agree by chance.
     """
     n, censored = len(values), isinstance(outcome, Survival)
-    by_features = _patterns(values.T, n)
+    parts = outcome.columns() if isinstance(outcome, Survival) else [outcome]
+    judged = outcome.event if isinstance(outcome, Survival) else np.ones(n, bool)
+    entry = [outcome.entry] if isinstance(outcome, Survival) and outcome.entry is not None else []
+    by_features = _patterns([*entry, *values.T], n)
     if not values.shape[1] or not _pairs(by_features):
         return None
-    by_outcome = _patterns(outcome.columns() if isinstance(outcome, Survival) else [outcome], n)
+    by_outcome = _patterns(parts, n)
     by_both = _patterns([by_features, by_outcome], n)
-    judged = outcome.event if isinstance(outcome, Survival) else np.ones(n, bool)
     if not (agreeing := _pairs(by_both[judged])):
         return None
-    chance = _pairs(by_outcome[judged]) / _pairs(np.zeros(judged.sum(), int))
     share, counts = agreeing / _pairs(by_features[judged]), np.bincount(by_both[judged])
     kinds = (counts > 1).sum()
+    first = np.flatnonzero(judged)[np.unique(by_both[judged], return_index=True)[1]]
+    # Where entry times tie only among copies, they say nothing of the chance.
+    by_entry = _patterns(entry, n)
+    peers = by_entry if _pairs(by_entry[first]) > len(first) else np.zeros(n, int)
+    chance = _pairs(by_outcome[judged]) / _pairs(peers[judged])
     is_far = share > _FAR * chance or _FAR * (1 - share) < 1 - chance
-    is_certain = kinds * np.log(share / chance) > _EVIDENCE
-    if not (is_far and is_certain and (censored or kinds >= _FEWEST_ALIKE)):
+    if not is_far or kinds * np.log(share / chance) <= _EVIDENCE:
         return None
+    if not (censored and share > _FAR * chance):
+        fine = kinds > _FAR * _expected_pairs(column[first] for column in [*values.T, *parts])
+        if not fine or (not censored and kinds < _FEWEST_ALIKE):
+            return None
     # Many subjects may be censored together by design, so no cluster outgrows those of events.
     place = pd.Series(by_both).groupby(by_both).cumcount().to_numpy()
     return renumbered(by_both * n + place // counts.max())
@@ -101,16 +127,6 @@ def information_share(
     if outcome.entry is not None:
         residual += expected[table.passed(outcome.entry)]
     return 1 / design_effect(values, residual, weight, cluster)
-
-
-def are_episodes(outcome: Survival | np.ndarray, cluster: np.ndarray | None) -> bool:
-    """Whether a cluster's rows are one subject's (start, stop] intervals: most follow another."""
-    if cluster is None or not isinstance(outcome, Survival) or outcome.entry is None:
-        return False
-    order = np.lexsort((outcome.time, cluster))
-    own, same = outcome[order], np.diff(cluster[order]) == 0
-    assert own.entry is not None
-    return bool(2 * (same & (own.entry[1:] == own.time[:-1])).sum() > same.sum())
 
 
 def refuse_split_clusters(folds: np.ndarray, cluster: np.ndarray | None) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 ORDERS = ("dmy", "mdy", "ymd")
-ISO_DATE = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d\S*)?"
+_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d\S*)?"
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _DAY, _MONTH = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", f"(?P<month>{'|'.join(_MONTHS)})[a-z]*"
 _YEAR, _GAP = r"(?P<year>\d{4}|\d\d)", "[-/., ]"
@@ -15,9 +15,10 @@ _FORMS = {
     rf"{_DAY}{_GAP}*{_MONTH}{_GAP}*{_YEAR}": ORDERS,
     rf"{_MONTH}{_GAP}+{_DAY}{_GAP}+{_YEAR}": ORDERS,
     rf"(?P<day>\d\d?)[-/.] ?(?P<month>\d\d?)[-/.] ?{_YEAR}": ("dmy",),
-    rf"(?P<month>\d\d?)[-/](?P<day>\d\d?)[-/]{_YEAR}": ("mdy",),
-    r"(?P<year>\d\d)-(?P<month>\d\d)-(?P<day>\d\d)": ("ymd",),
+    rf"(?P<month>\d\d?)[-/.](?P<day>\d\d?)[-/.]{_YEAR}": ("mdy",),
+    r"(?P<year>\d\d)[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)": ("ymd",),
 }
+# A quick test, which every date passes and most other text fails.
 _ROUGHLY = r"(?i)(?:\d+[-/.] ?\d+[-/.] ?|\d\w*\W*[a-z]{3,9}\W*|[a-z]{3,9}\W+\d\w*\W+)\d.*"
 
 
@@ -34,22 +35,18 @@ def _assembled(parts: pd.DataFrame) -> pd.Series:
     return pd.to_datetime(numbers, errors="coerce")
 
 
-def may_be_date(text: pd.Series) -> pd.Series:
-    """A quick test, which every date passes and most other text fails."""
-    return text.str.fullmatch(_ROUGHLY, na=False)
-
-
-def date_readings(text: pd.Series) -> pd.DataFrame:
-    """Distinct cells as dates under each of ``ORDERS``. A cell that is not one so is missing."""
-    text = text.reset_index(drop=True)
+def date_readings(text: pd.Series) -> np.ndarray:
+    """Cells as dates under each of ``ORDERS``, as cell x order. One that is no date is NaT."""
     found = np.full((len(text), len(ORDERS)), np.datetime64("NaT", "us"))
-    iso = text.str.fullmatch(ISO_DATE).to_numpy(bool)
+    text = text.reset_index(drop=True)[lambda cells: cells.str.fullmatch(_ROUGHLY)]
+    if text.empty:
+        return found
+    iso = text.str.fullmatch(_ISO_DATE)
     dates = pd.to_datetime(text[iso], format="ISO8601", errors="coerce", utc=True)
-    found[iso] = dates.dt.tz_localize(None).to_numpy()[:, None]
-    rest = text[~iso].str.lower()
+    found[dates.index] = dates.dt.tz_localize(None).to_numpy()[:, None]
     for form, orders in _FORMS.items():
-        parts = rest.str.extract(f"^{form}{_CLOCK}$").dropna(subset="day")
+        parts = text[~iso].str.lower().str.extract(f"^{form}{_CLOCK}$").dropna(subset="day")
         if len(parts):
             columns = [ORDERS.index(order) for order in orders]
             found[np.ix_(parts.index, columns)] = _assembled(parts).to_numpy()[:, None]
-    return pd.DataFrame(found, columns=list(ORDERS))
+    return found

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.core.sample import Features
+from bayesstack.data.frames import to_pandas
 from bayesstack.data.kinds import text_kind
-from bayesstack.data.levels import Spellings, usual_spellings, value_key
+from bayesstack.data.levels import Spellings, spelling_key, usual_spellings
 from bayesstack.data.status import level_label
 from bayesstack.data.values import refuse_rows
 from bayesstack.errors import InputError, Problems, listing, warn
@@ -29,6 +30,7 @@ def frame_of(features: Features) -> pd.DataFrame:
 
 def as_frame(X: Any) -> pd.DataFrame:
     """X as a DataFrame. An array's columns are named x0, x1, ..."""
+    X = to_pandas(X)
     if isinstance(X, pd.Series):
         X = X.to_frame()
     if not isinstance(X, pd.DataFrame):
@@ -38,8 +40,7 @@ def as_frame(X: Any) -> pd.DataFrame:
                 f"{np.shape(X)}. For one feature, use reshape(-1, 1)."
             )
         check_shape(*np.shape(X))
-        # A table of another library, such as polars, keeps its names.
-        names = list(getattr(X, "columns", [f"x{j}" for j in range(np.shape(X)[1])]))
+        names = [f"x{j}" for j in range(np.shape(X)[1])]
         X = pd.DataFrame(np.asarray(X), columns=names, copy=False).infer_objects()
     check_shape(*X.shape)
     if not len(X):
@@ -69,9 +70,12 @@ def _kind(column: pd.Series) -> str:
 def _levels(column: pd.Series) -> tuple[str, ...]:
     text = _text(column).dropna()
     declared = isinstance(column.dtype, pd.CategoricalDtype)
-    found = set(
-        text.unique() if declared else usual_spellings(text.value_counts().to_dict()).values()
-    )
+    found = set(text.unique())
+    if not declared:
+        usual, merged = usual_spellings(text.value_counts().to_dict(), column.name)
+        found = set(usual.values())
+        if merged:
+            warn(merged)
     if len(found) > (MAX_LEVELS if declared else MAX_TEXT_LEVELS) or (
         len(found) >= 10 and len(found) > len(text) / 2
     ):
@@ -94,7 +98,8 @@ def _unseen_levels(column: pd.Series, levels: Sequence[str]) -> tuple[str, ...]:
 def _level_numbers(cells: pd.Series, levels: Sequence[str]) -> np.ndarray:
     """A spelling that is no level itself stands for the one level that it resembles."""
     codes, distinct = pd.factorize(cells)
-    number, alike = {level: k for k, level in enumerate(levels)}, Spellings(levels, value_key)
+    number = {level: k for k, level in enumerate(levels)}
+    alike = Spellings(levels, lambda text: spelling_key(text).removesuffix(".0"))
     return np.array([*(number.get(alike.find(cell), np.nan) for cell in distinct), np.nan])[codes]
 
 
@@ -218,10 +223,11 @@ class Encoder:
 
         A Series is one subject if it is labelled by features, and otherwise one feature.
         """
+        X = to_pandas(X)
         if isinstance(X, pd.Series) and (X.name,) != self.names and X.index.isin(self.names).any():
             X = X.to_frame().T.infer_objects()
         frame = as_frame(X)
-        if not hasattr(X, "columns") and not isinstance(X, pd.Series):
+        if not isinstance(X, pd.DataFrame | pd.Series):
             if frame.shape[1] != len(self.names):
                 raise InputError(
                     f"X has {frame.shape[1]} columns, but the model was fitted on "

@@ -1,11 +1,16 @@
-"""Whether a column of text holds numbers, dates or the levels of a factor."""
+"""Whether a column of text holds numbers, dates or the levels of a factor.
+
+A column of numbers with stray words counts as numbers, so that it is refused and not made a factor.
+"""
 
 import numpy as np
 import pandas as pd
 
-from bayesstack.data.dates import date_readings, may_be_date
+from bayesstack.data.dates import date_readings
 
-_QUANTITY = r"[<>≤≥$€£(]?=? ?[-+]?\d[\d.,/:' -]*[%€$)a-zA-Zµ/]*"
+_SUBSTAGE = r"(?i)\d(?:[a-z]{1,3}\d?|\+)"  # such as 3a, 1b2 or 4+
+_QUANTITY = r"^[<>≤≥$€£(]?=? ?[-+]?\d[\d.,:' ]*(?P<unit>(?:[%€$)a-zA-Zµ][a-zA-Zµ/]*)?)$"
+_MOST_GRADES, _MOST_BANDS = 5, 12
 
 
 def is_numeric(text: pd.Series) -> bool:
@@ -18,11 +23,12 @@ def is_numeric(text: pd.Series) -> bool:
         return True
     if not numbers.any():  # as where 0 means no mutation, and a word names one
         return False
+    # Grades are few, small and whole. Measurements are not, though most may be "<0.1" or "pending".
+    are_grades = len(numbers) <= _MOST_GRADES and not (numbers % 1).any()
+    are_grades &= len(numbers) == 1 or numbers[-1] < 10
     if is_word[codes].mean() < 0.5:
-        return True
-    # Most cells may be "<0.1" or "pending". Grades such as 1, 2 and 3a are few, small and whole.
-    measured = len(numbers) > 5 or (numbers % 1).any() or (len(numbers) > 1 and numbers[-1] >= 10)
-    return bool(measured) and len(numbers) >= is_word.sum()
+        return not (are_grades and distinct[is_word].str.fullmatch(_SUBSTAGE).all())
+    return not are_grades and len(numbers) >= is_word.sum()
 
 
 def text_kind(text: pd.Series) -> str:
@@ -30,11 +36,11 @@ def text_kind(text: pd.Series) -> str:
     if is_numeric(text):
         return "number"
     codes, distinct = pd.factorize(text)
-    distinct = pd.Series(distinct)
-    could = may_be_date(distinct).to_numpy(bool)[codes].mean() > 0.5
-    if could and date_readings(distinct).notna().any(axis=1).to_numpy()[codes].mean() > 0.5:
+    if (~np.isnat(date_readings(pd.Series(distinct)))).any(1)[codes].mean() > 0.5:
         return "date"
-    # Many values such as "12 mm" or "45%" are numbers to be corrected, not levels.
-    if len(distinct) > 12 and distinct.str.fullmatch(_QUANTITY).to_numpy(bool)[codes].mean() > 0.5:
-        return "number"
+    # Many values in one unit, such as "12 mm" or "45%", are numbers to be corrected, not levels.
+    if len(distinct) > _MOST_BANDS:
+        units = pd.Series(distinct).str.extract(_QUANTITY)["unit"]
+        if (units.value_counts() > _MOST_BANDS).any() and units.notna()[codes].mean() > 0.5:
+            return "number"
     return "factor"

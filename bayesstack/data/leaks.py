@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import gammaln
 
-from bayesstack.core.sample import Features
+from bayesstack.core.sample import Features, Survival
 from bayesstack.errors import InputError, listing
 
 _MOST_CODES, _LEAST_STEPS, _SCREENED = 5, 4, 64
+_LEAST_TIMES, _MOST_CLOCKS = 10, 100
 _CHANCE = 1e-4  # of refusing any of the features, if all are unrelated to the outcome
 
 
@@ -91,6 +92,15 @@ def _recodings(features: Features, outcome: np.ndarray) -> Iterator[int]:
             yield j
 
 
+def _refuse(features: Features, owners: set[int]) -> None:
+    if names := [features.names[owner] for owner in sorted(owners)]:
+        subject = "The feature {} is" if len(names) == 1 else "Each of the features {} is"
+        raise InputError(
+            f"{subject.format(listing(names, 20))} the outcome itself, or a recoding of it in its "
+            "values or in which are missing. Drop it from X (--drop)."
+        )
+
+
 def refuse_outcome_in(features: Features, *outcomes: np.ndarray) -> None:
     """Refuse features that are a part of the outcome under other codes, or in another unit."""
     found = {
@@ -100,9 +110,73 @@ def refuse_outcome_in(features: Features, *outcomes: np.ndarray) -> None:
         for outcome in outcomes
         for j in _recodings(part, outcome.astype(float))
     }
-    if names := [features.names[owner] for owner in sorted(found)]:
-        subject = "The feature {} is" if len(names) == 1 else "Each of the features {} is"
+    _refuse(features, found)
+
+
+def _nearly_codes_it(features: Features, status: np.ndarray, any_value: bool) -> Iterator[int]:
+    """Columns in which nearly all of one status have one value, and few of the other status do.
+
+    A cause of death is so, even if some deaths lack one. For the indicator of a gap, few is half.
+    """
+    is_gap = np.array([label.endswith(" missing") for label in features.labels], bool)
+    for own in (np.flatnonzero(status), np.flatnonzero(~status)):
+        other = np.setdiff1d(np.arange(len(status)), own, assume_unique=True)
+        screened = features.values[own[:_SCREENED]]
+        if not (len(own) and len(other)):
+            return
+        usual = np.median(screened, axis=0)
+        alike = ((screened == usual).mean(0) > 0.9) & (is_gap | any_value)
+        for j in np.flatnonzero(alike).tolist():
+            has_it = features.values[:, j] == usual[j]
+            most = 0.5 if is_gap[j] and usual[j] == 1 else 0.1
+            if has_it[own].mean() >= 0.98 and has_it[other].mean() <= most:
+                apart = _log_orders(has_it[own]) + _log_orders(has_it[other])
+                if _log_orders(has_it) - apart > np.log(2**_MOST_CODES * len(usual) / _CHANCE):
+                    yield j
+
+
+def _misfit(differences: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """The typical distance from the time of each column, once that is in the time's unit."""
+    unit = np.median(differences / time[:, None], axis=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.quantile(np.abs(differences / unit - time[:, None]), 0.75, axis=0)
+
+
+def _two_clocks(features: Features, outcome: Survival) -> list[int]:
+    """Two columns whose difference is the time of follow-up, as the first and last dates' is.
+
+    Only events are evidence, because a date of enrolment can fix the time of censoring.
+    """
+    waited = outcome.time - (0 if outcome.entry is None else outcome.entry)
+    rows = np.flatnonzero(outcome.event & (waited > 0))
+    rows = rows[:: len(rows) // _SCREENED + 1]
+    if len(np.unique(waited[rows])) < _LEAST_TIMES:
+        return []
+    values, close = features.values[rows], 0.02 * np.ptp(np.quantile(waited[rows], [0.25, 0.75]))
+    # Dates are large numbers, so in a wide table they are among the largest.
+    size = np.where(_distinct(values) >= _LEAST_TIMES, np.abs(values[0]), -1)
+    columns = np.argsort(-size, kind="stable")[: min(_MOST_CLOCKS, (size >= 0).sum())]
+    first, last = (columns[k] for k in np.triu_indices(len(columns), 1))
+    for time in (waited, outcome.time)[: 1 + (outcome.entry is not None)] if len(first) else ():
+        if (found := _misfit(values[:, last] - values[:, first], time[rows]) < close).any():
+            return [first[found][0], last[found][0]]
+    return []
+
+
+def refuse_leaks(features: Features, outcome: Survival | np.ndarray) -> None:
+    """Refuse features that give away the outcome: alone, nearly, or as a pair of dates."""
+    if not isinstance(outcome, Survival):
+        refuse_outcome_in(features, outcome)
+        statuses, pair = [outcome == outcome.max()] * (len(np.unique(outcome)) == 2), []
+    else:
+        refuse_outcome_in(features, outcome.time, outcome.wanted, outcome.columns()[-1])
+        statuses, pair = [outcome.wanted, outcome.event], _two_clocks(features, outcome)
+    # A good test may nearly give a diagnosis, but nothing at baseline nearly says who is censored.
+    any_value = isinstance(outcome, Survival)
+    near = [j for status in statuses for j in _nearly_codes_it(features, status, any_value)]
+    _refuse(features, set(features.owner[near]))
+    if pair:
         raise InputError(
-            f"{subject.format(listing(names, 20))} the outcome itself, or a recoding of it in its "
-            "values or in which are missing. Drop it from X (--drop)."
+            f"The difference of the features {listing(features.labels[j] for j in sorted(pair))} "
+            "is the outcome itself: the time of follow-up. Drop the later one from X (--drop)."
         )

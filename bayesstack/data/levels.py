@@ -1,17 +1,35 @@
 """Spellings of one level, and of one column's name."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from bayesstack.errors import InputError, listing
 
+_WORD = re.compile(r"[^\W\d_]{3}|^(m|f|y|n|no)$")
+_GENOTYPE = re.compile(r"((\w)\2\W*)+|(\w+) ?[/|] ?\3")
+
+
+def _tidied(text: str) -> str:
+    tidy = " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").split())
+    return tidy.removesuffix(".") or tidy
+
 
 def level_key(text: str) -> str:
     """What is left of a level without its letter case, padding, Unicode form or full stop."""
-    folded = " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").casefold().split())
-    return folded.removesuffix(".") or folded
+    return _tidied(text).casefold()
+
+
+def spelling_key(text: str) -> str:
+    """The same, but letter case is kept unless the level is a word, or M, F, Y or N.
+
+    In a genotype such as ``Aa`` or ``A/a``, and in a code such as ``aB3x``, it is the meaning.
+    """
+    key = level_key(text)
+    is_word = _WORD.search(key) and not (_GENOTYPE.fullmatch(key) or re.search("[a-z][A-Z]", text))
+    return key if is_word else _tidied(text)
 
 
 def value_key(value: Any) -> str | float:
@@ -23,14 +41,15 @@ def value_key(value: Any) -> str | float:
     return number if math.isfinite(number) else level_key(str(value))
 
 
-def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
-    """For each spelling in a column, the commonest one of the same level."""
-    keys = {text: level_key(text) for text in counts}
-    # In genotypes such as AA, Aa and aa, the case is the meaning.
-    if all(key.isalpha() and key[::2] == key[1::2] for key in keys.values()):
-        return {text: text for text in counts}
-    usual = {keys[text]: text for text in sorted(counts, key=lambda t: (counts[t], t))}
-    return {text: usual[key] for text, key in keys.items()}
+def usual_spellings(counts: Mapping[str, int], name: Hashable) -> tuple[dict[str, str], str | None]:
+    """For each spelling in a column, the commonest of the same level; and a note of any merged."""
+    keys = {text: spelling_key(text) for text in counts}
+    commonest = {keys[text]: text for text in sorted(counts, key=lambda t: (counts[t], t))}
+    usual = {text: commonest[key] for text, key in keys.items()}
+    merged = [f"{old!r} ({counts[old]}) as {new!r}" for old, new in usual.items() if old != new]
+    shown = ", ".join(merged[:5]) + ", ..." * (len(merged) > 5)
+    note = f"Merged spellings in {name!r}: {shown}. A categorical column keeps them apart."
+    return usual, note if merged else None
 
 
 def name_key(name: Any) -> str:

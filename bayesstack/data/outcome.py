@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.core.sample import Survival
-from bayesstack.data.status import numbered_causes, read_event, read_status, status_codes
+from bayesstack.data.frames import to_pandas
+from bayesstack.data.status import (
+    numbered_causes,
+    read_event,
+    read_status,
+    says_no_event,
+    status_codes,
+)
 from bayesstack.data.values import (
     align,
     as_series,
@@ -26,13 +33,15 @@ def _title(values: Any, default: str) -> str:
     return f"Column {getattr(values, 'name', None) or default!r}"
 
 
-def _tied(times: np.ndarray) -> np.ndarray:
+def tied(times: np.ndarray) -> np.ndarray:
     """Times that differ only by rounding, as 0.1 + 0.2 and 0.3 do, become the earliest of them.
 
-    This is the relative rule of ``timefix`` in R's survival package.
+    This is the rule of ``timefix`` in R's survival package, but relative to the median of the
+    distinct times and not to their mean, which one outlier can move.
     """
     distinct = np.unique(times)
-    apart = np.diff(distinct, prepend=-np.inf) > _SAME_TIME * distinct.mean()
+    typical = np.quantile(np.abs(distinct), 0.5, method="lower")
+    apart = np.diff(distinct, prepend=-np.inf) > _SAME_TIME * typical
     if apart.all():
         return times
     return distinct[apart][np.searchsorted(distinct[apart], times, "right") - 1]
@@ -47,10 +56,16 @@ def _validated(time: Any, event: Any, entry: Any, *roles: Any, ended_by: Any = N
     if entry is not None:
         entry = align(entry, len(times), index_of(time), "entry", "time")
         entry = non_negative(entry, _title(entry, "entry"))
-        times, entry = _tied(np.stack([times, entry]))
+        times, entry = tied(np.stack([times, entry]))
     else:
-        times = _tied(times)
+        times = tied(times)
     wanted, by_role = read_status(event, _title(event, "event"), *roles)
+    if all(role is None for role in roles) and says_no_event(getattr(event, "name", "")):
+        raise InputError(
+            f"{_title(event, 'event')} is named for those with no event, so 1 may mean censored, "
+            "as in CDISC's CNSR. Give event_value=0 if 0 means the event, and event_value=1 if 1 "
+            "does (--event-value)."
+        )
     if ended_by is None and by_role is None:
         return Survival(times, wanted, entry)
     cause, causes = numbered_causes(wanted, by_role if ended_by is None else ended_by)
@@ -76,7 +91,7 @@ def surv(
         event_value: The value of ``event``, or list of values, that means the event. Several
             are one cause, which is known by the first of them.
         competing: Those that mean another cause, which prevents the event. Each is a cause.
-        censored: Those that mean that follow-up ended with no event.
+        censored: Those that mean that follow-up ended with no event. ``""`` is a missing value.
 
     Returns:
         A DataFrame with the index of ``time`` if that is a Series, so that it is paired with X
@@ -95,14 +110,14 @@ def surv(
 
 def is_censored(y: Any) -> bool:
     """Whether ``y`` is in one of the forms of a censored outcome."""
-    if isinstance(y, pd.DataFrame):
+    if isinstance(y := to_pandas(y), pd.DataFrame):
         return y.shape[1] != 1
     return isinstance(y, np.ndarray) and y.dtype.names is not None
 
 
 def survival_columns(y: Any) -> tuple[Any, Any, Any]:
     """The time, event and entry columns of a censored outcome, unchecked."""
-    if not is_censored(y):
+    if not is_censored(y := to_pandas(y)):
         raise InputError(
             "y must be a censored outcome: a DataFrame with columns 'time' and 'event', "
             "a scikit-survival array, or bs.surv(time, event)."
@@ -126,6 +141,7 @@ def survival_columns(y: Any) -> tuple[Any, Any, Any]:
 
 def has_roles(y: Any) -> bool:
     """Whether ``surv`` made this outcome with competing causes."""
+    y = to_pandas(y)
     return is_censored(y) and "ended_by" in (y.columns if hasattr(y, "columns") else y.dtype.names)
 
 
@@ -141,7 +157,7 @@ def read_survival(
     ``no_entry`` names a caller that cannot use entry times, and ``no_causes`` one that cannot use
     competing causes.
     """
-    time, event, entry = survival_columns(y)
+    time, event, entry = survival_columns(y := to_pandas(y))
     outcome = _validated(time, event, entry, ended_by=y["ended_by"] if has_roles(y) else None)
     if outcome.cause is not None and (no_causes is not None or retrospective):
         raise InputError(

@@ -1,5 +1,6 @@
 """Status values and their roles: the event, a competing cause, or censoring."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,17 @@ _ROLES = (
     "else, prevents the event. Censoring only hides it, so censoring a competing cause overstates "
     "the risk."
 )
+_SAYS_NO_EVENT = re.compile(
+    r"cnsr|censor|alive|living|survi(ved|vor|ving)|vivant|zensiert"
+    r"|(^|[^a-z])(cens(?!us)|cen([^a-z]|$)|lost|no.?event)|free([^a-z]|$)"
+)
+
+
+def says_no_event(name: Any) -> bool:
+    """Whether a column is named for those with no event, as CDISC's ``CNSR`` and ``alive`` are."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower()
+    # "Recurrence-free survival" names an endpoint, whose status is 1 for an event.
+    return bool(_SAYS_NO_EVENT.search(re.sub(r"free.?(surv|status|event)", "", words)))
 
 
 def level_label(value: Any) -> str:
@@ -25,7 +37,7 @@ def level_label(value: Any) -> str:
 
 def status_label(value: Any) -> str:
     """A status as text, so that 1, "1.0" and true are one value."""
-    text = level_label(value)
+    text = "" if pd.isna(value) is True else level_label(value)
     try:
         return level_label(float(text))
     except ValueError:
@@ -37,13 +49,18 @@ def code_of(label: str) -> int | str:
     return int(label) if label.removeprefix("-").isdecimal() else label
 
 
-def status_codes(values: Any, name: str) -> tuple[np.ndarray, list[str]]:
-    """Each row's position among the distinct values, and those values as text."""
+def status_codes(values: Any, name: str, censored: Any = None) -> tuple[np.ndarray, list[str]]:
+    """Each row's position among the distinct values, and those values as text.
+
+    A missing value is refused, unless ``censored`` has ``""``.
+    """
     column = as_series(values, name)
-    codes, distinct = pd.factorize(column)
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
     labels = [status_label(value) for value in distinct]
-    unusable = np.array([label in ("", "inf", "-inf", "nan") for label in labels] + [True])
-    refuse_rows(unusable[codes], column, f"{name} is missing or infinite", "Fill in or drop those.")
+    unusable = {"", "inf", "-inf", "nan"} - set(_labels(censored))
+    advice = "If a blank means no event, give censored=''. Otherwise fill in or drop those."
+    is_unusable = np.array([label in unusable for label in labels], bool)
+    refuse_rows(is_unusable[codes], column, f"{name} is missing or infinite", advice)
     return codes, labels
 
 
@@ -107,7 +124,7 @@ def read_status(
 
     Several event values are one cause, which is known by the first of them.
     """
-    codes, labels = status_codes(values, name)
+    codes, labels = status_codes(values, name, censored)
     roles = Roles.read(sorted(set(labels)), name, event_value, competing, censored)
     event = np.array([label in roles.event_value for label in labels], bool)[codes]
     if not roles.competing:

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.core.streams import seed_from
+from bayesstack.data.frames import to_pandas
 from bayesstack.errors import InputError, listing
 
 
 def as_series(values: Any, name: str) -> pd.Series:
     """One column of values. A Series keeps its index."""
+    values = to_pandas(values)
     if isinstance(values, pd.Series):
         return values
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
@@ -66,11 +68,13 @@ def index_of(values: Any) -> pd.Index | None:
 
 def align(values: Any, rows: int, index: pd.Index | None, name: str, other: str = "X") -> Any:
     """Put ``values`` in the order of ``index``, or refuse if the pairing is in doubt."""
+    own, values = index_of(values), to_pandas(values)
     length = len(values) if hasattr(values, "__len__") and np.ndim(values) else None
     if length != rows:
         found = f"is {values!r}" if length is None else f"has {length:,} rows"
         raise InputError(f"{name} {found}, but {other} has {rows:,} rows. Give one per subject.")
-    own = index_of(values)
+    if own is None and index is not None and index_of(values) is not None:
+        return values.set_axis(index)  # a table with no labels of its own is paired by position
     if index is None or own is None or own.equals(index):
         return values
     same_labels = own.is_unique and index.is_unique and own.isin(index).all()

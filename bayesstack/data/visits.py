@@ -7,21 +7,41 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.core.sample import Survival
-from bayesstack.data.outcome import read_survival
-from bayesstack.data.values import finite_numbers, index_of, read_times, refuse_rows
+from bayesstack.data.frames import to_pandas
+from bayesstack.data.outcome import read_survival, tied
+from bayesstack.data.values import align, finite_numbers, index_of, read_times, refuse_rows
 from bayesstack.errors import InputError, listing
 from bayesstack.limits import check_shape
 
 LANDMARK = "landmark"
 
 
+def _with_identifiers(y: Any, ids: pd.Series) -> tuple[Any, pd.Index | None]:
+    """The outcome's rows, and whose each one is. Labels may be identifiers, or the visits' own."""
+    labels, y = index_of(y), to_pandas(y)
+    if isinstance(y, pd.DataFrame) and ids.name in y.columns:
+        return y.drop(columns=ids.name), pd.Index(y[ids.name])
+    if labels is None:
+        return y, pd.Index(ids) if len(y) == len(ids) else None
+    if labels.name == ids.name:
+        return y, labels
+    could_be_ids = ids.isin(labels).all()
+    if len(y) == len(ids) and labels.isin(ids.index).all():
+        if not (could_be_ids and ids.is_unique and (ids != ids.index).any()):
+            return align(y, len(ids), ids.index, "y", "visits"), pd.Index(ids)
+    # The labels 0, 1, 2, ... may be mere positions, unless the subjects come in that very order.
+    elif not labels.equals(pd.RangeIndex(len(y))) or labels.equals(pd.Index(ids.unique())):
+        return y, labels
+    raise InputError(
+        f"It is not clear whether the labels of y ({listing(labels, 3)}) are each subject's "
+        f"{ids.name!r}. If they are, give y.rename_axis({ids.name!r}). If not, give y a column "
+        f"{ids.name!r}."
+    )
+
+
 def _outcomes(y: Any, ids: pd.Series) -> tuple[Survival, pd.Index]:
     """Each subject's outcome, and the identifier of each."""
-    labels = index_of(y)
-    if isinstance(y, pd.DataFrame) and ids.name in y.columns:
-        y, labels = y.drop(columns=ids.name), pd.Index(y[ids.name])
-    elif len(y) == len(ids) and (labels is None or labels.equals(ids.index)):
-        labels = pd.Index(ids)
+    y, labels = _with_identifiers(y, ids)
     outcome = read_survival(y)
     if labels is None or not ids.isin(labels).all():
         unknown = "" if labels is None else f" for {listing(ids[~ids.isin(labels)].unique())}"
@@ -58,14 +78,15 @@ def _histories(values: pd.DataFrame, subject: np.ndarray, when: np.ndarray) -> p
 
 
 def landmark(
-    visits: pd.DataFrame, y: Any, *, at: Any, id: Hashable = "id", time: Hashable = "time"
+    visits: Any, y: Any, *, at: Any, id: Hashable = "id", time: Hashable = "time"
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series]:
     """A cohort of those who were event-free at a landmark, using nothing measured after it.
 
     Args:
         visits: A row for each visit: the subject, the time, and what was measured. A missing value
             takes the subject's latest earlier one.
-        y: The censored outcome, on the same clock: indexed by subject, or with a row a visit.
+        y: The censored outcome, on the same clock: indexed by subject, with the column
+            ``id``, or with a row for each visit.
         at: A landmark, or several. A subject has a row for each that follows its first visit.
         id: The column of ``visits`` that names the subject.
         time: The column with the visit's time.
@@ -81,6 +102,7 @@ def landmark(
     >>> X["albumin"].tolist(), y["time"].tolist()
     ([3.5], [6.0])
     """
+    visits = to_pandas(visits)
     if not isinstance(visits, pd.DataFrame) or not {id, time} <= set(visits.columns):
         raise InputError(
             f"visits must be a DataFrame with the columns {id!r} and {time!r}. Name others with "
@@ -94,13 +116,18 @@ def landmark(
     check_shape(len(labels) * len(landmarks))
     subject = labels.get_indexer(pd.Index(visits[id]))
     _refuse_leaks(values, outcome[subject])
-    history = _histories(values, subject, finite_numbers(visits[time], f"Column {time!r}"))
+    # A visit, an exit or an entry that differs from a landmark only by rounding is at it.
+    when = finite_numbers(visits[time], f"Column {time!r}")
+    entry = np.zeros(len(outcome)) if outcome.entry is None else outcome.entry
+    ends = np.cumsum([len(when), len(outcome), len(outcome)])
+    when, exit, entry, marks = np.split(tied(np.r_[when, outcome.time, entry, landmarks]), ends)
+    history = _histories(values, subject, when)
 
     parts = {}
-    for start in landmarks:
-        known = history[history.index.get_level_values(1) <= start].groupby(level=0).tail(1)
+    for start, mark in zip(landmarks, marks, strict=True):
+        known = history[history.index.get_level_values(1) <= mark].groupby(level=0).tail(1)
         known = known.droplevel(1)
-        parts[start] = known[outcome.time[known.index] > start]
+        parts[start] = known[exit[known.index] > mark]
         if not len(parts[start]):
             raise InputError(
                 f"Nobody has a visit by the landmark {start:g} and is followed beyond."
@@ -113,6 +140,6 @@ def landmark(
     later = pd.DataFrame(outcome[rows].to_array(), index)
     later = later[["time", *later.columns.drop("time")]].assign(time=later["time"] - starts)
     if "entry" in later:
-        later["entry"] = (later["entry"] - starts).clip(lower=0)
+        later["entry"] = (entry[rows] - marks[np.searchsorted(landmarks, starts)]).clip(min=0)
         later = later if later["entry"].any() else later.drop(columns="entry")
     return X.set_axis(index), later, pd.Series(labels[rows], index, name=id)

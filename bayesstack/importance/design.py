@@ -7,7 +7,8 @@ import numpy as np
 
 from bayesstack.core.estimation.cohort import Outcome, effective_weights
 from bayesstack.core.sample import Survival
-from bayesstack.data.clusters import are_episodes, information_share
+from bayesstack.data.clusters import information_share
+from bayesstack.data.episodes import are_episodes
 from bayesstack.errors import InputError
 from bayesstack.importance.origin import from_start, read_start
 

@@ -12,9 +12,10 @@ from bayesstack.core.estimation.cohort import Outcome, effective_weights
 from bayesstack.core.sample import Sample, Survival
 from bayesstack.core.streams import Stream
 from bayesstack.data.clusters import copies, read_clusters
+from bayesstack.data.episodes import refuse_faulty_episodes
 from bayesstack.data.features import Encoder, as_frame
 from bayesstack.data.folds import fold_numbers, read_folds
-from bayesstack.data.leaks import refuse_outcome_in
+from bayesstack.data.leaks import refuse_leaks
 from bayesstack.data.values import align, index_of, read_weights, whole_number
 from bayesstack.errors import InputError
 from bayesstack.importance.arguments import (
@@ -71,6 +72,8 @@ class Study:
         outcome = read_outcome(y) if two_phase is None or is_complete(y) else None
         weight, origin = weights_from_start(outcome, weight, start)
         numbers = read_clusters(cluster, len(frame), index)
+        if outcome is not None:
+            refuse_faulty_episodes(outcome, cluster, index)
         if two_phase is not None:
             first_phase = FirstPhase.read(
                 two_phase, X, outcome, effective_weights(weight), seed, numbers
@@ -85,9 +88,7 @@ class Study:
         encoder, features = Encoder.fit(frame)
         if isinstance(outcome, Survival):
             refuse_entry_in(features, outcome)
-            refuse_outcome_in(features, outcome.time, outcome.wanted, outcome.columns()[-1])
-        else:
-            refuse_outcome_in(features, outcome)
+        refuse_leaks(features, outcome)
         numbers = copies(features.values, outcome) if cluster is None else numbers
         if cluster is None and numbers is not None and first_phase is not None:
             raise InputError(

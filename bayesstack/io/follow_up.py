@@ -7,35 +7,50 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.data.levels import Spellings, level_key, value_key
-from bayesstack.data.status import Roles, status_codes, status_label
+from bayesstack.data.status import Roles, says_no_event, status_codes, status_label
 from bayesstack.data.values import finite_numbers, non_negative, refuse_rows
-from bayesstack.errors import InputError
+from bayesstack.errors import InputError, listing
 
 _CODED = re.compile(r"(\d+) ?[:=] ?(\D.*)")
-_NO_EVENT = re.compile(r"alive|living|surviv.*|cens.*|no|no .*|none|.*free")
+_EVENT = (
+    r"(dead|deceased|died|death|event|fail(ed|ure)|relapsed?|recur(red|rence)|progress(ed|ion))"
+)
+_PLAIN_EVENT = re.compile(rf"{_EVENT}(\W+({_EVENT}|or|with|of|disease|tumou?r|cancer))*")
+_OTHER_DIGITS = "%Y%m", "%y%m%d", "%d%m%y", "%m%d%y", "%d%m%Y", "%m%d%Y"
 _ROLE_NAMES = "event", "competing", "censored"
+_YEAR = np.timedelta64(365, "D")
 
 
-def _compact_dates(column: pd.Series) -> pd.Series:
-    """Numbers such as 20200131 as dates. Anything else is missing."""
-    if column.dtype.kind in "iuf" and (sized := column.between(18000101, 22001231)).any():
-        digits = column.where(sized, 0).astype(int).astype(str)
-        return pd.to_datetime(digits, format="%Y%m%d", errors="coerce")
-    return pd.Series(pd.NaT, column.index)
+def _digits_as_dates(column: pd.Series, form: str) -> pd.Series:
+    """Numbers such as 20200131 as dates of one form. Anything else is missing."""
+    if column.dtype.kind not in "iuf" or not column.between(1e5, 1e8).any():
+        return pd.Series(pd.NaT, column.index)
+    digits = column.where(column.between(0, 1e8) & (column % 1 == 0), 0).astype(int).astype(str)
+    width = len(pd.Timestamp(2000, 1, 1).strftime(form))
+    dates = pd.to_datetime(digits.str.zfill(width), format=form, errors="coerce")
+    return dates.where(dates.dt.year.between(1800, 2200))
 
 
 def _as_dates(column: pd.Series) -> pd.Series:
-    """Compact dates would otherwise be subtracted as numbers."""
-    if (dates := _compact_dates(column)).notna().mean() < 0.5:
-        return column
-    refuse_rows(dates.isna(), column, f"Column {column.name!r} is no date", "Correct them.")
-    return dates
+    """Dates that are written as digits alone would otherwise be subtracted as numbers."""
+    title = f"Column {column.name!r}"
+    if (dates := _digits_as_dates(column, "%Y%m%d")).notna().mean() >= 0.5:
+        refuse_rows(dates.isna(), column, f"{title} is no date", "Correct them.")
+        return dates
+    if any(_digits_as_dates(column, form).notna().mean() > 0.9 for form in _OTHER_DIGITS):
+        shown = listing(column, 1)
+        raise InputError(f"{title} seems to hold dates, such as {shown}. Write them as YYYY-MM-DD.")
+    return column
 
 
 def since(origin: pd.Series, column: pd.Series) -> pd.Series:
     """A column less the origin: in days, if both are dates."""
     title, start, end = f"Column {column.name!r}", _as_dates(origin), _as_dates(column)
     if start.dtype.kind == end.dtype.kind == "M":
+        far = (end - start > 120 * _YEAR) | (end - end.median() > 70 * _YEAR)
+        far |= start.median() - start > 100 * _YEAR
+        problem = f"{title} or its origin has a date like no other, such as 9999-12-31 for none,"
+        refuse_rows(far, column, problem, "Give the real dates, or blank them.")
         elapsed = ((end - start) / pd.Timedelta(days=1)).to_numpy()
     elif "M" in (start.dtype.kind, end.dtype.kind):
         raise InputError(f"{title} and the origin {origin.name!r} must both be dates, or numbers.")
@@ -48,7 +63,7 @@ def time_since(origin: pd.Series | None, column: pd.Series) -> pd.Series:
     """Times that are zero or more: as they are, or counted from the origin."""
     title = f"Column {column.name!r}"
     if origin is None:
-        if column.dtype.kind == "M" or _compact_dates(column).notna().all():
+        if column.dtype.kind == "M" or _digits_as_dates(column, "%Y%m%d").notna().all():
             raise InputError(f"{title} has dates. Name the date that they count from: --origin.")
         return pd.Series(non_negative(column, title), column.index, name=column.name)
     elapsed = since(origin, column)
@@ -56,47 +71,59 @@ def time_since(origin: pd.Series | None, column: pd.Series) -> pd.Series:
     return elapsed
 
 
-def _coded(found: list[str], codes: dict[str, Any]) -> dict[str, tuple[str, str]]:
-    """The code and the word of each value that has both, as a value label or as in 1:DECEASED."""
-    if codes:
-        return {value: (status_label(codes.get(value, value)), value) for value in found}
-    matches = {value: _CODED.fullmatch(value) for value in found}
-    return {value: (match[1], match[2]) for value, match in matches.items() if match}
+def _code_and_word(value: str, labels: dict[str, str], is_labelled: bool) -> tuple[str, str]:
+    """From a value label, or as in 1:DECEASED. A bare code has no word."""
+    codes = [code for code, label in labels.items() if status_label(label) == value and is_labelled]
+    if match := _CODED.fullmatch(value):
+        return match[1], match[2]
+    return (codes[0], value) if codes and codes != [value] else (value, labels.get(value, ""))
 
 
-def status_values(column: pd.Series, codes: dict[str, Any], *given: Any) -> list[Any]:
-    """Each role's values, as the column spells them. A user may give a code or its word.
+def _is_plain(code: str, word: str, column: Any) -> bool:
+    """Whether 1 has a word that plainly means the event, or 0 one that plainly does not."""
+    if (word := level_key(word)) in ("", "yes", "no"):
+        return (code, word) in (("0", ""), ("1", "")) or (
+            (code, word) in (("0", "no"), ("1", "yes")) and not says_no_event(column)
+        )
+    if code == "1":
+        return bool(_PLAIN_EVENT.fullmatch(word))
+    return code == "0" and says_no_event(word) != bool(re.match(r"(no|not|none)\b", word))
 
-    If no role is given and the codes are 0 and 1, then 1 is the event, unless its word denies it.
+
+def read_roles(
+    column: pd.Series, labels: dict[str, str], given: Any, is_censored: bool
+) -> tuple[list[Any], pd.DataFrame]:
+    """Each role's values as the column spells them; and each value with its count and role.
+
+    A user may give a code or its word. If no role is given, 1 is the event only if the words agree.
     """
-    found = sorted(set(status_codes(column, f"Column {column.name!r}")[1]))
-    coded = _coded(found, codes)
-    meaning = {alias: value for value, pair in coded.items() for alias in pair}
+    title = f"Column {column.name!r}"
+    position, values = status_codes(column, title, "")
+    counts = pd.Series(np.bincount(position), values).groupby(level=0).sum()
+    found, is_labelled = list(counts.index), isinstance(column.dtype, pd.CategoricalDtype)
+    coded = {value: _code_and_word(value, labels, is_labelled) for value in found}
+    meaning = {alias: value for value, pair in coded.items() for alias in pair if alias}
     meaning |= {value: value for value in found}
     known = Spellings(meaning, lambda value: value_key(status_label(value)))
-    named = [list(dict.fromkeys(meaning.get(v, v) for v in known.each(own))) for own in given]
-    by_code = dict(coded.values())
-    if (
-        not any(named)
-        and len(by_code) == len(found)
-        and set(by_code) == {"0", "1"}
-        and not _NO_EVENT.fullmatch(level_key(by_code["1"]))
-    ):
-        named[0] = [meaning["1"]]
-    return [own or None for own in named]
-
-
-def status_table(column: pd.Series, *named: Any) -> pd.DataFrame:
-    """Each status value, with its count and its role."""
-    title = f"Column {column.name!r}"
-    position, labels = status_codes(column, title)
-    counts = pd.Series(np.bincount(position), labels).groupby(level=0).sum()
+    named = [[meaning.get(value, value) for value in known.each(own)] or None for own in given]
+    if "" in found:
+        named[2] = [*(named[2] or []), ""]
+    if not is_censored:  # every other value means no
+        named[2] = [value for value in found if value not in (named[0] or ())]
+    shown = ", ".join(f"{value!r} {count:,}" for value, count in counts.head(12).items())
+    if not any(named) and len(found) <= 2 and any(word for _, word in coded.values()):
+        if len(dict(coded.values())) < len(found) or not all(
+            _is_plain(*pair, column.name) for pair in coded.values()
+        ):
+            pairs = listing(":".join(filter(None, pair)) for pair in coded.values())
+            raise InputError(f"{title} has {pairs}. Say which means an event with --event-value.")
+        named[0] = [meaning.get("1", "1")]
     try:
-        roles = Roles.read(list(counts.index), title, *named)
+        roles = Roles.read(found, title, *named)
     except InputError as error:
-        shown = ", ".join(f"{value!r} {count:,}" for value, count in counts.head(12).items())
         raise InputError(f"{error} The counts are {shown}.") from None
-    role = {value: name for name, own in zip(_ROLE_NAMES, roles, strict=True) for value in own}
-    return pd.DataFrame(
-        {"status": counts.index, "rows": counts.to_numpy(), "role": counts.index.map(role)}
+    names = _ROLE_NAMES if is_censored else ("1", "", "0")
+    role = {value: name for name, own in zip(names, roles, strict=True) for value in own}
+    return named, pd.DataFrame(
+        {"status": found, "rows": counts.array, "role": map(role.get, found)}
     )

@@ -1,27 +1,31 @@
 """Reading a cohort from a file: which column has which role, and all that stands in the way."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from bayesstack.data.dates import ORDERS
+from bayesstack.data.episodes import refuse_faulty_episodes
 from bayesstack.data.features import Encoder, read_columns
-from bayesstack.data.levels import Spellings, as_list
-from bayesstack.data.outcome import surv
-from bayesstack.data.status import read_event
+from bayesstack.data.levels import Spellings, as_list, value_key
+from bayesstack.data.outcome import read_survival, surv
+from bayesstack.data.status import status_label
 from bayesstack.data.values import non_negative
-from bayesstack.errors import InputError, Problems, listing
+from bayesstack.errors import InputError, Problems, choose, listing, warn
 from bayesstack.io.cohort_file import CohortFile
-from bayesstack.io.follow_up import since, status_table, status_values, time_since
+from bayesstack.io.follow_up import read_roles, since, time_since
 from bayesstack.io.tables.files import read_sheet
-from bayesstack.io.tables.missing import by_column
-from bayesstack.io.tables.sheet import FileOptions, Sheet
-from bayesstack.io.tables.table import Uses, read_table
+from bayesstack.io.tables.sheet import FileOptions, Sheet, Uses
+from bayesstack.io.tables.table import read_table
 
 _OUTCOME = "time", "event", "outcome", "origin", "entry"
+_MERGE = (
+    "If a subject's facts are on several rows, as REDCap exports them, merge each id's rows into "
+    "one, as with table.groupby(id).first()."
+)
 
 
 def read_cohort(
@@ -56,7 +60,8 @@ def read_cohort(
     """Read a cohort as the command line does: ``X, y = read_cohort(path, time=..., event=...)``.
 
     Print the result to see how each column was read. Names and status values may be given in any
-    letter case. One error lists every column that needs attention.
+    letter case. One error lists every column that needs attention, and one warning lists whatever
+    was changed without being asked for.
 
     Args:
         path: Delimited text, a workbook, or a Parquet, Stata, SPSS or SAS file; compressed or not.
@@ -67,7 +72,7 @@ def read_cohort(
         entry: The column of entry times.
         event_value: As in ``surv``.
         competing: As in ``surv``.
-        censored: As in ``surv``.
+        censored: As in ``surv``. ``""`` is an empty cell.
         id: A column of identifiers. It and the next five are not features; see ``column``.
         cluster: A column of clusters' labels.
         visit_time: With a row for each visit, the column of their times, for ``landmark``.
@@ -75,7 +80,7 @@ def read_cohort(
         sampled: The column that marks a two-phase subsample. The outcome may then be missing.
         probability: The column of chances of being in it.
         drop: Columns that are not features.
-        categorical: Columns that are factors, whatever they hold.
+        categorical: Columns that are factors, whatever they hold, with their levels as written.
         missing: More words or numbers that mean a missing value. ``"age=999"``, or a dict from a
             column to its words, is for one column.
         not_missing: Likewise, those that are real values, such as ``"unknown"``.
@@ -92,8 +97,10 @@ def read_cohort(
         cluster=cluster, visit_time=visit_time, weights=weights, sampled=sampled,
         probability=probability,
     )  # fmt: skip
+    choose("--decimal", decimal, dict.fromkeys([None, ".", ","]))
+    choose("--date-order", date_order, dict.fromkeys([None, *ORDERS]))
     encoder, statuses = _encoder_of(model), (event_value, competing, censored)
-    options = FileOptions(encoding, delimiter, decimal, sheet, date_order, missing, not_missing)
+    options = FileOptions(encoding, delimiter, decimal, sheet, date_order)
     required = [*asked.values(), *(encoder.names if encoder else ())]
     cells = read_sheet(Path(path), required, options, drop)
     header = Spellings(filter(None, cells.names))
@@ -103,29 +110,39 @@ def read_cohort(
     dropped, factors = _named(header, "drop", drop), _named(header, "categorical", categorical)
     taken = {*roles.values(), *dropped}
     features = {name: name for name in header.known if name not in taken}
-    if encoder is not None:
-        features = {header.find(name): name for name in encoder.names}
+    absent, kept = _by_column(missing, header), _by_column(not_missing, header)
+    if encoder is None:
+        _named(header, "missing", filter(None, absent))
+        _named(header, "not-missing", filter(None, kept))
     else:
-        for option, words in (("missing", missing), ("not-missing", not_missing)):
-            _named(header, option, [name for name, _ in by_column(words) if name is not None])
+        features = {header.find(name): name for name in encoder.names}
+        for name, levels in zip(features, encoder.levels, strict=True):
+            factors += [name] * bool(levels)
+            kept.setdefault(name, set()).update(map(value_key, levels))
+    used = {name: role for role, name in roles.items()}
+    if values := [value for own in statuses for value in Spellings([]).each(own)]:
+        used[status_column := roles.get("event", roles.get("outcome"))] = "event"
+        kept.setdefault(status_column or "", set()).update(map(value_key, values))
+    blank = any("" in map(str.strip, status_label(v).split(",")) for v in as_list(censored))
+    uses = Uses(used, features, set(factors), absent, kept, blank, encoder is not None)
+    table, problems = read_table(cells, options, uses)
 
-    uses = _uses(cells, roles, features, factors, encoder, statuses)
-    read = read_table(cells, options, uses)
-    table, problems, notes = read.frame, Problems(read.complaints), read.notes
-    for name in {*factors, *uses.unmerged} - set(roles.values()):
-        table[name] = table[name].astype("category")
-    for role, name in roles.items():
-        if name in cells.codes and role in ("weights", "sampled", "probability", "time", "entry"):
-            table[name] = table[name].map(cells.codes[name]).astype(float)
-    known = table[[roles[role] for role in _OUTCOME if role in roles]].notna()
-    if drop_missing_outcome and not (complete := known.all(axis=1)).all():
+    needed = [roles[role] for role in _OUTCOME if role in roles and not (blank and role == "event")]
+    known = table[needed].notna()
+    complete = known.all(axis=1)
+    if "sampled" not in roles and not complete.all():
+        only_without = table[~complete].notna().any() & table[complete].isna().all()
+        if apart := [name for name in table.columns[only_without] if uses.is_used(name)]:
+            raise InputError(
+                f"No row has both an outcome and a value of {listing(apart)}. {_MERGE}"
+            )
+    if drop_missing_outcome and not complete.all():
+        where = f"{table.index.name} {listing(table.index[~complete])}"
+        cells.tell(f"Dropped {(~complete).sum():,} row(s) with no outcome: {where}.", warns=False)
         table = table[complete]
-        where = f"{table.index.name} {listing(complete.index[~complete])}"
-        notes.insert(0, f"Dropped {(~complete).sum():,} row(s) with no outcome: {where}.")
     elif "sampled" not in roles:
-        _complain_of_gaps(known, problems)
-
-    y, status = _outcome(table[known.all(axis=1)[table.index]], roles, statuses, cells, problems)
+        _complain_of_gaps(known, roles.get("event"), problems)
+    y, status = _outcome(table[complete[table.index]], roles, statuses, cells, problems)
     table = table.rename(columns=features) if encoder else table
     X = table[list(features.values())]
     if {"visit_time", "origin"} <= set(roles) and not problems:
@@ -136,7 +153,10 @@ def read_cohort(
     if "time" in roles or "outcome" in roles:
         read_columns(X, problems)
     problems.refuse()
-    return CohortFile(X, y if y is None else y.reindex(table.index), table, roles, status, notes)
+    if changes := [note for note, warns in cells.notes.items() if warns]:
+        warn(" ".join(changes[:10]) + " Print the cohort for more." * (len(changes) > 10))
+    y = y if y is None else y.reindex(table.index)
+    return CohortFile(X, y, table, roles, status, list(cells.notes))
 
 
 def _roles(**columns: str | None) -> dict[str, str]:
@@ -165,83 +185,55 @@ def _named(header: Spellings, option: str, given: Any) -> list[str]:
     return names
 
 
-def _uses(
-    cells: Sheet,
-    roles: dict[str, str],
-    features: dict[str, Hashable],
-    factors: list[str],
-    encoder: Encoder | None,
-    statuses: tuple[Any, ...],
-) -> Uses:
-    def having(*wanted: str) -> list[str]:
-        return [name for role, name in roles.items() if role in wanted]
-
-    fitted = {}
-    if encoder is not None:
-        fitted = {n: list(own) for n, own in zip(features, encoder.levels, strict=True) if own}
-    values = [value for own in statuses for value in Spellings([]).each(own)]
-    status = having("event", "outcome") if values else having("event")
-    return Uses(
-        unused=set(cells.names) - {*features, *roles.values()},
-        labels=having("id", "cluster"),
-        factors={*features.keys() & factors, *fitted, *status},
-        times=having("time", "entry", "origin", "visit_time"),
-        kept=fitted | dict.fromkeys(status, values),
-        unmerged={*fitted, *having("id")},
-    )
+def _by_column(given: Any, header: Spellings) -> dict[Any, set[str | float]]:
+    """From ``"word,word"`` and ``"column=word,word"``, or a dict. ``None`` is every column."""
+    if isinstance(given, Mapping):
+        pairs = [(column, as_list(words)) for column, words in given.items()]
+    else:
+        parts = [str(item).rpartition("=") for item in as_list(given)]
+        pairs = [(column.strip() or None, words.split(",")) for column, _, words in parts]
+    named: dict[Any, set[str | float]] = {}
+    for column, words in pairs:
+        name = column and (header.find(column) or column)
+        named.setdefault(name, set()).update(map(value_key, words))
+    return named
 
 
-def _complain_of_gaps(known: pd.DataFrame, problems: Problems) -> None:
-    for name, present in known.items():
-        if not present.all():
-            problems.setdefault(
-                name,
-                f"Column {name!r} is missing in {(~present).sum():,} row(s), first at "
-                f"{known.index.name} {listing(known.index[~present])}. Fill those in, or leave "
-                "them out with --drop-missing-outcome.",
-            )
+def _complain_of_gaps(known: pd.DataFrame, event: str | None, problems: Problems) -> None:
+    for name, present in known.loc[:, ~known.all()].items():
+        blank = "If a blank means no event, give --censored ''. " * (name == event)
+        problems.setdefault(
+            name,
+            f"Column {name!r} is missing in {(~present).sum():,} row(s), first at "
+            f"{known.index.name} {listing(known.index[~present])}. {blank}Fill in those that are "
+            "unknown, or leave them out with --drop-missing-outcome.",
+        )
 
 
 def _outcome(
-    rows: pd.DataFrame,
-    roles: dict[str, str],
-    statuses: tuple[Any, ...],
-    cells: Sheet,
-    problems: Problems,
+    rows: pd.DataFrame, roles: dict[str, str], statuses: Any, cells: Sheet, problems: Problems
 ) -> tuple[Any, pd.DataFrame | None]:
     """The outcome of rows that have one, and its table of status values."""
     if (name := roles.get("event", roles.get("outcome"))) is None:
         return None, None
     if rows.empty:
-        problems.refuse()
         raise InputError("No row has an outcome.")
-    column, codes, times = rows[name], cells.codes.get(name, {}), {}
-    if "outcome" in roles:
-        with problems.about(name):
-            return _uncensored(column, codes, *statuses)
-        return None, None
-    origin = rows[roles["origin"]] if "origin" in roles else None
+    column, origin, times = rows[name], rows.get(roles.get("origin")), {}
+    if "outcome" in roles and any(map(as_list, statuses[1:])):
+        raise InputError("--competing and --censored need --time and --event, not --outcome.")
+    if "outcome" in roles and not as_list(statuses[0]):
+        return column, None
     for role in ("time", "entry"):
         if role in roles and roles.get("origin") not in problems:
             with problems.about(roles[role]):
                 times[role] = time_since(origin, rows[roles[role]])
     with problems.about(name):
-        named = status_values(column, codes, *statuses)
-        status = status_table(column, *named)
+        named, status = read_roles(column, cells.labels.get(name, {}), statuses, "time" in roles)
+        if "outcome" in roles:
+            return 1.0 * column.map(status_label).isin(named[0]), status
         if not problems:
-            return surv(times["time"], column, times.get("entry"), *named), status
+            y = surv(times["time"], column, times.get("entry"), *named)
+            if {"id", "entry"} <= set(roles) and "visit_time" not in roles:
+                refuse_faulty_episodes(read_survival(y), rows[roles["id"]], None, True)
+            return y, status
     return None, None
-
-
-def _uncensored(
-    column: pd.Series, codes: dict[str, Any], event_value: Any, *others: Any
-) -> tuple[pd.Series, pd.DataFrame | None]:
-    if any(map(as_list, others)):
-        raise InputError("--competing and --censored need --time and --event, not --outcome.")
-    if not as_list(event_value):
-        return (column.map(codes).astype(float) if codes else column), None
-    (values,) = status_values(column, codes, event_value)
-    event = read_event(column, f"Column {column.name!r}", values)
-    counts = pd.DataFrame({"status": column.astype(str), "role": np.where(event, "1", "0")})
-    status = counts.value_counts(sort=False).reset_index(name="rows")[["status", "rows", "role"]]
-    return pd.Series(1.0 * event, column.index, name=column.name), status

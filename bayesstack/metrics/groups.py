@@ -10,7 +10,7 @@ from scipy import special
 from bayesstack.core.arrays import running_total
 from bayesstack.core.clusters import independent
 from bayesstack.core.stacking.risk_table import from_the_end
-from bayesstack.data.clusters import are_episodes
+from bayesstack.data.episodes import are_episodes
 from bayesstack.data.outcome import require_events
 from bayesstack.data.values import finite_numbers, index_of, number_in, read_labels, whole_number
 from bayesstack.errors import InputError

@@ -7,7 +7,8 @@ import numpy as np
 
 from bayesstack.core.clusters import Clusters
 from bayesstack.core.sample import Survival
-from bayesstack.data.clusters import are_episodes, read_clusters
+from bayesstack.data.clusters import read_clusters
+from bayesstack.data.episodes import are_episodes
 from bayesstack.data.outcome import check_landmarks, has_roles, read_survival, require_events
 from bayesstack.data.status import code_of, status_label
 from bayesstack.data.sufficiency import refuse_extreme_weights, refuse_thin_landmarks

@@ -15,7 +15,7 @@ from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.stacking.risk_table import RiskTable, step_values
 from bayesstack.data.clusters import clusters_of, information_share
 from bayesstack.data.features import Encoder, as_frame
-from bayesstack.data.leaks import refuse_outcome_in
+from bayesstack.data.leaks import refuse_leaks
 from bayesstack.data.outcome import has_roles, read_survival, require_events
 from bayesstack.data.status import code_of, status_label
 from bayesstack.data.values import align, index_of, number_in, read_times, read_weights, seed_of
@@ -100,7 +100,7 @@ class CurveEstimator(Estimator):
         index = index_of(y) if index is None else index
         weight = read_weights(sample_weight, len(features), index)
         require_events(outcome, weight)
-        refuse_outcome_in(features, outcome.time, outcome.wanted, outcome.columns()[-1])
+        refuse_leaks(features, outcome)
         seed = seed_of(getattr(self, "random_state", 0))
         numbers = clusters_of(cluster, features.values, outcome, index)
         if cluster is not None and numbers is not None and self._judges_evidence:

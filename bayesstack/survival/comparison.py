@@ -13,7 +13,7 @@ from bayesstack.core.sample import Survival
 from bayesstack.data.clusters import clusters_of
 from bayesstack.data.features import Encoder, as_frame, frame_of
 from bayesstack.data.folds import read_folds
-from bayesstack.data.leaks import refuse_outcome_in
+from bayesstack.data.leaks import refuse_leaks
 from bayesstack.data.outcome import read_survival, require_events
 from bayesstack.data.values import align, generator, index_of, seed_of
 from bayesstack.errors import InputError
@@ -145,7 +145,7 @@ def compare_models(
     for label, model in models.items():
         _check_model(label, model, outcome)
     features, weight = Encoder.fit(frame)[1], subjects.weight
-    refuse_outcome_in(features, outcome.time, outcome.wanted, outcome.columns()[-1])
+    refuse_leaks(features, outcome)
     subjects = replace(subjects, cluster=clusters_of(cluster, features.values, outcome, index))
     if subjects.cluster is not None or cluster is not None:
         cluster = False if subjects.cluster is None else subjects.cluster

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.stacking.risk_table import RiskTable
-from bayesstack.data.clusters import are_episodes
+from bayesstack.data.episodes import are_episodes
 from bayesstack.data.features import as_frame
 from bayesstack.data.outcome import read_survival
 from bayesstack.errors import InputError

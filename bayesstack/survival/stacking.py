@@ -15,7 +15,7 @@ from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.stacking.regressions import Bins
 from bayesstack.core.stacking.risk_table import thinned_times
 from bayesstack.core.stacking.stacker import Stacker
-from bayesstack.data.clusters import are_episodes
+from bayesstack.data.episodes import are_episodes
 from bayesstack.data.outcome import read_survival
 from bayesstack.data.values import number_in, read_times, seed_number
 from bayesstack.errors import InputError, choose

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -69,7 +68,7 @@ class Cells:
     point: np.ndarray
     comma: np.ndarray
     word: np.ndarray
-    words: list[str]
+    words: pd.Index
 
     @classmethod
     def of(cls, sheet: Sheet) -> "Cells":
@@ -81,7 +80,7 @@ class Cells:
             point[chunk], comma[chunk] = _plain_numbers(text[chunk])
         rest = np.isnan(point) & _flags(text.is_valid())
         coded = arrow.utf8_trim(text.filter(rest), " \t\n\0\x1a\u00a0\u202f\u3000\u200b\ufeff")
-        coded = coded.dictionary_encode()
+        coded = arrow.utf8_normalize(coded, "NFC").dictionary_encode()
         codes, spelled = coded.indices.to_numpy(), arrow.utf8_normalize(coded.dictionary, "NFKC")
         for old, new in {"\u2212": "-", "\u2019": "'"}.items():
             spelled = arrow.replace_substring(spelled, old, new)
@@ -97,12 +96,20 @@ class Cells:
         if sheet.numbers is not None:
             typed = ~np.isnan(sheet.numbers)
             point[typed] = comma[typed] = sheet.numbers[typed]
-        words = [normalize("NFC", w) for w in coded.dictionary.filter(is_word).to_pylist()]
+        words = pd.Index(coded.dictionary.filter(is_word), dtype="str")
         return cls(sheet, point, comma, word.reshape(shape), words)
 
     def is_number(self, where: Any = ...) -> np.ndarray:
         """Which cells are a number under either mark."""
         return ~(np.isnan(self.point[where]) & np.isnan(self.comma[where]))
+
+    def is_filled(self) -> np.ndarray:
+        """Which cells hold anything."""
+        return self.is_number() | (self.word >= 0)
+
+    def holding(self, word: str, j: int) -> np.ndarray:
+        """Which cells of a column hold a word."""
+        return self.word[:, j] == self.words.get_loc(word)
 
     def blank(self, where: Any) -> None:
         """Make cells empty."""
@@ -114,15 +121,11 @@ class Cells:
         flags = np.append(chosen, False).astype(bool)
         return flags[self.word] if flags.any() else np.zeros(self.word.shape, bool)
 
-    def text(self, j: int) -> np.ndarray:
-        """A column as the file has it, less padding, with ``None`` for an empty cell."""
-        codes, distinct = pd.factorize(self.word[:, j])
-        text = np.array([None if k < 0 else self.words[k] for k in distinct], object)[codes]
+    def text(self, j: int) -> pd.Series:
+        """A column as the file has it, less padding."""
+        text = self.words.array.take(self.word[:, j], allow_fill=True)
         rows = np.flatnonzero(self.is_number(np.s_[:, j]))
-        if rows.size:
-            written = self.sheet.text.take(rows * len(self.sheet.names) + j).to_pylist()
-            text[rows] = [
-                level_label(value if cell is None else cell)
-                for cell, value in zip(written, self.point[rows, j], strict=True)
-            ]
-        return text
+        written = self.sheet.text.take(rows * len(self.sheet.names) + j).to_pylist()
+        pairs = zip(written, self.point[rows, j], strict=True)
+        text[rows] = [level_label(value if cell is None else cell) for cell, value in pairs]
+        return pd.Series(text, name=self.sheet.names[j])

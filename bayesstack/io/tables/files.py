@@ -1,16 +1,14 @@
 """Opening a file: its compression and its format go by its extension."""
 
-import bz2
-import gzip
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import clevercsv
-from pyarrow import ArrowException
+from pyarrow import ArrowException, CompressedInputStream
 from pyreadstat import PyreadstatError, ReadstatError
 from python_calamine import CalamineError
 
@@ -21,7 +19,6 @@ from bayesstack.io.tables.typed import PACKAGES, read_package, read_parquet
 from bayesstack.io.tables.workbook import read_workbook
 from bayesstack.limits import check_bytes
 
-_COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
 _NOT_READ = ".rds", ".rdata", ".rda", ".tar", ".tgz", ".7z", ".zst", ".json", ".pdf", ".numbers"
 _DAMAGE = (
@@ -31,16 +28,31 @@ _DAMAGE = (
 )  # fmt: skip
 
 
+def _unpacked(path: Path, suffix: str) -> Iterator[bytes]:
+    """Python's bz2.open and lzma.open would pass over a damaged stream after a whole one."""
+    if suffix != ".xz":
+        with CompressedInputStream(str(path), "gzip" if suffix == ".gz" else "bz2") as file:
+            yield from iter(lambda: file.read(2**24), b"")
+        return
+    packed = path.read_bytes()
+    while packed := packed.lstrip(b"\0"):
+        stream = lzma.LZMADecompressor()
+        while not stream.eof:
+            if stream.needs_input and not packed:
+                raise EOFError("it ends too soon")
+            yield stream.decompress(packed, 2**24)
+            packed = stream.unused_data
+
+
 def _content(path: Path) -> tuple[bytes, Path]:
     """A file's bytes and name, once any compression is undone."""
     check_bytes(path.stat().st_size)
-    if (suffix := path.suffix.lower()) in _COMPRESSED:
-        parts: list[bytes] = []
-        with _COMPRESSED[suffix](path) as stream:
-            while part := stream.read(2**24):
-                parts.append(part)
-                check_bytes(sum(map(len, parts)))
-        return b"".join(parts), Path(path.stem)
+    if (suffix := path.suffix.lower()) in (".gz", ".bz2", ".xz"):
+        content = bytearray()
+        for part in _unpacked(path, suffix):
+            content += part
+            check_bytes(len(content))
+        return bytes(content), Path(path.stem)
     if suffix != ".zip":
         return path.read_bytes(), path
     with zipfile.ZipFile(path) as archive:
@@ -66,7 +78,7 @@ def read_sheet(path: Path, required: Sequence[Any], options: FileOptions, unused
         if suffix in (".parquet", ".pq"):
             return read_parquet(content, required)
         if suffix in PACKAGES:
-            return read_package(content, suffix, path.parent, name.stem, required, options.encoding)
+            return read_package(content, name, path.parent, required, options.encoding)
         return read_delimited(content, required, options)
     except (InputError, PermissionError):
         raise

@@ -1,123 +1,100 @@
 """Words and codes that stand for a missing value."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter, defaultdict
 
 import numpy as np
 
-from bayesstack.data.levels import Spellings, as_list, level_key, value_key
+from bayesstack.data.levels import level_key, spelling_key, value_key
+from bayesstack.data.status import level_label
+from bayesstack.errors import listing
 from bayesstack.io.tables.cells import Cells
+from bayesstack.io.tables.sheet import Uses
 
-_WORDS = {
-    "na", "n/a", "n.a", "nan", "nat", "null", "#n/a", "#null!", "<na>", ".", "?", "'--",
-    "missing", "unknown", "unk", "not known", "not done", "not available", "not applicable",
-    "not assessed", "not evaluated", "not measured", "not recorded", "not reported", "not tested",
-}  # fmt: skip
-# Among other words these can be levels, as in + and -.
-_AMONG_NUMBERS = {"-", "--", "---", "\u2013", "\u2014"}
-_BRACKETED = re.compile(r"\[[a-zA-Z /]+\]")
-_DIGIT = re.compile(r"\d")
+MARKS = {"na", "n/a", "n.a", "nan", "nat", "#n/a", "#null!", "<na>", ".", "?", "'--"}
+"""What programs write for a gap. These are never levels, unless the user says so."""
+
+_WORD = re.compile(
+    r"[\[(]?(null|missing|unknown|unk|n/?a|not[ _](known|done|available|applicable|assessed"
+    r"|evaluated|measured|recorded|reported|tested))[\])]?"
+)
+_REMARK = re.compile(r"\[[a-z /]+\]")  # a registry's, such as [Discrepancy]
+_DASH = re.compile("-{1,3}|[\u2013\u2014]")  # among other words it can be a level, as in + and -
 _SHORT_CODES = [9, 88, 99, 99.9, -9, -88]
 _LONG_CODES = [888, 998, 999, 999.9, 8888, 9998, 9999, 99999, 999999, -99, -999, -9999]
-_LEAST_REPEATS, _MANY_COLUMNS = 3, 1000
-
-type Keys = set[str | float]
+_LEAST_REPEATS, _MANY_COLUMNS, _MANY_WORDS = 3, 1000, 1000
 
 
-def is_missing_word(text: str) -> bool:
-    """Whether a word always means a missing value, with or without a registry's brackets."""
-    return level_key(text.strip("[]()").replace("_", " ")) in _WORDS
+def _missing_words(words: list[str], is_factor: bool, is_declared: bool) -> set[str]:
+    """Those of a column's words that say that a value is missing, apart from ``MARKS``.
+
+    A factor must be left with two levels. Otherwise the word is one, as in null and present.
+    """
+    keys = {word: key for word in words if (key := level_key(word)) not in MARKS}
+    found = {word for word, key in keys.items() if _WORD.fullmatch(key)}
+    remarks = {word for word, key in keys.items() if _REMARK.fullmatch(key) and not is_declared}
+    if not is_factor or keys.keys() - found - remarks:
+        found |= remarks
+    if not is_factor:
+        return set(keys) if all(map(_DASH.fullmatch, keys.keys() - found)) else found
+    return found if len(set(map(spelling_key, keys.keys() - found))) > 1 else set()
 
 
-def by_column(given: Any) -> list[tuple[Any, list[Any]]]:
-    """From ``"word,word"`` and ``"column=word,word"``, or a dict. ``None`` is every column."""
-    if isinstance(given, Mapping):
-        return [(column, as_list(words)) for column, words in given.items()]
-    parts = [str(item).rpartition("=") for item in as_list(given)]
-    return [(column.strip() or None, words.split(",")) for column, _, words in parts]
+def blank_missing(cells: Cells, values: np.ndarray, uses: Uses) -> None:
+    """Blank the cells and values that are missing, and tell of them."""
+    sheet, has_words = cells.sheet, (cells.word >= 0).any(0)
+    counts: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
+    unmatched = {(name, key) for name, keys in uses.missing.items() for key in keys}
+    for j, name in enumerate(sheet.names):
+        (missing, kept), labels = uses.named(name), sheet.labels.get(name, {})
+        if not (has_words[j] or missing or labels):
+            continue
+        codes = [c for c in {*missing, *map(value_key, labels)} if isinstance(c, float)]
+        numbers = {level_label(code): code for code in codes if code in values[:, j]}
+        words = cells.words[np.setdiff1d(cells.word[:, j], -1)]
+        if not (missing or labels) and len(words) > _MANY_WORDS:  # these are mostly identifiers
+            words = words[~words.str.contains(r"\d") | (np.arange(len(words)) < 2)]
+        meaning = {cell: labels.get(cell, cell) for cell in [*words, *numbers]}
+        role, is_declared = uses.roles.get(name), bool(labels) or name in uses.factors
+        others = np.setdiff1d(values[:, j], codes)
+        others = list(map(level_label, others[~np.isnan(others)][:2]))
+        is_factor = not (role or uses.are_new_subjects) and (name in uses.factors or not others)
+        levels = [word for word in meaning.values() if word not in numbers] + others * is_factor
+        guessed = _missing_words(levels, is_factor, is_declared)
+        if role == "event" and uses.blank_is_censored:
+            guessed = set()
+        for cell, word in meaning.items():
+            keys = {value_key(cell), value_key(word)}
+            is_real = keys & kept or name in sheet.categorical
+            if keys & missing or ((word in guessed or keys & MARKS) and not is_real):
+                rows = values[:, j] == numbers[cell] if cell in numbers else cells.holding(cell, j)
+                cells.blank((rows, j))
+                values[rows, j] = np.nan
+                counts[word in guessed and not keys & missing][word] += rows.sum()
+                unmatched -= {(own, key) for own in (name, None) for key in keys}
+    for is_guess, found in counts.items():
+        if shown := ", ".join(f"{word!r} ({count:,})" for word, count in found.most_common(12)):
+            advice = " To keep one as a level, give --not-missing." * is_guess
+            sheet.tell(f"Read as missing: {shown}.{advice}", warns=is_guess)
+    if unmatched and not uses.are_new_subjects:
+        given = sorted(f"{name}=" * bool(name) + level_label(key) for name, key in unmatched)
+        sheet.tell(f"--missing names {listing(given)}, which no cell holds.")
 
 
-@dataclass(frozen=True)
-class Named:
-    """Words and numbers that the user names, for every column and for single ones."""
-
-    everywhere: Keys
-    columns: dict[int, Keys]
-
-    @classmethod
-    def read(cls, given: Any, names: list[str]) -> "Named":
-        """See ``by_column``. A column that this file lacks is passed over."""
-        named = cls(set(), {})
-        if pairs := by_column(given):
-            known, position = Spellings(names), {name: j for j, name in enumerate(names)}
-        for column, words in pairs:
-            if column is None:
-                named.everywhere.update(map(value_key, words))
-            elif (name := known.find(column)) is not None:
-                named.columns.setdefault(position[name], set()).update(map(value_key, words))
-        return named
-
-    def keys(self, j: int) -> Keys:
-        """Those for one column."""
-        return self.everywhere | self.columns.get(j, set())
-
-
-def blank_missing_words(cells: Cells, missing: Named, kept: Named) -> dict[str, int]:
-    """Blank them, and count each."""
-    # Most words may be identifiers, which have digits.
-    absent = cells.where_word([not _DIGIT.search(w) and is_missing_word(w) for w in cells.words])
-    others = (cells.word >= 0) & ~absent
-    # A registry's other remarks, such as [Discrepancy], unless all the levels are written so.
-    remarks = cells.where_word([bool(_BRACKETED.fullmatch(word)) for word in cells.words])
-    if remarks.any():
-        absent |= remarks & ((others & ~remarks) | cells.is_number()).any(0)
-    for named, value in ((missing, True), (kept, False)):
-        if named.everywhere:
-            absent[cells.where_word([value_key(w) in named.everywhere for w in cells.words])] = (
-                value
-            )
-        for j, own in named.columns.items():
-            present = np.unique(cells.word[:, j])
-            chosen = [k for k in present if k >= 0 and value_key(cells.words[k]) in own]
-            absent[np.isin(cells.word[:, j], chosen), j] = value
-    signs = _AMONG_NUMBERS - kept.everywhere
-    dashes = cells.where_word([word in signs for word in cells.words])
-    if dashes.any():
-        alone = ~((cells.word >= 0) & ~absent & ~dashes).any(0) & cells.is_number().any(0)
-        alone[[j for j, own in kept.columns.items() if own & _AMONG_NUMBERS]] = False
-        absent |= dashes & alone
-    counts = np.bincount(cells.word[absent])
-    cells.word[absent] = -1
-    return {cells.words[k]: int(counts[k]) for k in np.flatnonzero(counts)}
-
-
-def named_codes(values: np.ndarray, missing: Named, exempt: np.ndarray) -> np.ndarray:
-    """Which numbers the user calls missing. In ``exempt`` columns, only if named for those."""
-
-    def among(numbers: np.ndarray, keys: Keys) -> np.ndarray:
-        return np.isin(numbers, [key for key in keys if isinstance(key, float)])
-
-    found = among(values, missing.everywhere) & ~exempt
-    for j, own in missing.columns.items():
-        found[:, j] |= among(values[:, j], own)
-    return found
-
-
-def suspected_codes(values: np.ndarray, judged: np.ndarray, kept: Named) -> dict[int, float]:
-    """For each column that has one, a number such as 999 that lies far from all its others."""
-    ends = np.fmin.reduce(values), np.fmax.reduce(values)
-    codes, found = _SHORT_CODES + _LONG_CODES, {}
-    for j in np.flatnonzero(np.isin(ends, codes).any(0) & judged).tolist():
-        column = values[~np.isnan(values[:, j]), j]
-        for code in {ends[0][j], ends[1][j]} & set(codes) - kept.keys(j):
-            rest = column[~np.isin(column, codes) | (np.abs(column) < abs(code) / 2)]
-            # Among thousands of columns, some have a lone extreme that is such a number by chance.
-            alone = code in _LONG_CODES and values.shape[1] < _MANY_COLUMNS
-            if len(rest) < 10 or not (alone or (column == code).sum() >= _LEAST_REPEATS):
-                continue
-            gap = max(code - rest.max(), rest.min() - code)
-            if 0 < np.ptp(rest) < gap or code < 0 <= rest.min():
-                found[j] = float(code)
+def suspected_codes(values: np.ndarray, judged: np.ndarray) -> dict[int, list[float]]:
+    """For each column that has any, numbers such as 999, or 990 and 998, far from its others."""
+    ends, found = np.array([np.fmin.reduce(values), np.fmax.reduce(values)]), defaultdict(list)
+    codes = _SHORT_CODES + _LONG_CODES
+    for end, j in np.argwhere(np.isin(ends, codes) & judged).tolist():
+        code, column = ends[end, j], values[~np.isnan(values[:, j]), j]
+        far = (column / code > 0.95) | (np.isin(column, codes) & (column / code > 0.5))
+        # Among thousands of columns, some have a lone extreme that is such a number by chance.
+        least = 1 if code in _LONG_CODES and values.shape[1] < _MANY_COLUMNS else _LEAST_REPEATS
+        if len(rest := column[~far]) < 10 or (column == code).sum() < least:
+            continue
+        low, high = rest.min(), rest.max()
+        # 9 is an ordinary score or dose, unless it follows a list of codes such as 1, 2, 3.
+        ordinary = code == 9 and not (low in (0, 1) and len(np.unique(rest)) == high - low + 1)
+        if not ordinary and (0 < high - low < max(code - high, low - code) or code < 0 <= low):
+            found[j] += np.unique(column[far]).tolist()
     return found

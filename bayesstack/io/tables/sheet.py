@@ -1,6 +1,6 @@
 """A file's cells before their meaning is read, and the search for their header."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,8 +23,40 @@ class FileOptions:
     decimal: str | None = None
     sheet: str | None = None
     date_order: str | None = None
-    missing: Any = None
-    not_missing: Any = None
+
+
+@dataclass(frozen=True)
+class Uses:
+    """What the user says of the columns.
+
+    Attributes:
+        roles: The role of each column that has one, such as ``time`` or ``id``.
+        features: A column that has no role and is not among these is never complained of.
+        factors: Those whose levels stay as they are written.
+        missing: The values that are missing in each column, and under ``None`` in all.
+        kept: Likewise, those that are real though they look missing.
+        blank_is_censored: Whether a missing status means censoring. A word then does not.
+        are_new_subjects: Whether the file is for prediction, and so may lack a missing value.
+    """
+
+    roles: dict[str, str]
+    features: Collection[str]
+    factors: Collection[str]
+    missing: dict[str | None, set[str | float]]
+    kept: dict[str | None, set[str | float]]
+    blank_is_censored: bool
+    are_new_subjects: bool
+
+    def is_used(self, name: str) -> bool:
+        """Whether a column is a feature or has a role."""
+        return name in self.features or name in self.roles
+
+    def named(self, name: str) -> tuple[set[str | float], set[str | float]]:
+        """A column's missing and kept values. A code with no column leaves times and ids alone."""
+        exempt = self.roles.get(name) in ("time", "entry", "origin", "visit_time", "id", "cluster")
+        general = {key for key in self.missing.get(None, ()) if isinstance(key, str) or not exempt}
+        kept = self.kept.get(None, set()) | self.kept.get(name, set())
+        return (general - kept) | self.missing.get(name, set()), kept
 
 
 @dataclass(frozen=True)
@@ -37,9 +69,9 @@ class Sheet:
         text: The cells, row after row. One that is empty, or typed as a number, may be null.
         numbers: Row x column: the cells that the file types as numbers, and NaN elsewhere.
         usual_mark: The decimal mark that such a file has unless it shows otherwise.
-        levels: For a column that the file declares to be a factor, its levels in order.
-        codes: For a column with value labels, each label's code.
-        notes: Choices that the user should hear of.
+        labels: For a column with value labels, or with declared levels, each code's in order.
+        categorical: The columns with declared levels, none of which means a missing value.
+        notes: What was changed in reading, and whether the user must be warned of it.
     """
 
     names: list[str]
@@ -47,9 +79,13 @@ class Sheet:
     text: pyarrow.Array
     numbers: np.ndarray | None = None
     usual_mark: str | None = "."
-    levels: dict[str, list[str]] = field(default_factory=dict)
-    codes: dict[str, dict[str, Any]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    labels: dict[str, dict[str, str]] = field(default_factory=dict)
+    categorical: Collection[str] = ()
+    notes: dict[str, bool] = field(default_factory=dict)
+
+    def tell(self, note: str, warns: bool = True) -> None:
+        """Put a note in the summary. One of a change that nobody asked for is also a warning."""
+        self.notes[note] = warns
 
     def place(self, row: Any) -> str:
         """A row, as the user finds it in the file."""
@@ -67,28 +103,24 @@ def find_header(head: Sequence[Sequence[Any]], required: Sequence[Any]) -> tuple
     It is the first row that names the required columns. With none required, it is the first that
     is nearly as full as any. Either way a row that starts with ``#`` is the last choice.
     """
-    wanted, candidates = {name_key(name) for name in required}, []
-    filled = [len(row) - row.count(None) - row.count("") for row in head]
-    for position, row in enumerate(head):
-        if filled[position] >= (len(wanted) or max(1, 0.7 * max(filled))):
-            names = [column_name(cell) for cell in row]
-            found = len(wanted & set(map(name_key, names))) if wanted else 0
-            candidates.append((found, not names[0].startswith("#"), position, names))
-            if candidates[-1][:2] == (len(wanted), True):
-                return position, names
+    rows = [[column_name(cell) for cell in row] for row in head]
+    filled, wanted = [sum(map(bool, row)) for row in rows], set(map(name_key, required))
     if not any(filled):
         raise InputError("The file is empty.")
-    first = int(np.argmax(filled))
-    found, _, position, names = max(
-        candidates,
-        key=lambda c: (*c[:2], filled[c[2]]),
-        default=(0, True, first, [column_name(cell) for cell in head[first]]),
-    )
-    if found == len(wanted):
-        return position, names
-    keys = set(map(name_key, names))
-    raise InputError(
-        f"There is no column {listing(name for name in required if name_key(name) not in keys)}. "
-        f"The header seems to be {listing(names, 15)}. Check the spelling or, if those are split "
-        "wrongly, give --delimiter or --encoding."
-    )
+
+    def merit(k: int) -> tuple[int, bool]:
+        named = len(wanted & set(map(name_key, rows[k]))) if wanted else 0
+        return named, not rows[k][0].startswith("#")
+
+    full = [k for k, count in enumerate(filled) if count >= (len(wanted) or 0.7 * max(filled))]
+    position = next((k for k in full if merit(k) == (len(wanted), True)), None)
+    if position is None:
+        position = max(full or [int(np.argmax(filled))], key=lambda k: (merit(k), filled[k]))
+    keys = set(map(name_key, rows[position]))
+    if lacking := [name for name in required if name_key(name) not in keys]:
+        raise InputError(
+            f"There is no column {listing(lacking)}. The header seems to be "
+            f"{listing(rows[position], 15)}. Check the spelling or, if those are split wrongly, "
+            "give --delimiter or --encoding."
+        )
+    return position, rows[position]

@@ -1,9 +1,8 @@
 """Files whose columns have types: Parquet, and those of Stata, SPSS and SAS with their labels."""
 
 import io
-import tempfile
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +12,32 @@ import pyarrow
 import pyarrow.parquet
 import pyreadstat
 
+from bayesstack.data.frames import to_pandas
 from bayesstack.data.status import level_label
-from bayesstack.io.tables.missing import is_missing_word
 from bayesstack.io.tables.sheet import Sheet, column_name, find_header
 from bayesstack.limits import check_memory, check_shape
 
-PACKAGES: dict[str, Callable[..., Any]] = {
-    ".dta": pyreadstat.read_dta,
-    ".sav": pyreadstat.read_sav,
-    ".zsav": pyreadstat.read_sav,
-    ".por": pyreadstat.read_por,
-    ".sas7bdat": pyreadstat.read_sas7bdat,
-    ".xpt": pyreadstat.read_xport,
+# Each family of display formats has a unit, and the date that it counts from, if any.
+_STATA = {
+    r"t?d.*": ("D", "1960"),
+    r"tc(hh|HH|Hh|hH|MM|mm|SS|ss|am|AM|s|[:._+])+": ("ms", None),
+    r"t[cC].*": ("ms", "1960"),
+    **{f"t{code}.*": (unit, "1960") for code, unit in {"m": "M", "q": "3M", "h": "6M"}.items()},
+}
+_SPSS = {"[AEJS]?DATE|DATETIME|YMDHMS|(MO|Q|WK)YR": ("s", "1582-10-14"), "[DM]?TIME": ("s", None)}
+_SAS = {
+    r"DATETIME|DATEAMPM|MDYAMPM|DT(DATE|MONYY|YEAR)|NLDATM\w*|(E|B|IS)8601D[TNZX]": ("s", "1960"),
+    r"DATE|(DDMMYY|MMDDYY|YYMMDD|YYMM|MMYY|YYQ)[BCDNPS]?|MONYY|YYMON|(WEEK|WORD)DAT[EX]|JULIAN"
+    r"|YEAR|NLDATE\w*|(E|B|IS)8601DA": ("D", "1960"),
+    r"TIME(AMPM)?|TOD|HHMM|MMSS|HOUR|(E|B|IS)8601TM": ("s", None),
+}
+PACKAGES: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
+    ".dta": (pyreadstat.read_dta, _STATA),
+    ".sav": (pyreadstat.read_sav, _SPSS),
+    ".zsav": (pyreadstat.read_sav, _SPSS),
+    ".por": (pyreadstat.read_por, _SPSS),
+    ".sas7bdat": (pyreadstat.read_sas7bdat, _SAS),
+    ".xpt": (pyreadstat.read_xport, _SAS),
 }
 
 
@@ -33,19 +46,21 @@ def _check_size(rows: int, columns: int) -> None:
     check_memory(8 * rows * columns, "Reading this file", "Drop rows or columns.")
 
 
-def _sheet(table: pd.DataFrame, required: Sequence[Any]) -> Sheet:
+def _sheet(table: pd.DataFrame, required: Sequence[Any], labels: dict[str, dict]) -> Sheet:
     names, (rows, width) = find_header([list(table.columns)], required)[1], table.shape
-    numbers, levels = np.full((rows, width), np.nan), {}
+    numbers = np.full((rows, width), np.nan)
     plain = np.array([dtype.kind in "iuf" for dtype in table.dtypes], bool)
     numbers[:, plain] = table.loc[:, plain].to_numpy(float, na_value=np.nan)
+    if (single := (table.dtypes == np.float32).to_numpy()).any():  # 999.9 was meant, not 999.900024
+        shortest = pyarrow.array(numbers[:, single].ravel(), "float32").cast("string")
+        numbers[:, single] = shortest.cast("float64").to_numpy().reshape(rows, single.sum())
     # A long identifier would lose digits as a float.
     plain &= ~((np.abs(numbers) >= 2**53).any(0) & [d.kind in "iu" for d in table.dtypes])
     numbers[:, ~plain] = np.nan
-    source = np.zeros((rows, width), np.int32)
+    source, factors = np.zeros((rows, width), np.int32), {}
     words: list[str | None] = [None]
     for j in np.flatnonzero(~plain).tolist():
-        column = table.iloc[:, j]
-        if column.dtype.kind == "m":
+        if (column := table.iloc[:, j]).dtype.kind == "m":
             numbers[:, j] = column / pd.Timedelta(days=1)
             continue
         if column.dtype == object:
@@ -54,51 +69,70 @@ def _sheet(table: pd.DataFrame, required: Sequence[Any]) -> Sheet:
                 continue
             column = column.map(level_label, na_action="ignore")  # a list, for one, has no hash
         if isinstance(column.dtype, pd.CategoricalDtype):
-            levels[names[j]] = [level_label(level) for level in column.cat.categories]
+            factors[names[j]] = {level: level for level in column.cat.categories}
         codes, distinct = pd.factorize(column)
         source[:, j] = np.where(codes < 0, 0, len(words) + codes)
         words += [level_label(value) for value in distinct]
     text = pyarrow.array(words, pyarrow.large_string()).take(source.ravel())
-    return Sheet(names, pd.RangeIndex(1, rows + 1, name="row"), text, numbers, levels=levels)
+    labels = {
+        column_name(name): {level_label(code): level_label(label) for code, label in own.items()}
+        for name, own in (labels | factors).items()
+    }
+    return Sheet(names, pd.RangeIndex(1, rows + 1, name="row"), text, numbers, ".", labels, factors)
 
 
 def read_parquet(content: bytes, required: Sequence[Any]) -> Sheet:
     """A named index becomes a column."""
-    metadata = pyarrow.parquet.read_metadata(io.BytesIO(content))
-    _check_size(metadata.num_rows, metadata.num_columns)
-    table = pd.read_parquet(io.BytesIO(content))
-    return _sheet(table.reset_index(drop=not any(table.index.names)), required)
+    file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
+    _check_size(file.metadata.num_rows, file.metadata.num_columns)
+    table = to_pandas(file.read())
+    return _sheet(table.reset_index(drop=not any(table.index.names)), required, {})
 
 
-def _labelled(column: pd.Series, labels: dict[Any, str]) -> pd.Series:
-    """A factor if every value has a label. Otherwise the labels mark only what is missing."""
-    if column.dropna().isin(labels).all() and len(set(labels.values())) == len(labels):
-        order = sorted(labels, key=lambda code: (isinstance(code, str), code))
-        return column.map(labels).astype(pd.CategoricalDtype([labels[code] for code in order]))
-    return column.mask(column.isin([code for code in labels if is_missing_word(labels[code])]))
+def _format_name(form: Any) -> str:
+    """A display format, without its width or alignment."""
+    return re.sub(r"^%-?\d*|\d*\.?\d*$", "", str(form))
+
+
+def _as_times(column: pd.Series, unit: str, epoch: str | None) -> pd.Series:
+    """Counts of a unit as dates since an epoch, or as durations."""
+    counts = column.to_numpy(float)
+    counts, unit = (1000 * counts, "ms") if unit == "s" else (counts, unit)
+    elapsed = counts.round().astype(f"timedelta64[{unit}]")
+    return pd.Series(elapsed if epoch is None else np.datetime64(epoch) + elapsed)
+
+
+def _check_whole(content: bytes, about: Any) -> None:
+    """A transport file has records of 80 bytes, and only blanks follow its last row."""
+    rows = content.partition(b"HEADER RECORD*******OBS")[2][80 - 23 :]
+    extra = len(rows) % sum(about.variable_storage_width.values())
+    if len(content) % 80 or rows[len(rows) - extra :].strip(b" \0"):
+        raise EOFError("it ends in the middle of a row")
 
 
 def read_package(
-    content: bytes, suffix: str, folder: Path, stem: str, required: Sequence[Any], encoding: Any
+    content: bytes, name: Path, folder: Path, required: Sequence[Any], encoding: Any
 ) -> Sheet:
     """SAS keeps value labels apart, in a catalogue of the same name or in ``formats.sas7bcat``."""
-    read, settings = PACKAGES[suffix], {"encoding": encoding} if encoding else {}
-    catalogues = [c for name in (stem, "formats") if (c := folder / f"{name}.sas7bcat").is_file()]
-    with tempfile.TemporaryDirectory() as scratch:
-        (file := Path(scratch) / "cohort").write_bytes(content)
-        about = read(file, metadataonly=True, **settings)[1]
-        _check_size(about.number_rows or 0, about.number_columns)
-        table, about = read(file, **settings)
-    labels = about.variable_value_labels
-    if catalogues and suffix in (".sas7bdat", ".xpt"):
-        formats = pyreadstat.read_sas7bcat(catalogues[0], **settings)[1].value_labels
-        named = about.variable_to_label.items()
-        labels = {name: formats[key] for name, key in named if key in formats}
-    for name, own in labels.items():
-        table[name] = _labelled(table[name], own)
-    codes = {
-        column_name(name): {label.strip(): code for code, label in own.items()}
-        for name, own in labels.items()
-        if isinstance(table[name].dtype, pd.CategoricalDtype)
-    }
-    return replace(_sheet(table, required), codes=codes)
+    read, families = PACKAGES[suffix := name.suffix.lower()]
+    settings = {"encoding": encoding} if encoding else {}
+    about = read(io.BytesIO(content), metadataonly=True, **settings)[1]
+    _check_size(about.number_rows or 0, about.number_columns)
+    table, about = read(io.BytesIO(content), disable_datetime_conversion=True, **settings)
+    if suffix == ".xpt":
+        _check_whole(content, about)
+    labels, known = about.variable_value_labels, {}
+    for stem in ("formats", name.stem) if families is _SAS else ():
+        if (catalogue := folder / f"{stem}.sas7bcat").is_file():
+            found = pyreadstat.read_sas7bcat(catalogue, **settings)[1].value_labels
+            known |= {_format_name(form).upper(): own for form, own in found.items()}
+    for column, form in about.original_variable_types.items():
+        form = _format_name(form).upper() if families is _SAS else _format_name(form)
+        if form in known:
+            labels[column] = known[form]
+        elif about.readstat_variable_types[column] == "float":
+            table[column] = table[column].astype(np.float32)
+        family = next((own for key, own in families.items() if re.fullmatch(key, form)), None)
+        if family and column not in labels:
+            table[column] = _as_times(table[column], *family)
+    return _sheet(table, required, labels)

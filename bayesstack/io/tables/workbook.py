@@ -2,9 +2,11 @@
 
 import datetime
 import io
+import re
 import zipfile
 from collections.abc import Sequence
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,11 @@ from bayesstack.data.levels import Spellings
 from bayesstack.errors import InputError, listing
 from bayesstack.io.tables.sheet import HEADER_ROWS, FileOptions, Sheet, find_header
 from bayesstack.limits import check_bytes, check_shape
+
+_ODF = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+
+type Rows = list[list[Any]]
+type Places = list[tuple[int, int]]
 
 
 def _text(cell: Any) -> str | None:
@@ -29,7 +36,7 @@ def _number(cell: Any) -> float:
     return cell if type(cell) in (int, float) else np.nan
 
 
-def _rows(sheet: Any, most: int | None = None) -> list[list[Any]]:
+def _rows(sheet: Any, most: int | None = None) -> Rows:
     return sheet.to_python(False, most, preserve_errors=True, empty_as_none=True)
 
 
@@ -43,49 +50,37 @@ def _loaded(book: Any, name: str) -> tuple[Any, list[Any]]:
 
 
 def _choose(book: Any, required: Sequence[Any], given: str | None) -> tuple[Any, Any, list[str]]:
-    """The one visible sheet that has the columns, loaded; and a note of hidden ones that do too."""
+    """The one visible sheet that has the columns, loaded; and the hidden ones that do too."""
     sheets = {s.name: s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet}
     if given is not None:
         if (name := Spellings(sheets).find(given)) is None:
             raise InputError(f"--sheet is {given!r}; use one of {listing(sheets, 12)}.")
         return *_loaded(book, name), []
-    visible: dict[str, tuple[Any, Any]] = {}
-    hidden: dict[str, tuple[Any, Any]] = {}
-    problems = [(0, "The file is empty.")]
-    for name, about in sheets.items():
+    found, problems = {}, [(0, "The file is empty.")]
+    for name in sheets:
         sheet, merged = _loaded(book, name)
         try:
             find_header(_rows(sheet, HEADER_ROWS), required)
+            if required or sheet.width > 1 or len(sheets) == 1:  # one column is a page of notes
+                found[name] = sheet, merged
         except InputError as problem:
             problems.append((sheet.height * sheet.width, str(problem)))
-            continue
-        if required or sheet.width > 1 or len(sheets) == 1:  # one column is a page of notes
-            is_shown = about.visible == calamine.SheetVisibleEnum.Visible
-            (visible if is_shown else hidden)[name] = sheet, merged
-    if len(visible) > 1:
-        raise InputError(
-            f"The sheets {listing(visible)} could all be the cohort. Choose one with --sheet."
-        )
-    if not visible and hidden:
-        raise InputError(
-            f"Only the hidden sheet {listing(hidden)} has these columns, and it may be out of "
-            "date. To read it, give --sheet."
-        )
-    if not visible:
+    shown = [name for name in found if sheets[name].visible == calamine.SheetVisibleEnum.Visible]
+    if not found:
         raise InputError(max(problems)[1])
-    ((name, loaded),) = visible.items()
-    note = f"The sheet {name!r} was read, not the hidden {listing(hidden)}."
-    return *loaded, [note] if hidden else []
+    if len(shown) != 1:
+        which = (
+            f"sheets {listing(shown)} all have" if shown else f"hidden sheet {listing(found)} has"
+        )
+        raise InputError(f"The {which} these columns. Say which to read with --sheet.")
+    return *found.pop(shown[0]), list(found)
 
 
-def _uncalculated(content: bytes, name: str, rows: list[list[Any]]) -> list[tuple[int, int]]:
+def _excel_faults(archive: zipfile.ZipFile, content: bytes, name: str, rows: Rows) -> Places:
     """Formulas that a program wrote and no spreadsheet calculated: they hold nothing, or all 0."""
-    if not zipfile.is_zipfile(io.BytesIO(content)):
+    parts = [part for part in archive.namelist() if re.match(r"xl/worksheets/.*\.xml$", part)]
+    if not any(b"f>" in archive.read(part) for part in parts):  # spares a slow second pass
         return []
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:  # spares most files a slow second pass
-        parts = [part for part in archive.namelist() if part.startswith("xl/worksheets/")]
-        if not any(b"f>" in archive.read(part) for part in parts if part.endswith(".xml")):
-            return []
     import openpyxl
 
     sheet = openpyxl.load_workbook(io.BytesIO(content), read_only=True)[name]
@@ -96,39 +91,58 @@ def _uncalculated(content: bytes, name: str, rows: list[list[Any]]) -> list[tupl
         for j, cell in enumerate(row)
         if cell.data_type == "f"
     }
-    unset = sheet.parent.calculation.fullCalcOnLoad and all(v == 0 for v in stored.values())
+    is_due = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
+    unset = is_due and all(value == 0 for value in stored.values())
     return [place for place, value in stored.items() if value is None or unset]
+
+
+def _open_document_faults(archive: zipfile.ZipFile, name: str, rows: Rows) -> tuple[Places, Places]:
+    """Merged cells, and formulas with no value. Any errors are written into the rows."""
+    tables = ElementTree.fromstring(archive.read("content.xml")).iter(f"{_ODF}table")
+    table, i = next(table for table in tables if table.get(f"{_ODF}name") == name), 0
+    merged, empty = [], []
+    for row in table.iter(f"{_ODF}table-row"):
+        j = 0
+        for cell in row:
+            shown, has_formula = "".join(cell.itertext()), f"{_ODF}formula" in cell.attrib
+            if cell.tag == f"{_ODF}covered-table-cell":
+                merged.append((i, j))
+            elif has_formula and not any(key.endswith("value-type") for key in cell.attrib):
+                empty.append((i, j))
+            elif has_formula and shown.startswith(("#", "Err:")):
+                rows[i][j] = shown
+            j += int(cell.get(f"{_ODF}number-columns-repeated", 1))
+        i += int(row.get(f"{_ODF}number-rows-repeated", 1))
+    return merged, empty
 
 
 def read_workbook(
     content: bytes, required: Sequence[Any], options: FileOptions, unused: Any
 ) -> Sheet:
     """The cells of an Excel or OpenDocument workbook. Columns that are ``unused`` go unchecked."""
-    if zipfile.is_zipfile(io.BytesIO(content)):
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            check_bytes(sum(member.file_size for member in archive.infolist()))
+    archive = zipfile.ZipFile(file) if zipfile.is_zipfile(file := io.BytesIO(content)) else None
+    check_bytes(sum(member.file_size for member in archive.infolist()) if archive else 0)
     with calamine.load_workbook(io.BytesIO(content)) as book:
-        sheet, merged, notes = _choose(book, required, options.sheet)
+        sheet, ranges, hidden = _choose(book, required, options.sheet)
     rows = _rows(sheet)
     position, names = find_header(rows[:HEADER_ROWS], required)
     check_shape(len(rows) - position - 1, len(names))
-    dropped = set(Spellings(names).each(unused))
-    spanned = [
-        (top, j)
-        for (top, left), (bottom, right) in merged
+    merged = [
+        (max(top, position), j)
+        for (top, left), (bottom, right) in ranges
         for j in range(left, min(right + 1, len(names)))
-        if bottom > position or (bottom == position and (top < position or left < right))
+        if bottom >= position and (top, left) != (bottom, right)
     ]
+    empty = _excel_faults(archive, content, sheet.name, rows) if archive else []
+    if archive and "content.xml" in archive.namelist():
+        merged, empty = _open_document_faults(archive, sheet.name, rows)
     faults = {
-        "merged cells, whose value is in only one of them. Unmerge them and fill each": spanned,
-        "formulas with no stored value. Open the workbook in a spreadsheet and save it": [
-            (i, j)
-            for i, j in _uncalculated(content, sheet.name, rows)
-            if i > position and j < len(names)
-        ],
+        "merged cells, whose value is in only one of them. Unmerge them and fill each": merged,
+        "formulas with no stored value. Open the workbook in a spreadsheet and save it": empty,
     }
+    used = set(np.flatnonzero(~pd.Index(names).isin(Spellings(names).each(unused))))
     for fault, places in faults.items():
-        if found := [(i, names[j] or j + 1) for i, j in places if names[j] not in dropped]:
+        if found := [(i, names[j] or j + 1) for i, j in places if i >= position and j in used]:
             raise InputError(
                 f"From row {min(i for i, _ in found) + 1}, the column(s) "
                 f"{listing(dict.fromkeys(column for _, column in found), 20)} have {fault}."
@@ -139,5 +153,7 @@ def read_workbook(
         pd.RangeIndex(position + 2, len(rows) + 1, name="row"),
         pyarrow.array(map(_text, cells), pyarrow.large_string()),
         np.fromiter(map(_number, cells), float).reshape(-1, len(names)),
-        notes=notes,
+        notes={f"{sheet.name!r} was read, not the hidden {listing(hidden)}.": True}
+        if hidden
+        else {},
     )

@@ -1,0 +1,63 @@
+"""Rows that are a subject's (start, stop] intervals: recognising them, and their usual faults."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesstack.core.sample import Survival
+from bayesstack.data.values import read_labels
+from bayesstack.errors import InputError, listing
+
+# That so many clusters all have their one event in their last row has a chance of one in a million.
+_FEWEST_ENDINGS = 20
+
+
+def _successive(outcome: Survival, cluster: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row that has a later one in its cluster, and the next of those."""
+    order = np.lexsort((outcome.time, cluster))
+    same = np.diff(cluster[order]) == 0
+    return order[:-1][same], order[1:][same]
+
+
+def are_episodes(outcome: Survival | np.ndarray, cluster: np.ndarray | None) -> bool:
+    """Whether a cluster's rows are one subject's (start, stop] intervals: most follow another."""
+    if cluster is None or not isinstance(outcome, Survival) or outcome.entry is None:
+        return False
+    earlier, later = _successive(outcome, cluster)
+    return bool(2 * (outcome.entry[later] == outcome.time[earlier]).sum() > len(later))
+
+
+def refuse_faulty_episodes(
+    outcome: Survival | np.ndarray, cluster: Any, index: pd.Index | None, are_subjects: bool = False
+) -> None:
+    """Refuse a subject's intervals if they overlap, or go on after the event.
+
+    Args:
+        outcome: Each row's.
+        cluster: The user's label for each row.
+        index: The rows' own labels.
+        are_subjects: Whether each label is known to be one subject. Otherwise the rows must show
+            it, since the members of a family may well be followed at the same time.
+    """
+    if cluster is None or cluster is False:
+        return
+    if not isinstance(outcome, Survival) or outcome.entry is None:
+        return
+    numbers, labels = read_labels(cluster, "cluster", len(outcome), index)
+    earlier, later = _successive(outcome, numbers)
+    gap, ended = outcome.entry[later] - outcome.time[earlier], outcome.event[earlier]
+    overlap, repeated = gap < 0, ended & (gap >= 0)
+    if not are_subjects:
+        repeated &= (gap == 0) & are_episodes(outcome, numbers)
+        endings = outcome.event[later] & overlap & (outcome.time[later] > outcome.time[earlier])
+        overlap &= endings.sum() >= _FEWEST_ENDINGS and not ended.any()
+    faults = {
+        "overlap. Each must start where the one before it stops, or later. If they are different "
+        "subjects, name that column as a cluster and not as an id": overlap,
+        "go on after an event. Only a subject's last interval can end in one": repeated,
+    }
+    for fault, rows in faults.items():
+        if rows.any():
+            named = listing(labels[np.unique(numbers[earlier[rows]])])
+            raise InputError(f"The (start, stop] intervals of the id(s) {named} {fault}.")
