@@ -14,6 +14,7 @@ from bayesstack.data.values import read_labels
 from bayesstack.errors import InputError
 
 _FAR, _EVIDENCE = 10, np.log(1e6)
+_LEAST_COPIED = 0.05  # as a share: so few may be a batch that failed together, and matter little
 _FEWEST_ALIKE = 30  # with fewer kinds of row, the features may simply determine the outcome
 
 
@@ -97,10 +98,12 @@ def copies(values: np.ndarray, outcome: Survival | np.ndarray) -> np.ndarray | N
         return None
     share, counts = agreeing / _pairs(by_features[judged]), np.bincount(by_both[judged])
     kinds = (counts > 1).sum()
+    if counts[counts > 1].sum() < _LEAST_COPIED * judged.sum():
+        return None
     first = np.flatnonzero(judged)[np.unique(by_both[judged], return_index=True)[1]]
-    # Where entry times tie only among copies, they say nothing of the chance.
+    # Where entry times mostly differ, they say nothing of the chance.
     by_entry = _patterns(entry, n)
-    peers = by_entry if _pairs(by_entry[first]) > len(first) else np.zeros(n, int)
+    peers = by_entry * (2 * len(np.unique(by_entry)) < len(np.unique(by_both)))
     chance = _pairs(by_outcome[judged]) / _pairs(peers[judged])
     is_far = share > _FAR * chance or _FAR * (1 - share) < 1 - chance
     if not is_far or kinds * np.log(share / chance) <= _EVIDENCE:

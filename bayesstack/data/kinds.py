@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesstack.data.dates import date_readings
 
-_SUBSTAGE = r"(?i)\d(?:[a-z]{1,3}\d?|\+)"  # such as 3a, 1b2 or 4+
+_SUBSTAGE = r"(?i)\d(?:[a-z]{1,3}\d?|\+)|x"  # such as 3a, 1b2, 4+, or TNM's x
 _QUANTITY = r"^[<>≤≥$€£(]?=? ?[-+]?\d[\d.,:' ]*(?P<unit>(?:[%€$)a-zA-Zµ][a-zA-Zµ/]*)?)$"
 _MOST_GRADES, _MOST_BANDS = 5, 12
 
