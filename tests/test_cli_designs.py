@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -46,3 +47,20 @@ def test_curves_write_each_cause_from_a_start(run):  # noqa: F811
         expected = model.predict_cumulative_incidence(None, 200, cause, start=50).iloc[0, 0]
         np.testing.assert_allclose(values, [expected] * 150, atol=1e-6)
     assert list(found.groups) == ["death", "relapse"]
+
+
+def test_statuses_and_intervals_as_registries_write_them(run):  # noqa: F811
+    faults, quick = Path(__file__).parent / "data/faults", ["--learner", "mean", "--overwrite"]
+    adam = [faults / "cnsr.csv", "--time", "AVAL", "--event", "CNSR", "--id", "USUBJID", *quick]
+    assert "--event-value" in run("curves", *adam)
+    run("curves", *adam, "--event-value", "0", "--times", "21")
+    np.testing.assert_allclose(pd.read_csv("results/curves.csv")["21"], 0.3)
+    blank = [faults / "blank_cause.csv", "--time", "months", "--event", "cause", "--times", "8"]
+    run("curves", *blank, "--event-value", "1", "--competing", "2", "--censored", "", *quick)
+    np.testing.assert_allclose(pd.read_csv("results/incidence.csv")["8"], [0.2] * 20)
+    rows = ["--time", "stop", "--entry", "start", "--event", "died", "--id", "id", "--overwrite"]
+    rows += ["--stacking", "local", "--learner", "glm"]
+    assert "id(s) 0, 1" in run("curves", faults / "intervals_overlapping.csv", *rows)
+    with warnings.catch_warnings(action="error", category=bs.AnalysisWarning):
+        printed = run("curves", faults / "intervals.csv", *rows)
+    assert "Wrote" in printed and "separate" not in printed

@@ -12,17 +12,12 @@ from bayesstack.data.status import level_label
 from bayesstack.io.tables.sheet import Sheet
 
 _OTHER = {".": ",", ",": "."}
-_CHUNK = 100_000  # cells, which then stay in the cache
-_PLAIN = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-_THOUSANDS = r"^-?[1-9]\d{0,2}\.\d{3}$"
+# Not with three decimals, since 1.250 may be a number of thousands.
+_PLAIN = r"^-?\d+(\.(\d\d?|\d{4,}))?$"
 
 
 def _flags(array: pyarrow.Array) -> np.ndarray:
     return array.fill_null(False).to_numpy(zero_copy_only=False)
-
-
-def _counts(array: pyarrow.Array) -> np.ndarray:
-    return array.fill_null(-1).to_numpy()
 
 
 def _floats(text: pyarrow.Array, chosen: np.ndarray) -> np.ndarray:
@@ -39,17 +34,6 @@ def _numbers(text: pyarrow.Array, mark: str) -> np.ndarray:
     for old, new in {_OTHER[mark]: "", " ": "", "'": "", "+": "", mark: "."}.items():
         text = arrow.replace_substring(text, old, new)
     return _floats(text, valid)
-
-
-def _plain_numbers(text: pyarrow.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Cells such as 12 and 1.250, under a decimal point and under a decimal comma."""
-    plain = _flags(arrow.match_substring_regex(text, _PLAIN))
-    point, dot = _floats(text, plain), _counts(arrow.find_substring(text, "."))
-    comma = np.where(dot < 0, point, np.nan)
-    grouped = plain & (dot > 0) & (dot == _counts(arrow.binary_length(text)) - len(".000"))
-    grouped[grouped] = _flags(arrow.match_substring_regex(text.filter(grouped), _THOUSANDS))
-    comma[grouped] = np.round(1000 * point[grouped])
-    return point, comma
 
 
 @dataclass(frozen=True)
@@ -74,10 +58,8 @@ class Cells:
     def of(cls, sheet: Sheet) -> "Cells":
         """Most cells of a large file are plain numbers. Others are read once for each spelling."""
         text, shape = sheet.text, (len(sheet.index), len(sheet.names))
-        point, comma = np.empty(len(text)), np.empty(len(text))
-        for start in range(0, len(text), _CHUNK):
-            chunk = slice(start, start + _CHUNK)
-            point[chunk], comma[chunk] = _plain_numbers(text[chunk])
+        point = _floats(text, _flags(arrow.match_substring_regex(text, _PLAIN)))
+        comma = np.where(_flags(arrow.match_substring(text, ".")), np.nan, point)
         rest = np.isnan(point) & _flags(text.is_valid())
         coded = arrow.utf8_trim(text.filter(rest), " \t\n\0\x1a\u00a0\u202f\u3000\u200b\ufeff")
         coded = arrow.utf8_normalize(coded, "NFC").dictionary_encode()

@@ -11,7 +11,6 @@ import pandas as pd
 import pyarrow
 from bs4 import UnicodeDammit
 
-from bayesstack.data.levels import as_list
 from bayesstack.errors import InputError
 from bayesstack.io.tables.sheet import HEADER_ROWS, FileOptions, Sheet, find_header
 from bayesstack.limits import check_shape
@@ -25,18 +24,17 @@ type Row = tuple[int, list[str]]
 
 def _decoded(content: bytes, encoding: str | None) -> tuple[str, str]:
     """The text, and the name of its encoding."""
-    found = UnicodeDammit(content, as_list(encoding), user_encodings=["utf-8", "windows-1252"])
-    used = str(found.original_encoding)
-    if (
-        found.unicode_markup is None
-        or "\0" in found.unicode_markup[:40]
-        or (encoding or used).lower() != used
-    ):
-        raise InputError(
-            f"The file is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Give its "
-            "--encoding, or the extension of its format."
-        )
-    return found.unicode_markup.removeprefix("\ufeff").replace("\0", ""), used
+    try:
+        if encoding:
+            text = content.decode(encoding)
+        else:
+            found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+            text, encoding = found.unicode_markup or "", str(found.original_encoding)
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"The file is not text in {encoding}: {error}.") from None
+    if "\0" in text[:40]:
+        raise InputError("The file is not text. Give its --encoding, or its format's extension.")
+    return text.removeprefix("\ufeff").replace("\0", ""), encoding  # as fixed-width exports leave
 
 
 def _delimiter(lines: list[str], given: str | None) -> str:
@@ -92,9 +90,8 @@ def read_delimited(content: bytes, required: Sequence[Any], options: FileOptions
     check_shape(max(content.count(b"\n"), content.count(b"\r")) - HEADER_ROWS, len(names))
     body = head[position + 1 :]
     # R's write.table starts each row with its name, and gives those no header cell.
-    if {len(row) for _, row in body} == {len(names) + 1} and any(
-        row[-1].strip() for _, row in body
-    ):
+    longer = all(len(row) == len(names) + 1 for _, row in body)
+    if longer and any(row[-1].strip() for _, row in body):
         names = ["", *names]
     while not names[-1] and any(len(cells) < len(names) for _, cells in body):
         names.pop()
@@ -102,9 +99,8 @@ def read_delimited(content: bytes, required: Sequence[Any], options: FileOptions
     cells = chain.from_iterable(_even(chain(body, rows), len(names), delimiter, numbers))
     batches = [pyarrow.array(batch, "large_string") for batch in batched(cells, _BATCH_CELLS)]
     text = pyarrow.chunked_array(batches, "large_string").combine_chunks()
-    sheet = Sheet(
-        names, pd.Index(numbers, name="line"), text, None, "." if delimiter in ", " else None
-    )
+    usual = "." if delimiter in ", " else None
+    sheet = Sheet(names, pd.Index(numbers, name="line"), text, usual_mark=usual)
     if not (options.encoding or encoding == "utf-8"):
         advice = "If letters are garbled, give --encoding."
         sheet.tell(f"The text was read as {encoding}. {advice}", not encoding.startswith("utf"))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesstack.errors import listing
 from bayesstack.io.tables.cells import Cells
 
 
@@ -36,6 +37,9 @@ def settled_numbers(
         else:  # in a file of commas, 1,5 may as well be a list: too little to make 1.125 larger
             unsettled &= presumed & comma.any() & (sheet.numbers is None)
         wrong, marked = (point & comma) | unsettled, open_cells | shows[","]
+        if point.any() and (lists := [sheet.names[j] for j in np.flatnonzero(comma & ~point)]):
+            advice = "If they are lists, give --categorical."
+            sheet.tell(f"Commas in {listing(lists)} were read as decimal marks. {advice}")
         fault = (
             "and the file does not settle which mark is its decimal one. Write the numbers one "
             "way, or give --decimal '.' or --decimal ','."

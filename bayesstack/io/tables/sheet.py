@@ -103,24 +103,25 @@ def find_header(head: Sequence[Sequence[Any]], required: Sequence[Any]) -> tuple
     It is the first row that names the required columns. With none required, it is the first that
     is nearly as full as any. Either way a row that starts with ``#`` is the last choice.
     """
-    rows = [[column_name(cell) for cell in row] for row in head]
-    filled, wanted = [sum(map(bool, row)) for row in rows], set(map(name_key, required))
+    filled = [len(row) - row.count(None) - row.count("") for row in head]
+    wanted = set(map(name_key, required))
     if not any(filled):
         raise InputError("The file is empty.")
 
     def merit(k: int) -> tuple[int, bool]:
-        named = len(wanted & set(map(name_key, rows[k]))) if wanted else 0
-        return named, not rows[k][0].startswith("#")
+        named = len(wanted & {name_key(column_name(cell)) for cell in head[k]}) if wanted else 0
+        return named, not column_name(head[k][0]).startswith("#")
 
     full = [k for k, count in enumerate(filled) if count >= (len(wanted) or 0.7 * max(filled))]
     position = next((k for k in full if merit(k) == (len(wanted), True)), None)
     if position is None:
         position = max(full or [int(np.argmax(filled))], key=lambda k: (merit(k), filled[k]))
-    keys = set(map(name_key, rows[position]))
+    names = list(map(column_name, head[position]))
+    keys = set(map(name_key, names))
     if lacking := [name for name in required if name_key(name) not in keys]:
         raise InputError(
             f"There is no column {listing(lacking)}. The header seems to be "
-            f"{listing(rows[position], 15)}. Check the spelling or, if those are split wrongly, "
+            f"{listing(names, 15)}. Check the spelling or, if those are split wrongly, "
             "give --delimiter or --encoding."
         )
-    return position, rows[position]
+    return position, names

@@ -62,7 +62,11 @@ def _free_text(text: pd.Series, numbers: pd.Series, sheet: Sheet, is_feature: bo
 
 def _column(text: pd.Series, numbers: pd.Series, sheet: Sheet, uses: Uses) -> pd.Series | None:
     """A column that has words, labels or a declared type; ``None`` if it is numbers after all."""
-    name, role, present = str(text.name), uses.roles.get(str(text.name)), set(text.dropna())
+    name, role, present = (
+        str(text.name),
+        uses.roles.get(str(text.name)),
+        set(text.dropna().tolist()),
+    )
     if role in ("id", "cluster"):  # these stay as written, so that 007 is not 7
         is_whole = not text.hasnans and all(map(_WHOLE.fullmatch, present))
         return text.astype(np.int64) if is_whole else text
@@ -85,9 +89,10 @@ def read_table(sheet: Sheet, options: FileOptions, uses: Uses) -> tuple[pd.DataF
     _check_names(cells)
     if not cells.is_filled().any():
         raise InputError("The file has a header, but no rows.")
-    codes = [name for name, role in uses.roles.items() if role in ("id", "cluster", "event")]
-    declared = names.isin([*codes, *uses.factors, *sheet.categorical])
-    judged = ~declared & np.array(list(map(uses.is_used, names)))
+    roles = np.array([uses.roles.get(name, "") for name in sheet.names])
+    as_written = np.isin(roles, ["id", "cluster"]) | names.isin([*uses.factors, *sheet.categorical])
+    declared = as_written | (roles == "event")
+    judged = ~declared & np.array(list(map(uses.is_used, sheet.names)))
     with_digits = cells.where_word(cells.words.str.contains(r"\d"))
     numeric = judged & (cells.is_number().sum(0) > with_digits.sum(0))
     values, complaints = settled_numbers(cells, options.decimal, numeric)
@@ -99,7 +104,7 @@ def read_table(sheet: Sheet, options: FileOptions, uses: Uses) -> tuple[pd.DataF
     rows = cells.is_filled().any(1)
     unread = (cells.is_filled() & np.isnan(values)).any(0)
     columns = {j: pd.Series(own[rows]) for j, own in dates.items()}
-    for j in np.flatnonzero(unread | declared | names.isin(list(sheet.labels))).tolist():
+    for j in np.flatnonzero(unread | as_written | names.isin(list(sheet.labels))).tolist():
         text, numbers = cells.text(j)[rows].reset_index(drop=True), pd.Series(values[rows, j])
         if j not in dates and (column := _column(text, numbers, sheet, uses)) is not None:
             columns[j] = column
