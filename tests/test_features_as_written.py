@@ -266,3 +266,13 @@ def test_features_that_give_the_outcome_away(name, time, message):
             with pytest.raises(bs.InputError, match=message):
                 fit(features, outcome)
     bs.CoxNet().fit(X.iloc[:, :1], y)
+
+
+def test_a_strong_risk_factor_and_a_date_of_enrolment_give_nothing_away():
+    rng, n = np.random.default_rng(0), 4000
+    spread, born = rng.uniform(size=n) < 0.04, rng.uniform(1930, 1970, n)
+    enrolled, lived = rng.uniform(2000, 2010, n), rng.exponential(np.where(spread, 4, 4000))
+    X = pd.DataFrame({"spread": spread, "born": born, "enrolled": enrolled})
+    time, age = np.minimum(lived, 2012 - enrolled), enrolled - born
+    for y in (bs.surv(time, lived == time), bs.surv(age + time, lived == time, age)):
+        assert bs.CoxNet().fit(X, y).coef_["spread"] > 3

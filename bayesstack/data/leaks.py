@@ -11,6 +11,7 @@ from bayesstack.errors import InputError, listing
 
 _MOST_CODES, _LEAST_STEPS, _SCREENED = 5, 4, 64
 _LEAST_TIMES, _MOST_CLOCKS = 10, 100
+_MOST_EXCEPTIONS = 0.03  # as a share of the rarer status
 _CHANCE = 1e-4  # of refusing any of the features, if all are unrelated to the outcome
 
 
@@ -116,7 +117,8 @@ def refuse_outcome_in(features: Features, *outcomes: np.ndarray) -> None:
 def _nearly_codes_it(features: Features, status: np.ndarray, any_value: bool) -> Iterator[int]:
     """Columns in which nearly all of one status have one value, and few of the other status do.
 
-    A cause of death is so, even if some deaths lack one. For the indicator of a gap, few is half.
+    A cause of death is so, even if up to half of the deaths lack one. Any value but a gap needs
+    closer agreement, since a strong risk factor for a rare event can come near it.
     """
     is_gap = np.array([label.endswith(" missing") for label in features.labels], bool)
     for own in (np.flatnonzero(status), np.flatnonzero(~status)):
@@ -128,8 +130,10 @@ def _nearly_codes_it(features: Features, status: np.ndarray, any_value: bool) ->
         alike = ((screened == usual).mean(0) > 0.9) & (is_gap | any_value)
         for j in np.flatnonzero(alike).tolist():
             has_it = features.values[:, j] == usual[j]
-            most = 0.5 if is_gap[j] and usual[j] == 1 else 0.1
-            if has_it[own].mean() >= 0.98 and has_it[other].mean() <= most:
+            lacking, sharing = (~has_it[own]).sum(), has_it[other].sum()
+            if is_gap[j] and usual[j] == 1 and 2 * sharing <= len(other):
+                sharing = 0
+            if lacking + sharing <= _MOST_EXCEPTIONS * min(len(own), len(other)):
                 apart = _log_orders(has_it[own]) + _log_orders(has_it[other])
                 if _log_orders(has_it) - apart > np.log(2**_MOST_CODES * len(usual) / _CHANCE):
                     yield j

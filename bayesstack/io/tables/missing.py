@@ -56,8 +56,8 @@ def blank_missing(cells: Cells, values: np.ndarray, uses: Uses) -> None:
             words = words[~words.str.contains(r"\d") | (np.arange(len(words)) < 2)]
         meaning = {cell: labels.get(cell, cell) for cell in [*words, *numbers]}
         role, is_declared = uses.roles.get(name), bool(labels) or name in uses.factors
-        others = np.setdiff1d(values[:, j], codes)
-        others = list(map(level_label, others[~np.isnan(others)][:2]))
+        unnamed = np.setdiff1d(values[:, j], codes)
+        others = list(map(level_label, unnamed[~np.isnan(unnamed)][:2]))
         is_factor = not (role or uses.are_new_subjects) and (name in uses.factors or not others)
         levels = [word for word in meaning.values() if word not in numbers] + others * is_factor
         guessed = _missing_words(levels, is_factor, is_declared)
@@ -83,7 +83,8 @@ def blank_missing(cells: Cells, values: np.ndarray, uses: Uses) -> None:
 
 def suspected_codes(values: np.ndarray, judged: np.ndarray) -> dict[int, list[float]]:
     """For each column that has any, numbers such as 999, or 990 and 998, far from its others."""
-    ends, found = np.array([np.fmin.reduce(values), np.fmax.reduce(values)]), defaultdict(list)
+    ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    found: dict[int, list[float]] = defaultdict(list)
     codes = _SHORT_CODES + _LONG_CODES
     for end, j in np.argwhere(np.isin(ends, codes) & judged).tolist():
         code, column = ends[end, j], values[~np.isnan(values[:, j]), j]

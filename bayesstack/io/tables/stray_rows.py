@@ -38,7 +38,7 @@ def refuse_totals(cells: Cells, values: np.ndarray) -> None:
     """
     filled, words = cells.is_filled(), cells.where_word(cells.words.str.fullmatch(_SUMMARY))
     labelled = words[np.arange(len(filled)), filled.argmax(1)]
-    last = np.flatnonzero(filled.any(1))[-1]
+    last = int(np.flatnonzero(filled.any(1))[-1])
     found = [last] * _is_sum(values, last)
     if labelled.any() and (others := filled.any(1) & ~labelled).any():
         rows, usual = np.flatnonzero(labelled)[-_LAST_ROWS:], values[others]

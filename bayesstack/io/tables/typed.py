@@ -121,7 +121,8 @@ def read_package(
     table, about = read(io.BytesIO(content), disable_datetime_conversion=True, **settings)
     if suffix == ".xpt":
         _check_whole(content, about)
-    labels, known = about.variable_value_labels, {}
+    labels = about.variable_value_labels
+    known: dict[str, dict] = {}
     for stem in ("formats", name.stem) if families is _SAS else ():
         if (catalogue := folder / f"{stem}.sas7bcat").is_file():
             found = pyreadstat.read_sas7bcat(catalogue, **settings)[1].value_labels
