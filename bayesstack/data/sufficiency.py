@@ -1,5 +1,7 @@
 """Refusing weights and landmarks that leave too few subjects for an estimate and its error."""
 
+from typing import Any
+
 import numpy as np
 
 from bayesstack.core.sample import Survival
@@ -17,6 +19,22 @@ def effective_size(weight: np.ndarray) -> float:
         return 0.0
     relative = weight / weight.max()
     return float(relative.sum() ** 2 / (relative @ relative))
+
+
+def has_standard_error(size: Any) -> Any:
+    """Whether a score rests on enough cases and controls for a standard error to be trusted."""
+    return np.round(size) >= _FEWEST
+
+
+def too_few(size: Any, times: Any) -> str:
+    """A sentence on the first time at which a score has no standard error."""
+    size, times = np.broadcast_arrays(size, times)
+    first = np.argmin(has_standard_error(size))
+    when = f"At time {times.flat[first]:g} the" if np.isfinite(times.flat[first]) else "The"
+    return (
+        f"{when} cases or the controls have an effective size of {size.flat[first]:.1f}, and a "
+        f"standard error needs {_FEWEST} of each. Choose another time, or score more subjects."
+    )
 
 
 def refuse_extreme_weights(

@@ -13,7 +13,7 @@ from bayesstack.core.stacking.risk_table import from_the_end
 from bayesstack.data.clusters import are_episodes
 from bayesstack.data.outcome import require_events
 from bayesstack.data.values import finite_numbers, index_of, number_in, read_labels, whole_number
-from bayesstack.errors import InputError
+from bayesstack.errors import InputError, listing
 from bayesstack.limits import MAX_LEVELS
 from bayesstack.metrics.life_table import marginal_curve
 from bayesstack.metrics.probabilities import Predicted
@@ -32,6 +32,19 @@ class LogRank:
     p_value: float
     table: pd.DataFrame = field(repr=False, compare=False)
     method: str = "log-rank"
+
+
+def _refuse_lone_clusters(subjects: Subjects, codes: np.ndarray, labels: pd.Index) -> None:
+    """Refuse a group that lies within one cluster, since its variance cannot be estimated."""
+    if subjects.cluster is None:
+        return
+    used = subjects.weight > 0
+    counts = pd.Series(subjects.cluster[used]).groupby(codes[used]).nunique()
+    if len(lone := labels[counts.index[counts == 1]]):
+        raise InputError(
+            f"The group(s) {listing(lone)} have one cluster each, which cannot show how clusters "
+            "vary. To compare these particular clusters, leave out cluster."
+        )
 
 
 def logrank_of(subjects: Subjects, codes: np.ndarray, labels: pd.Index) -> LogRank:
@@ -54,6 +67,7 @@ def logrank_of(subjects: Subjects, codes: np.ndarray, labels: pd.Index) -> LogRa
         spread = events * (total - events) / np.maximum(total - 1, 1)
         covariance = np.diag(share @ spread) - (share * spread) @ share.T
     else:  # from each row's score residual
+        _refuse_lone_clusters(subjects, codes, labels)
         member, hazard = codes == np.arange(count)[:, None], events / total
         everyone, by_group = running_total(hazard), running_total(share * hazard)
         residual = ended * (member - share[:, last - 1]) + by_group[:, last] - by_group[:, first]

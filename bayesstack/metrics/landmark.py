@@ -9,6 +9,7 @@ from bayesstack.core.arrays import running_total
 from bayesstack.data.outcome import check_landmarks
 from bayesstack.data.values import index_of, read_grid
 from bayesstack.errors import InputError
+from bayesstack.metrics import intervals
 from bayesstack.metrics.probabilities import Predicted
 from bayesstack.metrics.score import CensoringWeights, Score
 from bayesstack.metrics.subjects import Subjects
@@ -45,13 +46,23 @@ def _auc_at(risk: np.ndarray, time: float, censoring: CensoringWeights) -> tuple
     return estimate, direct + censoring.influence_at(direct, time)
 
 
+def cases_and_controls(
+    subjects: Subjects, censoring: CensoringWeights, time: float, among: Any = True
+) -> tuple[float, float]:
+    """The effective number of each, under the sampling weights and those for censoring."""
+    known = censoring.known_at(time) * among
+    is_case = subjects.outcome.wanted & (subjects.outcome.time <= time)
+    return subjects.size_of(known * is_case), subjects.size_of(known * ~is_case)
+
+
 def _at_each(score: _AtOneTime, subjects: Subjects, risks: np.ndarray, times: np.ndarray) -> Score:
     check_landmarks(times, subjects.outcome, subjects.weight)
     censoring = CensoringWeights(subjects.outcome, subjects.weight)
     columns = np.broadcast_to(risks.T, (len(times), len(subjects)))
     found = [score(risk, time, censoring) for risk, time in zip(columns, times, strict=True)]
     estimate, influence = map(np.array, zip(*found, strict=True))
-    return Score.of(estimate, influence, subjects.clusters())
+    size = [min(cases_and_controls(subjects, censoring, time)) for time in times]
+    return Score.of(estimate, influence, subjects.clusters(), np.array(size))
 
 
 def auc_of(subjects: Subjects, risks: np.ndarray, times: np.ndarray) -> Score:
@@ -69,7 +80,9 @@ def integrated_brier_of(subjects: Subjects, risks: np.ndarray, times: np.ndarray
     if len(read_grid(times, "times")) < 2:
         raise InputError("An integrated Brier score needs at least two times.")
     score = brier_of(subjects, risks, times)
-    return score.mapped(lambda part: np.trapezoid(part, times, axis=0) / np.ptp(times))
+    # An average draws on the cases and controls of all its times, and so of the best of them.
+    size = score.size.max()
+    return score.mapped(lambda part: np.trapezoid(part, times, axis=0) / np.ptp(times), size)
 
 
 def _shaped_as(times: Any, score: Score) -> Score:
@@ -106,7 +119,9 @@ def brier_score(
     subjects.require_enough(predicted.times)
     risks = predicted.risks(subjects, index_of(y), is_risk)
     score = _shaped_as(times, brier_of(subjects, risks, predicted.times))
-    return score.labelled("brier", predicted.times, subjects.outcome)
+    return score.limited(intervals.of_mean_loss).labelled(
+        "brier", predicted.times, subjects.outcome
+    )
 
 
 def integrated_brier_score(
@@ -125,6 +140,7 @@ def integrated_brier_score(
     subjects.require_enough()
     risks = predicted.risks(subjects, index_of(y), is_risk)
     score, at = integrated_brier_of(subjects, risks, predicted.times), predicted.times
+    score = score.limited(intervals.of_mean_loss)
     return score.labelled(f"integrated Brier score from {at[0]:g}", at[-1], subjects.outcome)
 
 
@@ -153,4 +169,4 @@ def auc(
     subjects.require_enough(predicted.times)
     scores = predicted.scores(subjects, index_of(y), is_risk)
     score = _shaped_as(times, auc_of(subjects, scores, predicted.times))
-    return score.labelled("auc", predicted.times, subjects.outcome)
+    return score.limited(intervals.of_pairs).labelled("auc", predicted.times, subjects.outcome)

@@ -17,6 +17,7 @@ from bayesstack.data.values import (
     whole_number,
 )
 from bayesstack.errors import InputError, choose
+from bayesstack.metrics import intervals
 from bayesstack.metrics.score import CensoringWeights, Score
 from bayesstack.metrics.subjects import Subjects
 
@@ -96,7 +97,10 @@ def ranked(subjects: Subjects, risk: np.ndarray, tau: float, uno: bool) -> Score
         subjects.refuse_episodes("concordance with competing causes")
     censoring = CensoringWeights(outcome, weight) if uno else None
     found = concordance_of(outcome, risk, weight, tau, censoring)
-    return Score.of(found.estimate, found.influence, subjects.clusters())
+    cases = outcome.wanted & (outcome.time <= tau)
+    size = subjects.size_of(cases if censoring is None else cases * censoring.at_exit)
+    score = Score.of(found.estimate, found.influence, subjects.clusters(), size)
+    return score.limited(intervals.of_pairs)
 
 
 def direction_of(subjects: Subjects, values: np.ndarray, tau: float) -> int:
@@ -107,7 +111,7 @@ def direction_of(subjects: Subjects, values: np.ndarray, tau: float) -> int:
     except InputError:  # no pair can be compared
         return 0
     # With few cases the standard error may be 0 by luck, so that under no association counts too.
-    se = max(found.se, (12 * cases.sum()) ** -0.5)
+    se = np.fmax(found.se, (12 * cases.sum()) ** -0.5)
     return int(np.sign(found.estimate - 0.5)) if abs(found.estimate - 0.5) > 3 * se else 0
 
 

@@ -1,21 +1,28 @@
 """Regressions of the event on a predicted risk, on the complementary log-log scale."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import interpolate, optimize
 
+from bayesstack.metrics.landmark import cases_and_controls
 from bayesstack.metrics.score import CensoringWeights, Score
 from bayesstack.metrics.subjects import Subjects
 
 _KNOTS = 0.05, 0.35, 0.65, 0.95
 _POINTS = 50
+_CERTAIN = 1e-6  # a risk this near to 0 or 1 may be either, rounded in single precision
 
 
 def cloglog(risk: np.ndarray) -> np.ndarray:
     """The log of the cumulative hazard behind a risk."""
     return np.log(-np.log1p(-risk.clip(1e-12, 1 - 1e-12)))
+
+
+def is_certain(risk: np.ndarray) -> np.ndarray:
+    """Which risks are 0 or 1, and so lie infinitely far out on the scale of the regressions."""
+    return np.minimum(risk, 1 - risk) < _CERTAIN
 
 
 class Landmark(NamedTuple):
@@ -26,6 +33,7 @@ class Landmark(NamedTuple):
     censoring: CensoringWeights
     is_case: np.ndarray
     share: np.ndarray
+    size: float  # the effective number of cases or of controls, whichever is smaller
 
     @classmethod
     def of(cls, subjects: Subjects, time: float) -> "Landmark":
@@ -33,14 +41,25 @@ class Landmark(NamedTuple):
         outcome, weight = subjects.outcome, subjects.weight
         censoring = CensoringWeights(outcome, weight)
         share = weight / weight.sum() * censoring.known_at(time)
-        return cls(subjects, time, censoring, outcome.wanted & (outcome.time <= time), share)
+        is_case = outcome.wanted & (outcome.time <= time)
+        size = min(cases_and_controls(subjects, censoring, time))
+        return cls(subjects, time, censoring, is_case, share, size)
+
+    def among(self, rows: np.ndarray) -> "Landmark":
+        """With no share for the other rows, which still help to estimate the censoring."""
+        sizes = cases_and_controls(self.subjects, self.censoring, self.time, rows)
+        return self._replace(share=self.share * rows, size=min(sizes))
+
+    def score(self, estimate: Any, influence: np.ndarray) -> Score:
+        """An estimate with the standard error that these subjects give it."""
+        return Score.of(estimate, influence, self.subjects.clusters(), self.size)
 
     def mean(self, values: np.ndarray) -> Score:
         """The mean that some function of the states would have with no censoring."""
         terms, weight = self.share * values, self.subjects.weight
         influence = terms - weight / weight.sum() * terms.sum()
         influence += self.censoring.influence_at(terms, self.time)
-        return Score.of(terms.sum(), influence, self.subjects.clusters())
+        return self.score(terms.sum(), influence)
 
     def _likelihood(self, index: np.ndarray) -> np.ndarray:
         """Each subject's log likelihood, and its two derivatives in the index."""
@@ -65,13 +84,13 @@ class Landmark(NamedTuple):
         ).x
         slope = self._likelihood(design @ best)[1]
         scores = np.array([self.mean(slope * column).influence for column in design.T])
-        return Score.of(best, np.linalg.pinv(hessian(best)) @ scores, self.subjects.clusters())
+        return self.score(best, np.linalg.pinv(hessian(best)) @ scores)
 
 
 def slope(landmark: Landmark, risk: np.ndarray) -> Score:
-    """The calibration slope; NaN if everybody has one prediction."""
+    """The calibration slope; NaN if everybody has one prediction, or one state."""
     index = cloglog(risk)
-    if np.ptp(index[landmark.share > 0]) < 1e-9:
+    if not landmark.size or np.ptp(index[landmark.share > 0]) < 1e-9:
         return Score.of(np.nan, np.full(len(risk), np.nan))
     design = np.c_[np.ones(len(risk)), index - index.mean()]
     return landmark.regression(design).mapped(lambda part: part[1])
@@ -94,7 +113,7 @@ def smooth_curve(landmark: Landmark, risk: np.ndarray, alpha: float) -> pd.DataF
     predicted = np.unique(np.linspace(low, high, _POINTS))
     fit = landmark.regression(_spline(knots, cloglog(risk)))
     points = [fit.mapped(row.dot) for row in _spline(knots, cloglog(predicted))]
-    index = np.array([[point.estimate, *point.interval(alpha)] for point in points])
+    index = np.array([[point.estimate, *point.limits(alpha)] for point in points])
     table = pd.DataFrame(
         -np.expm1(-np.exp(index.clip(max=30))), columns=["observed", "ci_low", "ci_high"]
     )

@@ -7,21 +7,31 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from bayesstack.core.clusters import Clusters, independent
 from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.risk_table import RiskTable, from_the_end, step_values
+from bayesstack.data.sufficiency import has_standard_error, too_few
 from bayesstack.data.values import number_in
 from bayesstack.errors import InputError
+from bayesstack.metrics import intervals
 from bayesstack.text import Report, measure_name
+
+
+def _standard_error(influence: np.ndarray, clusters: Clusters | None) -> np.ndarray:
+    return np.sqrt((independent(influence, clusters) ** 2).sum(-1))
+
+
+def _plain(values: np.ndarray) -> Any:
+    return values.copy() if values.ndim else float(values)
 
 
 @dataclass(frozen=True, repr=False)
 class Score(Report):
     """An estimate and its standard error: numbers, or arrays with an entry for each time.
 
-    The standard error is that of sampling the scored subjects, with the predictions held fixed.
+    The standard error is that of sampling the scored subjects, with the predictions held fixed. It
+    is NaN where there are effectively fewer than 10 cases, or fewer than 10 controls.
 
     Attributes:
         influence: Each row's influence value, on the last axis.
@@ -29,6 +39,9 @@ class Score(Report):
         name: What it is.
         times: The time of each entry: a landmark, or the last that is counted.
         outcome: A checksum of the scored subjects' outcomes.
+        size: The effective number of cases or of controls at each time, whichever is smaller.
+        rule: How its limits are made.
+        bounds: The least and the greatest value that it can take.
     """
 
     estimate: Any
@@ -38,22 +51,36 @@ class Score(Report):
     name: str = field(default="score", compare=False)
     times: np.ndarray | None = field(default=None, compare=False)
     outcome: int = field(default=0, compare=False)
+    size: Any = field(default=np.inf, compare=False)
+    rule: intervals.Rule = field(default=intervals.student, repr=False, compare=False)
+    bounds: tuple[float, float] = field(default=(-np.inf, np.inf), compare=False)
 
     @classmethod
-    def of(cls, estimate: Any, influence: np.ndarray, clusters: Clusters | None = None) -> "Score":
+    def of(
+        cls,
+        estimate: Any,
+        influence: np.ndarray,
+        clusters: Clusters | None = None,
+        size: Any = np.inf,
+    ) -> "Score":
         """From an estimate and its influence values."""
-        se = np.sqrt((independent(influence, clusters) ** 2).sum(-1))
-        estimate, se = (v if np.ndim(v) else float(v) for v in (estimate, se))
-        return cls(estimate, se, influence, clusters)
+        se = np.where(has_standard_error(size), _standard_error(influence, clusters), np.nan)
+        estimate, se, size = map(_plain, np.broadcast_arrays(estimate, se, size))
+        return cls(estimate, se, influence, clusters, size=size)
+
+    def limited(self, rule: intervals.Rule, low: float = 0.0, high: float = 1.0) -> "Score":
+        """With a rule for its limits, and a range that they cannot leave."""
+        return replace(self, rule=rule, bounds=(low, high))
 
     def labelled(self, name: str, times: Any, outcome: Survival) -> "Score":
         """With what a user needs to read it, and to pair it with another."""
         checksum = zlib.crc32(np.array([outcome.time, outcome.wanted]).tobytes())
         return replace(self, name=name, times=np.atleast_1d(times), outcome=checksum)
 
-    def mapped(self, linear: Callable[[Any], Any]) -> "Score":
-        """The score of a linear function, which acts on the axis of time."""
-        return Score.of(linear(self.estimate), linear(self.influence), self.clusters)
+    def mapped(self, linear: Callable[[Any], Any], size: Any = None) -> "Score":
+        """The score of a linear function along the axis of time. By default its size is the least."""
+        size = np.min(self.size) if size is None else size
+        return Score.of(linear(self.estimate), linear(self.influence), self.clusters, size)
 
     def __sub__(self, other: "Score") -> "Score":
         """The paired difference from a score of the same subjects."""
@@ -65,29 +92,54 @@ class Score(Report):
         if not (alike and np.array_equal(own, others) and np.array_equal(*times)):
             raise InputError("Two scores must share their subjects, clusters and times.")
         influence = self.influence - other.influence
-        gap = Score.of(self.estimate - other.estimate, influence, self.clusters)
+        size = np.minimum(self.size, other.size)
+        gap = Score.of(self.estimate - other.estimate, influence, self.clusters, size)
+        gap = gap.limited(intervals.student, *np.subtract(self.bounds, other.bounds[::-1]))
         names = " and ".join(dict.fromkeys(measure_name(score.name) for score in (self, other)))
         return replace(gap, name=f"difference in {names}", times=self.times, outcome=self.outcome)
 
+    def limits(self, alpha: float = 0.05) -> tuple[Any, Any]:
+        """The limits of ``interval``, with NaN where it would refuse."""
+        alpha, se = (
+            number_in(alpha, "alpha", 0, 1, "()"),
+            _standard_error(self.influence, self.clusters),
+        )
+        low, high = np.clip(self.rule(self.estimate, se, self.size, alpha), *self.bounds)
+        return _plain(low), _plain(high)
+
     def interval(self, alpha: float = 0.05) -> tuple[Any, Any]:
-        """Wald limits."""
-        z = special.ndtri(1 - number_in(alpha, "alpha", 0, 1, "()") / 2)
-        return self.estimate - z * self.se, self.estimate + z * self.se
+        """Confidence limits, which stay within the score's range.
+
+        An AUC or a concordance has them with any number of cases. Other scores, and differences,
+        are refused where they have no standard error.
+        """
+        low, high = self.limits(alpha)
+        if np.isnan(low).any() and self.shortage:
+            raise InputError(f"This {measure_name(self.name)} has no limits. {self.shortage}")
+        return low, high
+
+    @property
+    def shortage(self) -> str:
+        """Why a standard error is missing; or no text, if there are enough cases and controls."""
+        if has_standard_error(self.size).all():
+            return ""
+        return too_few(self.size, np.inf if self.times is None else self.times)
 
     @property
     def table(self) -> pd.DataFrame:
         """A row for each time, with 95% limits."""
         columns = ["estimate", "se", "ci_low", "ci_high"]
-        table = pd.DataFrame(np.c_[self.estimate, self.se, *self.interval()], columns=columns)
+        table = pd.DataFrame(np.c_[self.estimate, self.se, *self.limits()], columns=columns)
         if self.times is not None and np.isfinite(self.times).all():
             table.insert(0, "time", self.times)
+        table.attrs["bounds"] = dict.fromkeys(table.index, self.bounds)  # for bs.pool
         return table
 
     def _sections(self) -> list[str | pd.DataFrame]:
         name, table = measure_name(self.name), self.table
         if "time" in table:
             table["time"] = [f"{time:.10g}" for time in table["time"]]
-        return [f"{name[0].upper()}{name[1:]}, with 95% limits.", table]
+        return [f"{name[0].upper()}{name[1:]}, with 95% limits. {self.shortage}".strip(), table]
 
     def __float__(self) -> float:
         return float(self.estimate)

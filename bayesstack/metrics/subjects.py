@@ -10,7 +10,11 @@ from bayesstack.core.sample import Survival
 from bayesstack.data.clusters import are_episodes, read_clusters
 from bayesstack.data.outcome import check_landmarks, has_roles, read_survival, require_events
 from bayesstack.data.status import code_of, status_label
-from bayesstack.data.sufficiency import refuse_extreme_weights, refuse_thin_landmarks
+from bayesstack.data.sufficiency import (
+    effective_size,
+    refuse_extreme_weights,
+    refuse_thin_landmarks,
+)
 from bayesstack.data.values import index_of, number_in, read_weights
 from bayesstack.errors import InputError, choose
 
@@ -88,6 +92,19 @@ class Subjects:
             rows = np.arange(len(self))
             return Clusters(rows, rows, rows, np.asarray(1.0))
         return self.clusters()
+
+    def size_of(self, factor: np.ndarray) -> float:
+        """The effective number of some subjects, given as a mask or as factors of their weights.
+
+        Those who share a cluster count for less. The standard errors already allow for the number
+        of clusters, so only the extent to which these subjects gather in some of them counts here.
+        """
+        weight = self.weight * factor
+        size = effective_size(weight)
+        if self.cluster is None or not size:
+            return size
+        own, whole = (effective_size(np.bincount(self.cluster, w)) for w in (weight, self.weight))
+        return 1 / max(1 / size, 1 / own - 1 / whole)
 
     def require_enough(self, times: np.ndarray | None = None) -> None:
         """Refuse weights, or landmarks, that leave too few subjects for a standard error."""

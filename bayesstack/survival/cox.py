@@ -16,8 +16,8 @@ from bayesstack.data.values import generator, non_negative, number_in, whole_num
 from bayesstack.errors import InputError, choose, listing, warn
 from bayesstack.progress import display, stage
 from bayesstack.survival.base import CurveEstimator
-from bayesstack.survival.cox_errors import hazard_ratios, standard_errors
-from bayesstack.survival.cox_path import CoxPaths, log_baseline
+from bayesstack.survival.cox_errors import check_clusters_suffice, hazard_ratios, standard_errors
+from bayesstack.survival.cox_path import CoxPaths, log_baseline, without_idle_outliers
 
 
 class ProportionalHazards(CurveEstimator):
@@ -42,14 +42,18 @@ class ProportionalHazards(CurveEstimator):
     def _fit_hazard(self, sample: Sample, outcome: Survival) -> None:
         raise NotImplementedError
 
+    def _fit_cause(self, sample: Sample, outcome: Survival, number: int) -> None:
+        own = outcome.cause_specific(number)
+        self._fit_hazard(without_idle_outliers(sample, own), own)
+
     def _fit(self, sample: Sample, outcome: Survival) -> None:
-        self._fit_hazard(sample, outcome.cause_specific())
+        self._fit_cause(sample, outcome, 0)
         self.competing_ = {}
         for number, code in enumerate(outcome.causes[1:], 1):
-            if (own := outcome.cause_specific(number)).event.any():
+            if outcome.strata[number].any():
                 model = self.competing_[code] = clone(self)
                 try:
-                    model._fit_hazard(sample, own)
+                    model._fit_cause(sample, outcome, number)
                 except InputError as error:
                     raise InputError(f"For the competing cause {code!r}: {error}") from error
 
@@ -103,10 +107,30 @@ class CoxPath(ProportionalHazards):
         coef_: The log hazard ratio of each encoded column, on its own scale.
         path_: The coefficients as penalty x column.
         scale_: Each column's standard deviation.
+        unsettled_: The columns whose coefficients did not converge.
     """
 
     _reference_level = True
     l1_ratio: float
+    unsettled_: tuple[str, ...] = ()
+
+    def _fit_cause(self, sample: Sample, outcome: Survival, number: int) -> None:
+        super()._fit_cause(sample, outcome, number)
+        if not self.unsettled_:
+            return
+        model = "The Cox fit"
+        if outcome.cause is not None:
+            model += f" for the {'competing ' * bool(number)}cause {outcome.causes[number]!r}"
+        message = (
+            f"{model} did not converge, as when a group has no events and its coefficient is "
+            f"infinite: see {listing(self.unsettled_)}. "
+        )
+        if number:
+            message += f"The hazard ratios for {outcome.causes[0]!r} are not affected. "
+        warn(
+            f"{message}Drop those columns, or merge rare levels. Raise the penalty, as in "
+            "CoxNet(0.01, l1_ratio=0), if you need predictions and no standard errors."
+        )
 
     def _start(self, sample: Sample, outcome: Survival, weights: np.ndarray) -> CoxPaths:
         lasso = number_in(self.l1_ratio, "l1_ratio", 0, 1)
@@ -127,13 +151,8 @@ class CoxPath(ProportionalHazards):
                 f"The column(s) {listing(labels[paths.aliased])} are determined by earlier ones, "
                 "which take their effect: their own coefficient is 0. Drop them from X."
             )
-        if not paths.converged:
-            reach = np.abs(coefficients) * np.ptp(values, axis=0)
-            warn(
-                "The Cox fit did not converge, as when a feature separates the events and its "
-                f"coefficient is infinite: see {listing(labels[reach >= reach.max() / 2])}. "
-                "Raise the penalty."
-            )
+        reach = np.abs(coefficients) * np.ptp(values, axis=0)
+        self.unsettled_ = () if paths.converged else tuple(labels[reach >= reach.max() / 2])
         self.coef_ = pd.Series(coefficients, labels, name="coef")
         self.path_ = pd.DataFrame(np.array(path), pd.Index(penalties, name="penalty"), labels)
         self.centre_ = np.average(values, axis=0, weights=sample.weight)
@@ -187,24 +206,46 @@ class CoxNet(CoxPath):
         )
         if penalty == 0:
             fitted = (paths.inverse_scale[0] > 0) & ~paths.aliased
-            self.errors_ = standard_errors(sample, outcome, path[-1], fitted, self._efron)
+            errors = standard_errors(sample, outcome, path[-1], fitted, self._efron)
+            lost = errors.index.isin(self.unsettled_) | fitted & errors["model"].isna().to_numpy()
+            errors.loc[lost] = np.nan
+            self.errors_, self.unsettled_ = errors, tuple(errors.index[lost])
 
-    def summary(self, alpha: float = 0.05, *, robust: bool | None = None) -> pd.DataFrame:
+    def summary(
+        self, alpha: float = 0.05, *, robust: bool | None = None, small_sample: bool = True
+    ) -> pd.DataFrame:
         """By feature: ``coef``, ``se``, the ``hazard_ratio`` with its limits, and ``p_value``.
 
-        Errors are by default robust under weights or clusters. If the weights are counts of
-        subjects, give ``robust=False``. With competing causes the hazards are cause-specific.
+        With competing causes the hazards are cause-specific. A coefficient that did not converge
+        has no standard error, limits or p-value.
+
+        Args:
+            alpha: One minus the level of the limits.
+            robust: Whether to use the sandwich errors. They are the default with clusters, and
+                with any weights other than 1, whole numbers included. If the weights are counts
+                of subjects, give ``False``.
+            small_sample: With clusters, correct the robust errors for their number, and use
+                Student's distribution on ``df`` degrees of freedom. A coefficient that rests on
+                one or two clusters then has no test. ``False`` gives what R's survival does.
         """
         self._require_fitted()
-        if self.errors_ is None:
+        if (errors := self.errors_) is None:
             raise InputError(
                 "This fit has no standard errors: a penalty biases the coefficients, and files of "
                 "earlier versions hold none. Fit CoxNet(0)."
             )
+        alpha = number_in(alpha, "alpha", 0, 1, "()")
         kind = choose(
             "robust", self.robust_ if robust is None else robust, {False: "model", True: "robust"}
         )
-        return hazard_ratios(self.coef_, self.errors_[kind], number_in(alpha, "alpha", 0, 1, "()"))
+        corrects = choose("small_sample", small_sample, {False: False, True: True})
+        if corrects and kind == "robust" and "corrected" in errors:
+            check_clusters_suffice(errors)
+            return hazard_ratios(self.coef_, errors["corrected"], alpha, errors["df"])
+        table = hazard_ratios(self.coef_, errors[kind], alpha)
+        if "df" in errors and "corrected" not in errors:
+            table.attrs["df"] = float(errors["df"].max())  # for bs.pool
+        return table
 
 
 class CoxNetCV(CoxPath):

@@ -4,7 +4,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from bayesstack.core.clusters import Clusters
+from bayesstack.core.numbers import ratio
 from bayesstack.core.sample import Sample, Survival
+from bayesstack.data.sufficiency import effective_size
+from bayesstack.errors import InputError, listing, warn
+from bayesstack.survival.cox_path import risk_spans
+
+_MOST_LEVERAGE = 0.9
+_FEWEST_CLUSTERS = 2
+_SETTLED = 1e-2  # the longest Newton step that may remain, in standard deviations of a feature
 
 
 def _before(values: np.ndarray) -> np.ndarray:
@@ -18,12 +27,14 @@ def _sums(group: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:
 
 def _information_and_residuals(
     x: np.ndarray, log_risk: np.ndarray, outcome: Survival, weight: np.ndarray, efron: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Minus the log partial likelihood's Hessian, and each row's unweighted score residual."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Minus the log partial likelihood's Hessian; each row's score residual and expected events.
+
+    The residuals are not weighted.
+    """
     ended = np.flatnonzero(outcome.event)
     times, tie, tied = np.unique(outcome.time[ended], return_inverse=True, return_counts=True)
-    last = np.searchsorted(times, outcome.time, "right")
-    first = 0 * last if outcome.entry is None else np.searchsorted(times, outcome.entry, "right")
+    first, last = risk_spans(outcome)
     risk = np.exp(log_risk - log_risk.max())
     moments = (weight * risk)[:, None] * np.c_[np.ones(len(x)), x]
     leaving = _sums(last, moments, len(times) + 1) - _sums(first, moments, len(times) + 1)
@@ -40,32 +51,87 @@ def _information_and_residuals(
 
     residuals = risk[:, None] * (exposure[:, 1:] - exposure[:, :1] * x)
     residuals[ended] += x[ended] - (_sums(tie, means, len(times)) / tied[:, None])[tie]
-    return (x.T * weight * risk * exposure[:, 0]) @ x - (means.T * mass) @ means, residuals
+    expected = weight * risk * exposure[:, 0]
+    return (x.T * expected) @ x - (means.T * mass) @ means, residuals, expected
+
+
+def _for_few_clusters(
+    changes: np.ndarray, x: np.ndarray, expected: np.ndarray, weight: np.ndarray, clusters: Clusters
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each coefficient's corrected standard error and degrees of freedom; NaN where it has none.
+
+    A fit follows each cluster by a share h, its leverage, so the cluster's residual is too small.
+    Dividing by 1 - h approximates the jackknife (Mancl and DeRouen, Biometrics 2001). The degrees
+    of freedom are one less than the effective number of clusters (Carter, Schnepel and Steigerwald,
+    Review of Economics and Statistics 2017). Both come from the Poisson regression that has the
+    same expected events. Nothing can be corrected where a cluster alone sets a coefficient.
+    """
+    design = np.c_[np.ones(len(x)), x].T
+    values, vectors = np.linalg.eigh((design * expected) @ design.T)
+    root = vectors / np.sqrt(values.clip(1e-14 * values.max()))
+    whitened, errors = root.T @ design, np.full((2, len(changes)), np.nan)
+    for j, pull in enumerate(root[1:] @ whitened):  # of each row's residual on coefficient j
+        own = clusters.sums(expected * pull**2)
+        leverage = ratio((clusters.sums(whitened * (expected * pull)) ** 2).sum(0), own)
+        # A cluster that sets some other coefficient has no bearing on this one.
+        leverage = np.where(own > 1e-3 * own.mean(), leverage, 0)
+        count = effective_size(clusters.sums(weight * expected * pull**2))
+        if leverage.max() < _MOST_LEVERAGE and count >= _FEWEST_CLUSTERS:
+            errors[:, j] = np.linalg.norm(changes[j] / (1 - leverage)), count - 1
+    return errors[0], errors[1]
 
 
 def standard_errors(
     sample: Sample, outcome: Survival, coefficients: np.ndarray, fitted: np.ndarray, efron: bool
 ) -> pd.DataFrame:
-    """The ``model``'s errors and the ``robust`` ones; NaN for a column that was not fitted."""
+    """By column: the ``model``'s errors, the ``robust`` ones and the degrees of freedom, ``df``.
+
+    With clusters, ``corrected`` is the robust error that allows for their number. A column has NaN
+    if it was not fitted, or if its coefficient has not converged.
+    """
     x = sample.values[:, fitted] - np.average(sample.values[:, fitted], 0, sample.weight)
-    scale, errors = x.std(0), np.full((len(fitted), 2), np.nan)
-    information, residuals = _information_and_residuals(
-        x / scale, x @ coefficients[fitted], outcome, sample.weight, efron
+    scale, weight = x.std(0), sample.weight
+    information, residuals, expected = _information_and_residuals(
+        x / scale, x @ coefficients[fitted], outcome, weight, efron
     )
     values, vectors = np.linalg.eigh(information)
-    inverse = (vectors / values.clip(1e-14 * sample.weight.sum())) @ vectors.T
-    changes = inverse @ residuals.T * sample.weight
+    inverse = (vectors / values.clip(1e-14 * weight.sum())) @ vectors.T
+    changes = inverse @ residuals.T * weight
     if (clusters := sample.clusters()) is not None:
         changes = clusters.sums(changes)
-    errors[fitted] = np.sqrt([inverse.diagonal(), (changes**2).sum(1)]).T / scale[:, None]
-    return pd.DataFrame(
-        errors, pd.Index(sample.features.labels, name="feature"), ["model", "robust"]
-    )
+    found = {
+        "model": np.sqrt(inverse.diagonal()) / scale,
+        "robust": np.linalg.norm(changes, axis=1) / scale,
+        "df": max(outcome.event.sum() - len(scale), 1),
+    }
+    if clusters is not None:
+        se, found["df"] = _for_few_clusters(changes, x / scale, expected, weight, clusters)
+        found["corrected"] = se / scale
+    errors = pd.DataFrame(found, np.flatnonzero(fitted), dtype=float)
+    errors = errors[abs(changes.sum(1)) < _SETTLED].reindex(range(len(fitted)))
+    return errors.set_axis(pd.Index(sample.features.labels, name="feature"))
 
 
-def hazard_ratios(coefficients: pd.Series, se: pd.Series, alpha: float) -> pd.DataFrame:
-    """Wald's limits and two-sided tests."""
-    half = special.ndtri(1 - alpha / 2) * se
+def check_clusters_suffice(errors: pd.DataFrame) -> None:
+    """Warn of the coefficients that the clusters cannot test; or refuse, if that is all of them."""
+    untested = errors.index[errors["robust"].notna() & errors["corrected"].isna()]
+    if len(untested):
+        message = (
+            f"The coefficient(s) of {listing(untested)} rest on one or two clusters, which cannot "
+            "show how clusters vary, so they have no standard error or test. To compare these "
+            "particular clusters, with independent subjects in each, fit without cluster."
+        )
+        if errors["corrected"].isna().all():
+            raise InputError(message)
+        warn(message)
+
+
+def hazard_ratios(
+    coefficients: pd.Series, se: pd.Series, alpha: float, freedom: pd.Series | None = None
+) -> pd.DataFrame:
+    """Wald's limits and two-sided tests: Student's, if there are degrees of freedom."""
+    df = np.inf if freedom is None else freedom
+    half = special.stdtrit(df, 1 - alpha / 2) * se
     ratios = {
         "hazard_ratio": coefficients,
         "ci_low": coefficients - half,
@@ -73,4 +139,5 @@ def hazard_ratios(coefficients: pd.Series, se: pd.Series, alpha: float) -> pd.Da
     }
     with np.errstate(over="ignore"):
         table = {"coef": coefficients, "se": se} | {k: np.exp(v) for k, v in ratios.items()}
-    return pd.DataFrame(table | {"p_value": 2 * special.ndtr(-abs(coefficients) / se)})
+    table["p_value"] = 2 * special.stdtr(df, -abs(coefficients) / se)
+    return pd.DataFrame(table if freedom is None else table | {"df": freedom})

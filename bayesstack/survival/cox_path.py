@@ -1,6 +1,7 @@
 """Elastic-net Cox paths for several training sets at once, on working sets of features."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -19,7 +20,7 @@ from bayesstack.core.cox import (
     risk_totals,
 )
 from bayesstack.core.mapping import map_over
-from bayesstack.core.sample import Survival
+from bayesstack.core.sample import Sample, Survival
 from bayesstack.errors import InputError
 from bayesstack.progress import steps
 from bayesstack.runtime import BRIEF_ROWS, double_precision, one_blas_thread
@@ -32,6 +33,33 @@ def time_ranks(outcome: Survival) -> tuple[np.ndarray, np.ndarray, np.ndarray | 
         None if outcome.entry is None else 2 * np.searchsorted(times, outcome.entry, "right") - 1
     )
     return 2 * rank, outcome.event, entry
+
+
+def risk_spans(outcome: Survival) -> tuple[np.ndarray, np.ndarray]:
+    """How many distinct event times have passed at each row's entry, and at its exit."""
+    times = np.unique(outcome.time[outcome.event])
+    last = np.searchsorted(times, outcome.time, "right")
+    first = 0 * last if outcome.entry is None else np.searchsorted(times, outcome.entry, "right")
+    return first, last
+
+
+def without_idle_outliers(sample: Sample, outcome: Survival) -> Sample:
+    """With the mean in place of any extreme value in a row that is in no risk set.
+
+    Such a row adds nothing to the partial likelihood. Its value would still set a column's scale,
+    and make every other row's relative risk underflow. A value is extreme if it lies further from
+    the range of the rows at risk than that range is wide.
+    """
+    idle = np.equal(*risk_spans(outcome))
+    if not idle.any():
+        return sample
+    given, used = sample.values, ~idle[:, None]
+    low, high = given.min(0, initial=np.inf, where=used), given.max(0, initial=-np.inf, where=used)
+    extreme = (given < low - (high - low)) | (given > high + (high - low))
+    if not extreme.any():
+        return sample
+    values = np.where(extreme, given.mean(0, where=used).clip(low, high), given)
+    return replace(sample, features=replace(sample.features, values=values))
 
 
 def _sets(weight: Array, time: Array, event: Array, entry: Array | None, efron: bool) -> RiskSets:
