@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesstack.core.estimation.inference import Comparison
 from bayesstack.data.clusters import copies
+from bayesstack.data.counts import read_count
 from bayesstack.data.features import as_frame
 from bayesstack.data.groups import FeatureNames
 from bayesstack.data.values import (
@@ -16,7 +17,6 @@ from bayesstack.data.values import (
     index_of,
     read_weights,
     seed_number,
-    whole_number,
 )
 from bayesstack.errors import InputError
 from bayesstack.importance.diagnostics import Diagnostics
@@ -85,7 +85,7 @@ def permutation_importance(
         A result like that of ``vim``: ``large`` is the score as it is, and ``small`` its mean
         after shuffling. Losses are negated. There are no p-values.
     """
-    how, count = Inference.read("paired", alpha, False, None), whole_number(repeats, "repeats", 2)
+    how, count = Inference.read("paired", alpha, False, None), read_count(repeats, "repeats", 2)
     frame, rng = as_frame(X), generator(random_state)
     y = align(y, len(frame), index_of(X), "y")
     weight = read_weights(sample_weight, len(frame), index_of(X))
@@ -114,7 +114,7 @@ def permutation_importance(
 
         def judge(rows: Any) -> Score:
             found = named.judge(subjects, named.predict(model, rows, at, subjects), at)
-            return found.mapped(lambda part: sign * part)
+            return found.mapped(lambda part: sign * part, found.size)
 
     def shuffled(mask: np.ndarray) -> Any:
         # With weights, donors are drawn from the population that the weights describe.
@@ -130,6 +130,8 @@ def permutation_importance(
         return rows if isinstance(X, pd.DataFrame) else rows.to_numpy()
 
     intact = judge(X)
+    if not callable(score):
+        named.warn_of_shortage(intact, at)
     small, small_se, variance = np.empty((3, len(reported), len(masks)))
     with display(progress), stage("Shuffling"):
         for k, mask in enumerate(steps(list(masks.values()))):
@@ -137,9 +139,9 @@ def permutation_importance(
             estimates = np.array([s.estimate for s in scores])
             influence = intact.influence - np.mean([s.influence for s in scores], 0)
             small[:, k] = intact.estimate + (estimates - intact.estimate).mean(0)
-            own = Score.of(small[:, k], intact.influence - influence, intact.clusters)
+            own = Score.of(small[:, k], intact.influence - influence, intact.clusters, intact.size)
             small_se[:, k] = np.sqrt(own.se**2 + estimates.var(0, ddof=1) / count)
-            sampling = Score.of(small[:, k], influence, intact.clusters).se ** 2
+            sampling = Score.of(small[:, k], influence, intact.clusters, intact.size).se ** 2
             variance[:, k] = sampling + estimates.var(0, ddof=1) / count
     large = np.broadcast_to(intact.estimate[:, None], small.shape)
     columns = how.columns(
@@ -148,8 +150,10 @@ def permutation_importance(
     for column in ("achieved", "p_overall", "p_overall_adjusted"):
         del columns[column]  # nothing is fitted here, and nothing tested
     if not callable(score):  # of a user's score, only the shuffling is known
-        columns |= how.set_limits("large", large, large, intact.se[:, None])
-        columns |= how.set_limits("small", small, small, small_se)
+        bounds = (-1.0, 0.0) if named.kind.is_loss else (0.0, 1.0)
+        columns |= how.set_limits("large", large, large, intact.se[:, None], bounds)
+        columns |= how.set_limits("small", small, small, small_se, bounds)
+        columns |= {c: columns[c].clip(-1, 1) for c in ("ci_low", "ci_high", "lower_bound")}
     settings = {
         "comparison": "each group shuffled",
         "subjects": len(frame),

@@ -11,8 +11,10 @@ from bayesstack.core.arrays import running_total
 from bayesstack.core.clusters import independent
 from bayesstack.core.stacking.risk_table import from_the_end
 from bayesstack.data.clusters import are_episodes
+from bayesstack.data.counts import read_count
 from bayesstack.data.outcome import require_events
-from bayesstack.data.values import finite_numbers, index_of, number_in, read_labels, whole_number
+from bayesstack.data.sufficiency import has_standard_error
+from bayesstack.data.values import finite_numbers, index_of, number_in, read_labels
 from bayesstack.errors import InputError, listing
 from bayesstack.limits import MAX_LEVELS
 from bayesstack.metrics.life_table import marginal_curve
@@ -127,7 +129,7 @@ def risk_groups(risk: Any, groups: int = 3, *, reference: Any = None) -> Any:
     >>> risk_groups([0.3, 0.1, 0.9, 0.7], 2).tolist()
     ['low', 'low', 'high', 'high']
     """
-    scores, count = finite_numbers(risk, "risk"), whole_number(groups, "groups", 2)
+    scores, count = finite_numbers(risk, "risk"), read_count(groups, "groups", 2)
     cuts = scores if reference is None else finite_numbers(reference, "reference")
     if not cuts.size:
         raise InputError("There are no risk scores to split.")
@@ -140,6 +142,23 @@ def risk_groups(risk: Any, groups: int = 3, *, reference: Any = None) -> Any:
     return (
         labels if index_of(risk) is None else pd.Series(labels, index_of(risk), name="risk_group")
     )
+
+
+def _widened(observed: np.ndarray, subjects: Subjects, time: float, alpha: float) -> np.ndarray:
+    """A curve's value and limits, which take in Clopper and Pearson's where counts are small.
+
+    Greenwood's limits have no width in a group with no events, and too little with a few.
+    """
+    outcome, estimate = subjects.outcome, observed[0]
+    is_case, is_known = (
+        outcome.wanted & (outcome.time <= time),
+        outcome.event | (outcome.time > time),
+    )
+    if has_standard_error(min(map(subjects.size_of, (is_case, is_known & ~is_case)))):
+        return observed
+    counts = subjects.size_of(is_known) * np.array([estimate, 1 - estimate])
+    low, not_high = np.nan_to_num(special.betaincinv(counts, counts[::-1] + 1, alpha / 2))
+    return np.array([estimate, np.fmin(observed[1], low), np.fmax(observed[2], 1 - not_high)])
 
 
 def calibration(
@@ -175,13 +194,14 @@ def calibration(
         subjects[used],
         (1 - risk if kind == "survival" else risk)[used].clip(0, 1),
     )
-    codes = _quantile_codes(predicted, predicted, whole_number(groups, "groups"))
+    codes = _quantile_codes(predicted, predicted, read_count(groups, "groups"))
     rows = []
     for code in np.unique(codes):
         member = codes == code
         curve = marginal_curve(subjects[member], alpha, kind)
         found = curve.loc[:at, ["estimate", "ci_low", "ci_high"]].to_numpy()
         observed = found[-1] if len(found) else np.full(3, float(kind == "survival"))
+        observed = _widened(observed, subjects[member], at, alpha)
         if curve.index[-1] < at and curve["free"].iloc[-1] > 0:
             observed = np.full(3, np.nan)
         mean = np.average(predicted[member], weights=subjects.weight[member])

@@ -78,7 +78,7 @@ class Score(Report):
         return replace(self, name=name, times=np.atleast_1d(times), outcome=checksum)
 
     def mapped(self, linear: Callable[[Any], Any], size: Any = None) -> "Score":
-        """The score of a linear function along the axis of time. By default its size is the least."""
+        """The score of a linear function of the times. By default it has their least size."""
         size = np.min(self.size) if size is None else size
         return Score.of(linear(self.estimate), linear(self.influence), self.clusters, size)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesstack.data.outcome import default_landmarks
 from bayesstack.data.values import align, index_of, read_times
-from bayesstack.errors import InputError, choose
+from bayesstack.errors import InputError, choose, warn
 from bayesstack.metrics.landmark import auc_of, brier_of, integrated_brier_of
 from bayesstack.metrics.predictions import has_curves, incidence_at, risk_of
 from bayesstack.metrics.ranks import ranked
@@ -90,9 +90,18 @@ class Scorer:
         """Refuse what would leave the score with no standard error to trust."""
         subjects.require_enough(times if self.kind.at_each_time else None)
 
+    def warn_of_shortage(self, score: Score, times: np.ndarray) -> None:
+        """Say why a table has no standard error at some time."""
+        if shortage := replace(score, times=self.reported(times)).shortage:
+            warn(f"The score {self.name!r} is given with no standard error. {shortage}")
+
     def set_score_request(self, *, sample_weight: bool | str | None = True) -> "Scorer":
         """As scikit-learn's scorers have it. By default, routed weights are used."""
         return replace(self, weight_request=sample_weight)
+
+    def _accept_sample_weight(self) -> bool:
+        """scikit-learn asks this of each of several scorers, when metadata routing is off."""
+        return True
 
     def get_metadata_routing(self) -> Any:
         """What scikit-learn's metadata routing should pass."""

@@ -80,20 +80,23 @@ def _cross_validated(
     if score.kind.is_loss:
         pooled = np.concatenate(predictions)[np.argsort(np.argsort(folds, kind="stable"))]
         return score.judge(subjects, pooled, times)
-    estimates, influence = [], np.zeros((len(score.reported(times)), len(folds)))
+    estimates, sizes, influence = [], [], np.zeros((len(score.reported(times)), len(folds)))
     for fold, values in enumerate(predictions):
         rows = folds == fold
         with suppress(InputError):  # a fold with no comparable pair is left out, for every model
             require_events(subjects.outcome[rows], subjects.weight[rows])
             found = score.judge(subjects[rows], values, times)
             estimates.append(found.estimate)
+            sizes.append(found.size)
             influence[:, rows] = found.influence
     if not estimates:
         raise InputError(
             f"No fold has enough events for {score.name!r} at these times. Lower folds."
         )
-    count = len(estimates)
-    return Score.of(np.mean(estimates, 0), influence / count, subjects.clusters(count))
+    count, size = len(estimates), np.sum(sizes, 0)
+    left = size - count + 1  # each further fold's own mean takes up one case
+    influence *= np.sqrt(size / left)[:, None] / count
+    return Score.of(np.mean(estimates, 0), influence, subjects.clusters(count), left)
 
 
 def compare_models(
@@ -181,6 +184,8 @@ def compare_models(
 
     rows = []
     for name, (score, at) in wanted.items():
+        for first in list(found[name].values())[:1]:
+            score.warn_of_shortage(first, at)
         for k, time in enumerate(score.reported(at)):
             rivals = list(found[name].values())
             order = np.argsort([rival.estimate[k] for rival in rivals])

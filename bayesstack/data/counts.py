@@ -1,0 +1,31 @@
+"""Settings that count pieces of work, and the most of each that can be asked for."""
+
+from typing import Any
+
+from bayesstack.data.values import whole_number
+from bayesstack.errors import InputError
+
+# Each is far beyond what a result could gain from, so a larger count is a slip.
+_MOST = {
+    "bootstrap": 1_000_000,
+    "chains": 1_000,
+    "draws": 1_000_000,
+    "groups": 10_000,
+    "hidden": 100_000,
+    "max_steps": 10_000_000,
+    "max_trees": 1_000_000,
+    "penalties": 10_000,
+    "permutations": 1_000_000,
+    "repeats": 10_000,
+    "replicates": 10_000,
+    "sets": 100_000,
+    "steps": 10_000,
+    "warmup": 1_000_000,
+}
+
+
+def read_count(value: Any, name: str, least: int = 1) -> int:
+    """A whole number, refused before any work starts if it would exhaust the time or the memory."""
+    if (count := whole_number(value, name, least)) > _MOST[name]:
+        raise InputError(f"{name} is {count:,}, over the limit of {_MOST[name]:,}. Lower it.")
+    return count
