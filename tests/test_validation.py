@@ -24,7 +24,10 @@ def test_cox_errors_equal_r(ties, design, tmp_path):
     cluster = ROW % 100 if design in ("clusters", "both") else None
     model = bs.CoxNet(0, ties=ties).fit(X[["age", "nodes", "hormon", "grade"]], y, weight, cluster)
     bs.save(model, tmp_path / "cox.nc")
-    table, expected = bs.load(tmp_path / "cox.nc").summary(), R["cox"][ties][design]
+    table, expected = (
+        bs.load(tmp_path / "cox.nc").summary(small_sample=False),
+        R["cox"][ties][design],
+    )
     np.testing.assert_allclose(table["se"], expected["se"], rtol=1e-6)
     np.testing.assert_allclose(model.summary(robust=False)["se"], expected["model"], rtol=1e-6)
     np.testing.assert_allclose(
