@@ -136,9 +136,11 @@ def test_pooling_follows_rubins_rules():
     results = [bs.vim(*regression(seed=k), inference="paired", **LINEAR) for k in range(3)]
     estimates, ses = (np.array([r.table[name] for r in results]) for name in ("estimate", "se"))
     within, between = (ses**2).mean(0), 4 / 3 * estimates.var(0, ddof=1)
-    half = stats.t.ppf(0.975, 2 * (1 + within / between) ** 2) * np.sqrt(within + between)
+    large, n = 2 * (1 + within / between) ** 2, results[0].settings["subjects"]
+    small = 1 / (1 / large + (n + 2) / (n * (n - 1)) * (1 + between / within))  # Barnard and Rubin
     tables = [result.table[["group", "estimate", "se", "ci_low", "ci_high"]] for result in results]
-    for pooled in (bs.pool(results).table, bs.pool(tables)):
+    for pooled, freedom in ((bs.pool(results).table, small), (bs.pool(tables), large)):
+        half = stats.t.ppf(0.975, freedom) * np.sqrt(within + between)
         np.testing.assert_allclose(pooled["se"], np.sqrt(within + between))
         np.testing.assert_allclose(pooled["ci_low"], estimates.mean(0) - half)
         np.testing.assert_allclose(pooled["ci_high"], estimates.mean(0) + half)

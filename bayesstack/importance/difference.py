@@ -10,6 +10,7 @@ from scipy import special
 from bayesstack.core.numbers import ratio
 from bayesstack.errors import InputError, choose
 from bayesstack.importance.influence import Influence
+from bayesstack.importance.rubin import complete_freedom
 
 
 def difference(
@@ -33,6 +34,9 @@ def difference(
     low, high, se = gaps.min(0), gaps.max(0), np.sqrt(variance)
     half, nearest = special.ndtri(1 - settings["alpha"] / 2) * se, np.maximum(low, -high).clip(0)
     p_value = np.nan if mode == "paired" else 2 * special.ndtr(-ratio(nearest, se))
-    return rows[first][["measure", "time"]].assign(
+    found = rows[first][["group", "measure", "time"]].assign(
         estimate=gaps[0], se=se, ci_low=low - half, ci_high=high + half, p_value=p_value
     )
+    found.insert(1, "versus", rows[second]["group"])
+    found.attrs["df"] = complete_freedom(settings)  # for bs.pool
+    return found

@@ -12,6 +12,7 @@ from bayesstack.data.values import number_in
 from bayesstack.errors import InputError, listing
 from bayesstack.importance.diagnostics import Diagnostics
 from bayesstack.importance.result import ImportanceResult
+from bayesstack.importance.rubin import complete_freedom, pooled_limit, pooled_table, rubin
 
 _KEYS = ["group", "measure", "time"]
 _LIMITS = {
@@ -22,51 +23,39 @@ _LIMITS = {
 _MAY_DIFFER = {"random_state", "subjects", "version"}
 
 
-def _rubin(estimates: np.ndarray, ses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The estimate, its standard error and the degrees of freedom, from imputation x row."""
-    count, within = len(estimates), (ses**2).mean(0)
-    between = (1 + 1 / count) * estimates.var(0, ddof=1)
-    share = between / np.maximum(within + between, 1e-300)
-    return estimates.mean(0), np.sqrt(within + between), (count - 1) / np.maximum(share, 1e-6) ** 2
-
-
-def _limit(estimates: np.ndarray, limits: np.ndarray, level: float) -> np.ndarray:
-    """Each side of an interval is pooled by the standard error that it implies."""
-    centre, se, freedom = _rubin(estimates, (limits - estimates) / special.ndtri(level))
-    return centre + special.stdtrit(freedom, level) * se
-
-
 def _p_value(p_values: np.ndarray) -> np.ndarray:
     """One-sided p-values as normal scores, whose variance is one (Licht and Rubin)."""
     scores = special.ndtri(p_values.clip(1e-300, 0.999))
-    centre, se, freedom = _rubin(scores, np.ones_like(scores))
+    centre, se, freedom = rubin(scores, np.ones_like(scores))
     return special.stdtr(freedom, centre / se)
 
 
 def _results(results: Sequence[ImportanceResult]) -> ImportanceResult:
-    first = results[0]
-    settings, table = first.settings, first.table.copy()
-    for other in results:
+    first, tables = results[0], [result.unsorted() for result in results]
+    settings, table = first.settings, tables[0].copy()
+    for other, rows in zip(results, tables, strict=True):
         differing = [
             k for k in settings.keys() - _MAY_DIFFER if other.settings.get(k) != settings[k]
         ]
-        differing += [key for key in _KEYS if not other.table[key].equals(table[key])]
+        differing += [key for key in _KEYS if not rows[key].equals(table[key])]
         if differing:
             raise InputError(
                 f"The results differ in {listing(differing)}. Make the same call on each."
             )
 
     def every(name: str) -> np.ndarray:
-        return np.array([result.table[name] for result in results])
+        return np.array([rows[name] for rows in tables])
 
-    alpha = settings["alpha"]
+    alpha, complete = settings["alpha"], complete_freedom(settings)
+    own = complete if "clusters" in settings else np.inf  # those limits are already Student's
     for name in table.columns.drop(_KEYS):
         table[name] = _p_value(every(name)) if name.startswith("p_") else every(name).mean(0)
-    table["se"] = _rubin(every("estimate"), every("se"))[1]
+    table["se"] = rubin(every("estimate"), every("se"))[1]
     for centre, names in _LIMITS.items():
         for name in table.columns.intersection(names):
             level = alpha if name == "lower_bound" else alpha / 2
-            table[name] = _limit(every(centre), every(name), 1 - level if "high" in name else level)
+            level = 1 - level if "high" in name else level
+            table[name] = pooled_limit(every(centre), every(name), level, complete, own)
     _keep_in_step(table, settings, every)
     _keep_in_range(table, bool(settings.get("root_limits")))
     # Checks of follow-up and of single subjects hold for the pool if they hold for any imputation.
@@ -106,35 +95,17 @@ def _keep_in_range(table: pd.DataFrame, gains_too: bool) -> None:
         table.loc[rows, gains] = table.loc[rows, gains].clip(upper=measure.largest_gain)
 
 
-def _tables(tables: Sequence[pd.DataFrame], alpha: float) -> pd.DataFrame:
-    table = tables[0].copy()
-    name = "coef" if "coef" in table else "estimate"
-    if not {name, "se"} <= set(table):
-        raise InputError("A table to pool needs the columns 'se' and either 'estimate' or 'coef'.")
-    labels = table.select_dtypes(exclude="number").columns.union(
-        table.columns.intersection(["time"])
-    )
-    if not all(t.index.equals(table.index) and t[labels].equals(table[labels]) for t in tables):
-        raise InputError("The tables have different rows. Make the same call on each data set.")
-    centre, se, freedom = _rubin(*(np.array([t[c] for t in tables]) for c in (name, "se")))
-    half = special.stdtrit(freedom, 1 - alpha / 2) * se
-    found = {name: centre, "se": se, "ci_low": centre - half, "ci_high": centre + half}
-    if "hazard_ratio" in table:
-        found |= {"hazard_ratio": np.exp(centre)} | {
-            c: np.exp(found[c]) for c in ("ci_low", "ci_high")
-        }
-    if "p_value" in table:
-        found["p_value"] = 2 * special.stdtr(freedom, -abs(centre) / se)
-    return table.assign(**found)[[c for c in table if c in labels or c in found]]
-
-
 def pool(results: Sequence[Any], alpha: float = 0.05) -> Any:
     """Pool the same analysis of several imputed data sets, by Rubin's rules.
+
+    The degrees of freedom are Barnard and Rubin's. Those of complete data come with our results
+    and tables; a table of your own can give them in a column ``df``.
 
     Args:
         results: Results of ``vim`` or ``shapley``; or tables with ``se`` and ``estimate`` or
             ``coef``, such as those of ``CoxNet(0).summary()`` and ``result.compare``.
-        alpha: For tables. Results keep their own.
+        alpha: One minus the level of a table's limits. Results and ``compare``'s tables keep their
+            own. For limits that are not Wald's, such as a score's, give the level that they have.
 
     Returns:
         One of the same kind. A pooled result has no fits or influence values.
@@ -145,5 +116,5 @@ def pool(results: Sequence[Any], alpha: float = 0.05) -> Any:
     if all(isinstance(result, ImportanceResult) for result in results):
         return _results(results)
     if all(isinstance(result, pd.DataFrame) for result in results):
-        return _tables(results, number_in(alpha, "alpha", 0, 1, "()"))
+        return pooled_table(results, number_in(alpha, "alpha", 0, 1, "()"))
     raise InputError("pool takes results of importance, or tables, and all of one kind.")

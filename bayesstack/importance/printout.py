@@ -8,6 +8,7 @@ import pandas as pd
 from bayesstack.errors import listing
 from bayesstack.importance.diagnostics import Diagnostics, doubts
 from bayesstack.importance.missingness import is_informative
+from bayesstack.importance.rows import in_grid_order
 from bayesstack.text import decimals, interval_text, limit_text, p_text
 
 type Sections = list[str | pd.DataFrame]
@@ -28,6 +29,7 @@ _NOTES = {
 
 def sections(table: pd.DataFrame, diagnostics: Diagnostics, settings: dict[str, Any]) -> Sections:
     """Paragraphs and tables."""
+    table = in_grid_order(table)
     found: Sections = [" ".join([f"Importance: {settings['comparison']}.", *_design(settings)])]
     tested = table.assign(test="split" if settings["inference"] == "split" else "guard")
     if "tests" in diagnostics:

@@ -15,6 +15,7 @@ from bayesstack.importance.influence import Influence
 from bayesstack.importance.nuisance import FittedNuisance
 from bayesstack.importance.oracles import FittedOracles
 from bayesstack.importance.printout import sections
+from bayesstack.importance.rows import AXES, first_positions
 from bayesstack.text import Report
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ class ImportanceResult(Report):
         oracle: The held-out predictions, for reuse.
         draws: The values of ``posterior``.
         cells: The values of ``influence``, for each feature set.
+        keys: The measure, time and group of each row as the table was made, which is the order of
+            ``draws`` and ``cells``. So the table may be sorted in place.
     """
 
     table: pd.DataFrame
@@ -52,11 +55,28 @@ class ImportanceResult(Report):
     oracle: FittedOracles | None = None
     draws: np.ndarray | None = None
     cells: Influence | None = None
+    keys: pd.DataFrame | None = None
 
-    def _labels(self) -> dict[str, np.ndarray]:
-        return {
-            name: np.asarray(self.table[name].unique()) for name in ("measure", "time", "group")
-        }
+    def __post_init__(self) -> None:
+        if self.keys is None:
+            object.__setattr__(self, "keys", self.table[AXES].copy())
+
+    def _positions(self) -> np.ndarray:
+        assert self.keys is not None
+        return first_positions(self.table, self.keys)
+
+    def unsorted(self) -> pd.DataFrame:
+        """A copy of the table with its rows in their original order."""
+        return self.table.iloc[np.argsort(self._positions())].reset_index(drop=True)
+
+    def _labelled(self, values: np.ndarray, first: dict[str, Any], name: str) -> "DataArray":
+        """An array that ends in measure x time x group, in the order that the table now has."""
+        import xarray
+
+        places = np.unravel_index(self._positions(), values.shape[-3:])
+        coords = first | {axis: np.asarray(self.table[axis].unique()) for axis in AXES}
+        chosen = values[..., *np.ix_(*map(pd.unique, places))]
+        return xarray.DataArray(chosen, coords, list(coords), name)
 
     @property
     def influence(self) -> "DataArray | None":
@@ -69,10 +89,8 @@ class ImportanceResult(Report):
         """
         if self.cells is None:
             return None
-        import xarray
-
-        coords = {"subject": self.cells.subjects.to_numpy()} | self._labels()
-        values = xarray.DataArray(self.cells.by_group(), coords, list(coords), "influence")
+        subjects = {"subject": self.cells.subjects.to_numpy()}
+        values = self._labelled(self.cells.by_group(), subjects, "influence")
         cluster = self.cells.cluster
         return values if cluster is None else values.assign_coords(cluster=("subject", cluster))
 
@@ -85,11 +103,8 @@ class ImportanceResult(Report):
         """
         if self.draws is None:
             return None
-        import xarray
-
         coords = {"weights": ["equal", "bootstrap"], "draw": np.arange(self.draws.shape[1])}
-        coords |= self._labels()
-        return xarray.DataArray(self.draws, coords, list(coords), "importance")
+        return self._labelled(self.draws, coords, "importance")
 
     def predictions(
         self, group: Hashable, target: str = "mean", repeat: int = 0
@@ -119,7 +134,9 @@ class ImportanceResult(Report):
                 "This result has no influence values, so its groups cannot be compared. With "
                 "imputations, compare within each, and give those tables to bs.pool."
             )
-        return difference(self.table, self.cells, self.settings, [a, b])
+        if self.keys is not None and len(self.table) != len(self.keys):
+            raise InputError("Rows were dropped from this result's table. Compare before that.")
+        return difference(self.unsorted(), self.cells, self.settings, [a, b])
 
     def plot(
         self,

@@ -28,7 +28,7 @@ def _tables(
         tables = {measure: choose("measure", measure, tables)}
     first = next(iter(tables.values()))
     labels = list(first["group"].unique())
-    means = first["estimate"].to_numpy().reshape(-1, len(labels)).mean(0)
+    means = first["estimate"].groupby(pd.factorize(first["group"])[0]).mean().to_numpy()
     order = np.argsort(-means, kind="stable")[: None if top is None else whole_number(top, "top")]
     cut = f"; top {len(order)} of {len(labels)}" * (len(order) < len(labels))
     return tables, [labels[k] for k in order], cut
@@ -122,7 +122,7 @@ def forest(
         ax: Axes to draw on, one for each panel. Leave room to their right for the numbers.
     """
     tables, groups, cut = _tables(result, measure, top)
-    known = result.table["time"].unique()
+    known = np.unique(result.table["time"])
     times = known if time is None else read_times(time, "time")
     if time is not None and not np.isin(times, known).all():
         raise InputError(f"time is {time!r}; use some of {listing(known, 12)}.")
