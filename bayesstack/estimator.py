@@ -3,6 +3,7 @@
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
 
 from bayesstack.data.features import Encoder
 from bayesstack.errors import InputError
@@ -16,6 +17,13 @@ class Estimator(BaseEstimator):
     """A scikit-learn estimator that encodes its own features. Fitting sets ``encoder_`` last."""
 
     encoder_: Encoder
+
+    def __sklearn_tags__(self) -> Tags:
+        """Every fit needs an outcome, and its features may have gaps, factors and text."""
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        return tags
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "encoder_"):

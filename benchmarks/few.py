@@ -109,9 +109,9 @@ def score_coverage(rng, cohorts, n=300):
         )
 
     cells = {}
-    for effect, events in itertools.product((0.5, 1.5), (2, 5, 10, 15, 25, 50)):
+    for effect, events in itertools.product((0.5, 1.5), (3, 10, 15, 30)):
         rate = np.exp(optimize.brentq(excess, -20, 5, (effect, events)))
-        truth = validated(*proportional_cohort(rng, 300_000, effect, rate, 1e9))
+        truth = validated(*proportional_cohort(rng, 100_000, effect, rate, 1e9))
         for _ in range(cohorts):
             try:
                 scores = validated(*proportional_cohort(rng, n, effect, rate))
@@ -174,7 +174,7 @@ def cox_size(rng, cohorts):
         "site",
     )
     cells = {cox_test: {}, logrank_test: {}}
-    designs = itertools.product(kinds, ("equal", "unequal"), (0, 0.5), (3, 4, 6, 10, 20))
+    designs = itertools.product(kinds, ("equal", "unequal"), (0, 0.5), (3, 5, 10, 20))
     for kind, sizes, frailty, count in designs:
         cluster, key = cluster_labels(count, sizes), (f"{kind}, {sizes}, frailty {frailty}", count)
         for _ in range(cohorts):

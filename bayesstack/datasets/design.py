@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from bayesstack.data.values import generator, whole_number
 from bayesstack.errors import InputError, choose
+from bayesstack.limits import check_shape
 
 type Columns = Mapping[str, np.ndarray]
 type Curve = Callable[[Columns, np.ndarray | float], np.ndarray]
@@ -94,6 +95,7 @@ class Design:
     ) -> tuple[pd.DataFrame, pd.DataFrame | pd.Series]:
         """A cohort, as ``X, y``."""
         n, rng = whole_number(n, "n"), generator(random_state)
+        check_shape(n)
         x = self.features(n, rng)
         X, event = pd.DataFrame(x), _draw_times(self.survival, x, rng, n)
         if self.censoring is None:

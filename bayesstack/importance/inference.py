@@ -20,7 +20,8 @@ from bayesstack.core.estimation.inference import (
 from bayesstack.core.estimation.intervals import Conclusion, conclude
 from bayesstack.core.estimation.shares import Shares
 from bayesstack.core.estimation.testing.evidence import Evidence
-from bayesstack.data.values import number_in, whole_number
+from bayesstack.data.counts import read_count
+from bayesstack.data.values import number_in
 from bayesstack.errors import choose, warn
 from bayesstack.importance.multiplicity import CORRECTIONS, at_any_time
 
@@ -70,7 +71,7 @@ class Inference:
             choose("inference", mode, {name: name for name in MODES}),
             number_in(alpha, "alpha", 0, 1, "()"),
             choose("clip", clip, {False: False, True: True}),
-            0 if bootstrap is None else whole_number(bootstrap, "bootstrap", 20),
+            0 if bootstrap is None else read_count(bootstrap, "bootstrap", 20),
             choose("correction", correction, {name: name for name in CORRECTIONS}),
         )
 

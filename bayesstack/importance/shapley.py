@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bayesstack.data.values import whole_number
+from bayesstack.data.counts import read_count
 from bayesstack.importance.comparisons import Sharing
 from bayesstack.importance.result import ImportanceResult
 from bayesstack.importance.vim import vim
@@ -31,4 +31,4 @@ def shapley(
         A result like ``vim``'s, where ``large`` and ``small`` are the mean predictiveness of the
         sets with the group and without it.
     """
-    return vim(X, y, groups=Sharing(groups, whole_number(sets, "sets", 2)), **options)
+    return vim(X, y, groups=Sharing(groups, read_count(sets, "sets", 2)), **options)

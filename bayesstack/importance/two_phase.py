@@ -18,7 +18,7 @@ from bayesstack.data.groups import FeatureNames
 from bayesstack.data.outcome import is_censored, survival_columns
 from bayesstack.data.status import read_event
 from bayesstack.data.values import align, as_series, finite_numbers, index_of, refuse_rows
-from bayesstack.errors import InputError, warn
+from bayesstack.errors import InputError
 from bayesstack.importance.arguments import outcome_columns
 
 _LEAST_PROBABILITY = 0.01
@@ -93,9 +93,10 @@ class FirstPhase:
             probability = special.expit(problem.knots.offset[0, 0] + deviation)
             least = min(_LEAST_PROBABILITY, sampled.mean() / 10)
             if (low := probability < least).mean() > 0.05:
-                warn(
-                    f"{low.mean():.0%} of rows had almost no chance of being sampled. "
-                    "Give probability."
+                raise InputError(
+                    f"{low.mean():.0%} of rows had almost no chance of being sampled, so their "
+                    "weights cannot be estimated. Give probability or, if they had no chance at "
+                    "all, leave them out."
                 )
             return cls(sample, sampled, np.maximum(probability, least))
         given = align(design.probability, len(frame), index, "probability")

@@ -14,6 +14,7 @@ from bayesstack.core.fitting.short_stacking import DEFAULT_NAME
 from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.hazards import Hazards
 from bayesstack.core.stacking.stacked_curves import StackedCurves
+from bayesstack.data.counts import read_count
 from bayesstack.data.values import read_grid, seed_number, seed_of, whole_number
 from bayesstack.errors import InputError
 from bayesstack.importance.analysis import Analysis, Repeat
@@ -152,7 +153,7 @@ def vim(
         fixed.append(oracle.folds)
     elif oracle is not None:
         oracle = as_solver(oracle, "oracle")
-    assigned = study.folds(folds, repeats, how.split, fixed)
+    assigned = study.folds(folds, read_count(repeats, "repeats"), how.split, fixed)
     sets = question.comparisons.encoded(study.encoder)
     if training_rows is not None:
         training_rows = whole_number(training_rows, "training_rows", 100)

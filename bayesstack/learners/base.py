@@ -78,9 +78,11 @@ class Learner(Estimator):
     def __sklearn_tags__(self) -> Tags:
         """A regressor, until a binary outcome gives it classes for scorers such as ``roc_auc``."""
         tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
         if hasattr(self, "classes_"):
-            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+            tags.estimator_type, tags.classifier_tags = (
+                "classifier",
+                ClassifierTags(multi_class=False),
+            )
         else:
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags

@@ -17,7 +17,8 @@ from bayesstack.core.fitting.problems import PooledProblem, Problem, time_knots
 from bayesstack.core.fitting.solver import Solver
 from bayesstack.core.pooled import Knots
 from bayesstack.core.streams import Stream
-from bayesstack.data.values import number_in, whole_number
+from bayesstack.data.counts import read_count
+from bayesstack.data.values import number_in
 from bayesstack.errors import InputError, choose
 from bayesstack.learners.base import Learner
 from bayesstack.learners.posterior_fit import PosteriorFit, design_of
@@ -144,9 +145,9 @@ class Bayesian(Learner):
         usual = 1000 if self.method == "nuts" else 250
         settings = Settings(
             self.method,
-            whole_number(self.chains, "chains"),
-            whole_number(usual if self.draws is None else self.draws, "draws", 4),
-            whole_number(self.warmup, "warmup", 20),
+            read_count(self.chains, "chains"),
+            read_count(usual if self.draws is None else self.draws, "draws", 4),
+            read_count(self.warmup, "warmup", 20),
             number_in(self.target_accept, "target_accept", 0, 1, "()"),
         )
         return PosteriorSolver(Program(self.model, self.baseline_prior), settings, self._label)

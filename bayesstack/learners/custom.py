@@ -18,7 +18,7 @@ from bayesstack.core.mapping import each
 from bayesstack.core.numbers import ratio
 from bayesstack.core.sample import Features
 from bayesstack.core.streams import Stream
-from bayesstack.data.values import whole_number
+from bayesstack.data.counts import read_count
 from bayesstack.errors import InputError
 from bayesstack.learners.base import Learner
 from bayesstack.programs import UsersCode
@@ -151,4 +151,4 @@ class Custom(Learner):
             )
         functions = _Functions(UsersCode(self.regress), UsersCode(self.apply))
         name = f"Custom({getattr(self.regress, '__name__', 'regress')})"
-        return CustomSolver(functions, whole_number(self.steps, "steps"), name)
+        return CustomSolver(functions, read_count(self.steps, "steps"), name)

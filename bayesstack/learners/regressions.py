@@ -9,8 +9,9 @@ from bayesstack.core.fitting.boosting import LEARNING_RATE, TreeSolver
 from bayesstack.core.fitting.ridge import RidgeSolver
 from bayesstack.core.fitting.screening import Shape
 from bayesstack.core.fitting.terms import TermSolver
+from bayesstack.data.counts import read_count
 from bayesstack.data.folds import inner_folds
-from bayesstack.data.values import number_in, whole_number
+from bayesstack.data.values import number_in
 from bayesstack.learners.base import Learner
 
 
@@ -128,7 +129,7 @@ class BoostedTrees(Learner):
 
     def solver(self) -> TreeSolver:
         """See ``Learner``."""
-        most = None if self.max_trees is None else whole_number(self.max_trees, "max_trees")
+        most = None if self.max_trees is None else read_count(self.max_trees, "max_trees")
         return TreeSolver(
             number_in(self.learning_rate, "learning_rate", 0, 1, "(]"), most, self._label
         )

@@ -11,6 +11,7 @@ from bayesstack.core.arrays import Array, bucket, pad
 from bayesstack.core.clusters import shuffled_rows
 from bayesstack.core.fitting.basis import Basis
 from bayesstack.core.network import Network, Schedule, initial_network, train
+from bayesstack.data.counts import read_count
 from bayesstack.data.values import number_in, whole_number
 
 
@@ -60,7 +61,7 @@ class Layers:
     @classmethod
     def read(cls, hidden: Any) -> "Layers":
         """From one width, or several."""
-        return cls(tuple(whole_number(h, "hidden") for h in np.atleast_1d(hidden).tolist()))
+        return cls(tuple(read_count(h, "hidden") for h in np.atleast_1d(hidden).tolist()))
 
     def __call__(self, x: Array, outputs: int, rng: np.random.Generator) -> Network:
         """See ``Start``."""
@@ -82,7 +83,7 @@ class Training:
         schedule = Schedule(
             number_in(model.learning_rate, "learning_rate", 0, np.inf, "()"),
             number_in(model.weight_decay, "weight_decay", 0, np.inf, "[)"),
-            -(-whole_number(model.max_steps, "max_steps") // 10),
+            -(-read_count(model.max_steps, "max_steps") // 10),
             -(-whole_number(model.patience, "patience") // 10),
         )
         return cls(

@@ -8,13 +8,13 @@ import numpy as np
 from bayesstack.core.arrays import running_total
 from bayesstack.core.clusters import renumbered
 from bayesstack.core.sample import Survival
+from bayesstack.data.counts import read_count
 from bayesstack.data.values import (
     align,
     finite_numbers,
     generator,
     index_of,
     number_in,
-    whole_number,
 )
 from bayesstack.errors import InputError, choose
 from bayesstack.metrics import intervals
@@ -207,7 +207,7 @@ def concordance_null(
     With ``cluster``, whole clusters of equal size exchange their scores.
     """
     subjects, scores, end, uno = _read(y, risk, tau, method, None, cause, cluster)
-    rng, count = generator(random_state), whole_number(permutations, "permutations")
+    rng, count = generator(random_state), read_count(permutations, "permutations")
     outcome, weight, blocks = subjects.outcome, subjects.weight, _blocks(subjects)
     censoring = CensoringWeights(outcome, weight) if uno else None
 

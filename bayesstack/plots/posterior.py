@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 
 from bayesstack.core.sample import Survival
 from bayesstack.core.stacking.risk_table import RiskTable
+from bayesstack.data.counts import read_count
 from bayesstack.data.outcome import read_survival
-from bayesstack.data.values import align, index_of, number_in, whole_number
+from bayesstack.data.values import align, index_of, number_in
 from bayesstack.errors import InputError
 from bayesstack.plots.style import line, panel, plain
 
@@ -89,7 +90,7 @@ def predictive_check(
         table = RiskTable.of(outcome, np.ones(len(outcome)))
         ax.step(np.append(start, table.times), np.append(1, table.curves[0]), where="post", **style)
 
-    for k in np.linspace(0, len(event) - 1, whole_number(replicates, "replicates")).astype(int):
+    for k in np.linspace(0, len(event) - 1, read_count(replicates, "replicates")).astype(int):
         end = np.minimum(censored[k], model.times_[-1])
         simulated = Survival(np.minimum(event[k], end), event[k] <= end, outcome.entry)
         if outcome.entry is not None:

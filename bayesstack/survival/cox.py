@@ -10,6 +10,7 @@ from bayesstack.core.arrays import namespace, take
 from bayesstack.core.numbers import ratio
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.stacking.risk_table import RiskTable
+from bayesstack.data.counts import read_count
 from bayesstack.data.folds import read_folds
 from bayesstack.data.outcome import require_events
 from bayesstack.data.values import generator, non_negative, number_in, whole_number
@@ -286,7 +287,7 @@ class CoxNetCV(CoxPath):
 
     def _penalties(self, largest: float, wide: bool) -> np.ndarray:
         if np.ndim(self.penalties) == 0:
-            count = whole_number(self.penalties, "penalties", 2)
+            count = read_count(self.penalties, "penalties", 2)
             return largest * np.geomspace(1, 1e-2 if wide else 1e-4, count)
         if not len(self.penalties):
             raise InputError("penalties is empty. Give a count, or at least one penalty.")

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bayesstack.core import measures
@@ -105,6 +107,34 @@ def known_measure(name: str) -> Measure | None:
     return next((measures[name] for measures in _KNOWN.values() if name in measures), None)
 
 
+def _refuse_a_loss(measure: Measure) -> None:
+    """Refuse a measure that prefers made-up subjects' true predictions in reverse order."""
+    risk = np.repeat(np.arange(0.05, 1, 0.1), 20)
+    event = 1.0 * (np.tile(np.arange(0.5, 20) / 20, 10) < risk)
+    time = 2 - event  # an event comes at time 1, and the others are followed to time 2
+    prediction, observed = {
+        "mean": (risk, event),
+        "restricted_mean": (2 - risk, np.c_[time, time**2]),
+        "ranking": (risk - 2, np.c_[1 - event, 1 - event]),
+    }[measure.target]
+
+    def value(prediction: np.ndarray) -> float:
+        weights = np.full(len(risk), 1 / len(risk))
+        found = measure.function(*(jnp.asarray(a, float) for a in (weights, prediction, observed)))
+        return float(found[0] / found[1] if isinstance(found, tuple) else found)
+
+    try:
+        with jax.ensure_compile_time_eval():
+            right, wrong = value(prediction), value(prediction[::-1])
+    except Exception:  # it may need the real data; if it is at fault, it will fail on those too
+        return
+    if wrong - right > 1e-4 * (abs(wrong) + abs(right)) + 1e-6:
+        raise InputError(
+            f"The measure {measure.name!r} is higher for wrong predictions than for right ones, "
+            "as a loss is. Higher must be better, so change its sign: return minus the loss."
+        )
+
+
 def read_measures(measure: Any, outcome: str) -> list[Measure]:
     """The measures asked for, for a censored, binary or continuous outcome."""
     chosen = []
@@ -119,6 +149,8 @@ def read_measures(measure: Any, outcome: str) -> list[Measure]:
             chosen.append(choose(f"For a {outcome} outcome, measure", name, _KNOWN[outcome]))
         if chosen[-1].target != "mean" and outcome != "censored":
             raise InputError(f"The measure {chosen[-1].name!r} needs a censored outcome.")
+        if isinstance(chosen[-1].function, UsersCode):
+            _refuse_a_loss(chosen[-1])
     names = [m.name for m in chosen]
     if not names or len(set(names)) < len(names):
         raise InputError(f"measure is [{listing(names, 8)}]. Give one or more, each once.")
