@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.utils import Tags
 
 from bayesstack.core.fitting.boosting import LEARNING_RATE, TreeSolver
 from bayesstack.core.fitting.ridge import RidgeSolver
@@ -43,6 +44,13 @@ class Mean(TermLearner):
     def shape(self) -> Shape:
         """No terms."""
         return Shape()
+
+    def __sklearn_tags__(self) -> Tags:
+        """It ignores the features, so scikit-learn should expect no good score of it."""
+        tags = super().__sklearn_tags__()
+        for own in filter(None, (tags.regressor_tags, tags.classifier_tags)):
+            own.poor_score = True
+        return tags
 
 
 class Linear(TermLearner):

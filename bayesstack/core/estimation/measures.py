@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from bayesstack.core import measures
@@ -118,21 +117,24 @@ def _refuse_a_loss(measure: Measure) -> None:
         "ranking": (risk - 2, np.c_[1 - event, 1 - event]),
     }[measure.target]
 
-    def value(prediction: np.ndarray) -> float:
-        weights = np.full(len(risk), 1 / len(risk))
-        found = measure.function(*(jnp.asarray(a, float) for a in (weights, prediction, observed)))
+    weights = np.full(len(risk), 1 / len(risk))
+
+    def value(convert: Callable[[np.ndarray], Any], prediction: np.ndarray) -> float:
+        found = measure.function(*map(convert, (weights, prediction, observed)))
         return float(found[0] / found[1] if isinstance(found, tuple) else found)
 
-    try:
-        with jax.ensure_compile_time_eval():
-            right, wrong = value(prediction), value(prediction[::-1])
-    except Exception:  # it may need the real data; if it is at fault, it will fail on those too
+    for convert in (np.asarray, jax.numpy.asarray):  # NumPy's arrays need no compiling
+        try:
+            with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
+                right, wrong = value(convert, prediction), value(convert, prediction[::-1])
+        except Exception:  # it may need the real data; if it is at fault, it will fail on those
+            continue
+        if wrong - right > 1e-4 * (abs(wrong) + abs(right)) + 1e-6:
+            raise InputError(
+                f"The measure {measure.name!r} is higher for wrong predictions than for right "
+                "ones, as a loss is. Higher must be better, so change its sign."
+            )
         return
-    if wrong - right > 1e-4 * (abs(wrong) + abs(right)) + 1e-6:
-        raise InputError(
-            f"The measure {measure.name!r} is higher for wrong predictions than for right ones, "
-            "as a loss is. Higher must be better, so change its sign: return minus the loss."
-        )
 
 
 def read_measures(measure: Any, outcome: str) -> list[Measure]:
