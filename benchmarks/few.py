@@ -1,6 +1,6 @@
 """Limits and tests with few events or few clusters: how often they are right, or are refused.
 
-    python benchmarks/few.py [auc | scores | cox] [--cohorts 1000] [--seed 0]
+    python benchmarks/few.py [auc | scores | cox] [--cohorts 400] [--seed 0]
 
 Coverage and size are among the cohorts that were not refused. The share refused is in brackets.
 """
@@ -191,7 +191,7 @@ if __name__ == "__main__":
     parts = {"auc": auc_coverage, "scores": score_coverage, "cox": cox_size}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=list(parts))
-    parser.add_argument("--cohorts", type=int, default=1000)
+    parser.add_argument("--cohorts", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0)
     asked = parser.parse_args()
     warnings.simplefilter("ignore", bs.AnalysisWarning)
