@@ -80,6 +80,16 @@ def _training_rows(fields: Fields) -> Fields:
     return fields | {"training_": Training(features, spans, spans.weight.max(0), labels, None)}
 
 
+def _level_tail(fields: Fields) -> Fields:
+    """Every curve kept its last value past the last follow-up."""
+    return fields | {"tail": "flat"}
+
+
+_CURVE_ESTIMATORS = (
+    "cox_net", "cox_net_cv", "deep_hit", "deep_surv", "global_stacking", "kaplan_meier",
+    "local_stacking",
+)  # fmt: skip
+
 # For each version, what makes its records those of the next.
 _STEPS: dict[int, dict[str, Callable[[Fields], Fields]]] = {
     1: {
@@ -107,6 +117,7 @@ _STEPS: dict[int, dict[str, Callable[[Fields], Fields]]] = {
         # Every learner was checked for memorising.
         "oracle_fit": lambda fields: fields | {"may_memorise": True},
         "shares": lambda fields: fields | {"alone": None},
+        **dict.fromkeys(_CURVE_ESTIMATORS, _level_tail),
     },
 }
 

@@ -1,5 +1,6 @@
 """Curves and risk scores from a fitted model, whether it is ours or scikit-survival's."""
 
+import copy
 import inspect
 from typing import Any
 
@@ -30,13 +31,33 @@ def final_step(model: Any, X: Any) -> tuple[Any, Any]:
     return model, X
 
 
+def _innermost(model: Any) -> Any:
+    return model if (inner := _inside(model)) is None else _innermost(inner)
+
+
+def last_follow_up(model: Any) -> float:
+    """Where a fitted model's curves end; infinity if it does not say."""
+    model = _innermost(model)
+    return float(getattr(model, "times_", getattr(model, "unique_times_", [np.inf]))[-1])
+
+
 def has_curves(model: Any) -> bool:
     """Whether a fitted model predicts survival curves."""
-    while (inner := _inside(model)) is not None:
-        model = inner
+    model = _innermost(model)
     if getattr(model, "loss", "coxph") != "coxph" or not getattr(model, "fit_baseline_model", True):
         return False
     return hasattr(model, "predict_survival_function") and not getattr(model, "low_memory", False)
+
+
+def held_level[T](model: T) -> T:
+    """One of our models with no tail, as a copy whose curves keep their last value; or any other.
+
+    A training fold can end before a time at which it is scored, and must still give a prediction.
+    """
+    if hasattr(model, "as_function") and getattr(model, "tail", "") is None:
+        model = copy.copy(model)
+        vars(model)["tail"] = "flat"
+    return model
 
 
 def survival_at(model: Any, X: Any, times: np.ndarray) -> np.ndarray:
@@ -48,7 +69,7 @@ def survival_at(model: Any, X: Any, times: np.ndarray) -> np.ndarray:
         )
     model, X = final_step(model, X)
     if "times" in inspect.signature(model.predict_survival_function).parameters:
-        return np.asarray(model.predict_survival_function(X, times=times))
+        return np.asarray(held_level(model).predict_survival_function(X, times=times))
     functions = model.predict_survival_function(X)
     return np.array([step_values(f.x, f.a * f.y + f.b, times) for f in functions])
 
@@ -75,7 +96,7 @@ def incidence_at(model: Any, X: Any, times: np.ndarray, cause: Any) -> np.ndarra
     """P(T <= t, cause | x) as subject x time. The cause is ``None`` if there is only one."""
     model, X = final_step(model, X)
     if _by_cause(model, cause):
-        return np.asarray(model.predict_cumulative_incidence(X, times, cause))
+        return np.asarray(held_level(model).predict_cumulative_incidence(X, times, cause))
     return 1 - survival_at(model, X, times)
 
 
@@ -83,7 +104,7 @@ def risk_of(model: Any, X: Any, cause: Any = None) -> np.ndarray:
     """A fitted model's risk scores, where higher is riskier: for a cause, the time lost to it."""
     model, X = final_step(model, X)
     if _by_cause(model, cause):
-        return np.asarray(model.predict_time_lost(X, cause=cause))
+        return np.asarray(held_level(model).predict_time_lost(X, cause=cause))
     # Survival SVMs with a regression objective, and accelerated failure time models, predict times.
     predicts_time = (
         getattr(model, "rank_ratio", 1) < 1

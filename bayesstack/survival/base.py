@@ -1,9 +1,9 @@
 """The interface that every curve estimator shares."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +22,11 @@ from bayesstack.data.values import align, index_of, number_in, read_times, read_
 from bayesstack.errors import InputError, choose, warn
 from bayesstack.estimator import Estimator
 from bayesstack.limits import check_memory
-from bayesstack.metrics.predictions import risk_of
+from bayesstack.metrics.predictions import held_level, risk_of
 from bayesstack.metrics.ranks import concordance_of
 from bayesstack.metrics.subjects import for_cause
 from bayesstack.survival.step_functions import is_asked_by_scorer, step_functions
+from bayesstack.survival.tails import Tail, is_flat
 
 
 def median_of(grid: np.ndarray, curves: np.ndarray) -> np.ndarray:
@@ -39,22 +40,29 @@ def area_under(grid: np.ndarray, curves: np.ndarray, horizon: float) -> np.ndarr
     return ends[0] + curves @ np.diff(ends)
 
 
+def emptied_times(table: RiskTable, censoring: bool = False) -> np.ndarray:
+    """The times before the last at which everyone at risk had an event, or else was censored."""
+    hazard = table.hazards[-1] if censoring else table.any_hazard
+    return table.times[:-1][(hazard[:-1] == 1) & np.isfinite(table.times[1:])]
+
+
 def warn_if_risk_set_empties(table: RiskTable) -> None:
     """Under truncation, a curve is not identified past a time at which everyone present fails."""
-    emptied = np.flatnonzero(table.any_hazard[:-1] == 1)
-    if emptied.size:
+    if (emptied := emptied_times(table)).size:
         warn(
-            f"Everyone at risk at time {abs(table.times[emptied[0]]):g} had the event then, so "
-            "the data say nothing about survival across it, and the curves collapse there. "
-            "Predict with start=, a time at which more subjects are under observation."
+            f"Everyone at risk at time {abs(emptied[0]):g} had the event then, so the data say "
+            "nothing about survival across it. Predict with start=, a time at which more subjects "
+            "are under observation."
         )
 
 
 class CurveEstimator(Estimator):
     """A model of survival curves.
 
-    Curves are right-continuous steps at ``times_``. They are 1 before the first of those times,
-    and keep their last value past the last: nothing is extrapolated.
+    Curves are right-continuous steps at ``times_``, and are 1 before the first of those times. The
+    last is the last follow-up, and every estimator's ``tail`` says what lies past it. With ``None``
+    a curve that has not reached 0 is NaN there, and an area under it is refused. With ``"flat"``
+    there are no more events, so a curve keeps its last value.
 
     With competing causes, survival means being free of them all.
 
@@ -64,6 +72,7 @@ class CurveEstimator(Estimator):
         causes_: The user's code for each cause, the event of interest first; or 1 for a lone event.
     """
 
+    tail: str | None = None
     times_: np.ndarray
     causes_: np.ndarray = np.array([1])
     _reference_level = False
@@ -118,6 +127,7 @@ class CurveEstimator(Estimator):
             cluster: A label for each row, shared by rows that are not independent. Any folds take
                 whole clusters. By default they keep copied rows together; ``False`` stops that.
         """
+        is_flat(self.tail)  # refused before the work
         encoder, sample, outcome = self._read(X, y, sample_weight, cluster)
         kept = np.flatnonzero(sample.weight > 0)
         self._fit(sample[kept], outcome[kept])
@@ -166,15 +176,59 @@ class CurveEstimator(Estimator):
         last = float(self.times_[-1])
         return last if horizon is None else number_in(horizon, "horizon", 0, np.inf, "[)")
 
-    def _function(self, X: Any, times: Any, kind: int, start: float | None = None) -> pd.DataFrame:
-        at = self._times(times)
-        rows = 1 if X is None else len(as_frame(X))
-        check_memory(3 * rows * len(at), "These curves", "Ask for fewer subjects or times.")
-        values, index = self._summarise(X, lambda c: step_values(self.times_, c[kind], at), start)
-        curves = pd.DataFrame(values, index=index, columns=pd.Index(at, name="time"))
-        if len(causes := self.causes_.tolist()) > 1 and kind <= 0:  # the scores check this label
-            curves.attrs["causes"] = [causes[kind]] if kind else causes
-        return curves
+    def _counts(self) -> RiskTable | None:
+        """The marginal counts, if the curves reach 0 wherever Kaplan-Meier's does."""
+        return None
+
+    def _tail(self, start: float | None = None, censoring: bool = False) -> Tail:
+        """Where the curves of those who are event-free at ``start`` are unknown."""
+        self._require_fitted()
+        if is_flat(self.tail):
+            return Tail()
+        last, table = float(self.times_[-1]), self._counts()
+        if table is None:
+            return Tail(last)
+        steps = self.times_[np.searchsorted(self.times_, emptied_times(table, censoring))]
+        after = -np.inf if start is None else self._start_at(start)
+        return Tail(last, float(steps[steps > after].min(initial=np.inf)))
+
+    def _functions(
+        self, X: Any, times: Any, kinds: Sequence[int], start: float | None = None
+    ) -> list[pd.DataFrame]:
+        """A subjects x times table for each kind of curve. That of censoring is asked for alone."""
+        at, censoring = self._times(times), kinds[0] == 1
+        rows, tail = 1 if X is None else len(as_frame(X)), self._tail(start, censoring)
+        size = (2 + len(kinds)) * rows * len(at)
+        check_memory(size, "These curves", "Ask for fewer subjects or times.")
+
+        def at_times(curves: np.ndarray) -> np.ndarray:
+            own = step_values(self.times_, curves[list(kinds)], at)
+            return tail.applied(own, curves[int(censoring), :, -1:], at).swapaxes(0, 1)
+
+        values, index = self._summarise(X, at_times, start)
+        if np.isnan(values).any():
+            tail.warn()
+        columns = pd.Index(at, name="time")
+        tables = [pd.DataFrame(own, index, columns) for own in values.swapaxes(0, 1)]
+        for kind, table in zip(kinds, tables, strict=True):
+            if len(causes := self.causes_.tolist()) > 1 and kind <= 0:  # scores check this label
+                table.attrs["causes"] = [causes[kind]] if kind else causes
+        return tables
+
+    def _area(self, curves: np.ndarray, survival: np.ndarray, horizon: float) -> np.ndarray:
+        """The area under curves up to a horizon, which is refused if any is unknown before it."""
+        tail, last = self._tail(), survival[..., -1]
+        if np.isnan(tail.applied(last, last, np.array(horizon))).any():
+            raise tail.refusal("horizon", horizon)
+        return area_under(self.times_, curves, horizon)
+
+    def _known_medians[T](self, medians: T) -> T:
+        """A Series or a DataArray, with NaN where only a gap in follow-up brought a curve down."""
+        tail, values = self._tail(), cast(Any, medians)
+        if not (unknown := np.isfinite(values) & (values >= tail.gap)).any():
+            return medians
+        tail.warn()
+        return values.where(~unknown)
 
     def predict_survival_function(
         self, X: Any, times: Any = None, *, start: float | None = None
@@ -183,8 +237,9 @@ class CurveEstimator(Estimator):
 
         With ``start``, it is for subjects who are known to be event-free at that time.
         """
-        curves = self._function(X, times, 0, start)
-        return step_functions(curves) if times is None and is_asked_by_scorer() else curves
+        if times is None and is_asked_by_scorer():
+            return step_functions(held_level(self)._functions(X, times, [0], start)[0])
+        return self._functions(X, times, [0], start)[0]
 
     def predict_cumulative_incidence(
         self, X: Any, times: Any = None, cause: Any = None, *, start: float | None = None
@@ -193,11 +248,11 @@ class CurveEstimator(Estimator):
 
         ``cause`` is your own code, one of ``causes_``. ``start`` is as for survival.
         """
+        causes = self.causes_.tolist() if cause is None else [cause]
+        tables = [1 - t for t in self._functions(X, times, list(map(self._kind_of, causes)), start)]
         if cause is not None:
-            return 1 - self._function(X, times, self._kind_of(cause), start)
-        causes = self.causes_.tolist()
-        by_cause = {c: self.predict_cumulative_incidence(X, times, c, start=start) for c in causes}
-        return pd.concat(by_cause, axis=1, names=["cause"])
+            return tables[0]
+        return pd.concat(tables, axis=1, keys=causes, names=["cause"])
 
     def predict_cumulative_hazard_function(self, X: Any, times: Any = None) -> pd.DataFrame:
         """Minus the log of the survival curve. It is about 708, not infinite, where that is 0."""
@@ -205,14 +260,14 @@ class CurveEstimator(Estimator):
         return survival.clip(lower=np.finfo(float).tiny).pipe(np.log).abs()
 
     def predict_median(self, X: Any) -> pd.Series:
-        """The first time at which a curve is at most one half; infinite if it stays above."""
+        """The first time at which a curve is at most one half; infinite if it is not reached."""
         values, index = self._summarise(X, lambda c: median_of(self.times_, c[0]))
-        return pd.Series(values, index=index, name="median")
+        return self._known_medians(pd.Series(values, index=index, name="median"))
 
     def predict_restricted_mean(self, X: Any, horizon: float | None = None) -> pd.Series:
         """The mean time lived up to the horizon, by default the last follow-up."""
         end = self._horizon(horizon)
-        values, index = self._summarise(X, lambda c: area_under(self.times_, c[0], end))
+        values, index = self._summarise(X, lambda c: self._area(c[0], c[0], end))
         return pd.Series(values, index=index, name="restricted_mean")
 
     def predict_time_lost(
@@ -221,7 +276,7 @@ class CurveEstimator(Estimator):
         """The area under a cause's incidence up to the horizon; by default, the event's own."""
         end = self._horizon(horizon)
         kind = self._predicted_kind() if cause is None else self._kind_of(cause)
-        kept, index = self._summarise(X, lambda c: area_under(self.times_, c[kind], end))
+        kept, index = self._summarise(X, lambda c: self._area(c[kind], c[0], end))
         return pd.Series(end - kept, index=index, name="time_lost")
 
     def predict(self, X: Any) -> np.ndarray:
@@ -229,7 +284,7 @@ class CurveEstimator(Estimator):
 
         If causes compete, it is the time lost to the event of interest.
         """
-        return self.predict_time_lost(X).to_numpy(copy=True)
+        return held_level(self).predict_time_lost(X).to_numpy(copy=True)
 
     def _predicted_kind(self) -> int:
         return self._kind_of(self.causes_[0])
@@ -249,10 +304,11 @@ class CurveEstimator(Estimator):
 
         It takes the rows of ``encode`` and gives subjects x times; or one row, and gives its curve.
         It computes in JAX's own precision. Trees are steps, and add nothing to a gradient.
+        Any warning of times past the last follow-up comes now, and not when it is called.
         """
         at, fitted = self._times(times), copy.copy(self)  # a later fit must not change it
         position = np.searchsorted(self.times_, at, "right").astype(np.int32)
-        width = len(self.encoded_labels_)
+        width, tail = len(self.encoded_labels_), self._tail()
 
         @jax.jit
         def survival(x: jax.Array) -> jax.Array:
@@ -263,9 +319,12 @@ class CurveEstimator(Estimator):
             with jax.default_matmul_precision("highest"):
                 curves = own._curves(own.encoder_.labelled(rows))[0]
             values = jnp.pad(curves, ((0, 0), (1, 0)), constant_values=1)[:, position]
+            values = tail.applied(values, values, at)
             return values if x.ndim == 2 else values[0]
 
         jax.eval_shape(survival, np.zeros(width))  # a model that cannot be traced is refused now
+        if tail.reaches(at):
+            tail.warn()
         return survival
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, cause: Any = None) -> float:

@@ -163,14 +163,22 @@ class CoxNet(CoxPath):
         l1_ratio: 1 is the lasso and 0 is ridge.
         ties: ``"breslow"`` or ``"efron"``. Under Breslow's rule a weight of 2 is a repeated row.
             Under Efron's, as in R's survival, a row is one of the tied events whatever its weight.
+        tail: What lies past the last follow-up: ``None`` for NaN, or ``"flat"`` for no more events.
     """
 
     errors_: pd.DataFrame | None = None
 
-    def __init__(self, penalty: float = 0.01, l1_ratio: float = 1.0, ties: str = "breslow") -> None:
+    def __init__(
+        self,
+        penalty: float = 0.01,
+        l1_ratio: float = 1.0,
+        ties: str = "breslow",
+        tail: str | None = None,
+    ) -> None:
         self.penalty = penalty
         self.l1_ratio = l1_ratio
         self.ties = ties
+        self.tail = tail
 
     def _fit_hazard(self, sample: Sample, outcome: Survival) -> None:
         penalty = number_in(self.penalty, "penalty", 0, np.inf, "[)")
@@ -220,6 +228,7 @@ class CoxNetCV(CoxPath):
         rule: ``"best"``, or ``"1se"`` for the largest penalty within one standard error of it.
         ties: ``"breslow"`` or ``"efron"``.
         random_state: Seed of the folds.
+        tail: What lies past the last follow-up: ``None`` for NaN, or ``"flat"`` for no more events.
 
     Attributes:
         penalty_: The chosen penalty, which is ``penalty_best_`` or ``penalty_1se_``.
@@ -235,6 +244,7 @@ class CoxNetCV(CoxPath):
         rule: str = "best",
         ties: str = "breslow",
         random_state: int | None = 0,
+        tail: str | None = None,
     ) -> None:
         self.l1_ratio = l1_ratio
         self.penalties = penalties
@@ -242,6 +252,7 @@ class CoxNetCV(CoxPath):
         self.rule = rule
         self.ties = ties
         self.random_state = random_state
+        self.tail = tail
 
     def _penalties(self, largest: float, wide: bool) -> np.ndarray:
         if np.ndim(self.penalties) == 0:

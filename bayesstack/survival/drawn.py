@@ -122,17 +122,19 @@ def over_draws(
     kind: int | np.ndarray,
     summary: Callable[[np.ndarray], Partial],
     start: float = -np.inf,
+    width: int = 1,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Row numbers a chunk at a time, each with a summary of its curves as draw x subject x ...
 
     ``summary`` takes the row numbers, and gives a traceable function of subject x step, or of
     kind x subject x step for an array of kinds. An incidence's kind counts from the end.
+    ``width`` is how many numbers it gives for each subject.
     """
     # Of a blend's draws, the odd ones need only its hazards.
     readers = [_reader(part, grid, start, kind) for part in parts_of(curves)]
-    count = fit_of(curves).count
-    for rows, real in steps(row_chunks(len(features), count * len(grid) // 4)):
-        at_once = int(np.clip(_CELLS_AT_ONCE // (len(rows) * len(grid)), 1, _MOST_AT_ONCE))
+    count, width = fit_of(curves).count, max(width, len(grid))
+    for rows, real in steps(row_chunks(len(features), count * width // 4)):
+        at_once = int(np.clip(_CELLS_AT_ONCE // (len(rows) * width), 1, _MOST_AT_ONCE))
         summarise, whole = summary(rows), None
         for first, reader in enumerate(readers):
             draws = np.arange(first, count, len(readers))

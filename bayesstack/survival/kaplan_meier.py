@@ -33,6 +33,9 @@ class KaplanMeier(CurveEstimator):
 
     With competing causes, their incidences are Aalen and Johansen's.
 
+    Args:
+        tail: What lies past the last follow-up: ``None`` for NaN, or ``"flat"`` for no more events.
+
     >>> from bayesstack import surv
     >>> model = KaplanMeier().fit(None, surv([1, 2, 3, 4], [1, 0, 1, 0]))
     >>> model.predict_survival_function(None, [2, 3]).to_numpy().tolist()
@@ -41,6 +44,9 @@ class KaplanMeier(CurveEstimator):
 
     variance_: np.ndarray | None = None  # of each curve at each time, if there are clusters
     continued_: np.ndarray | None = None  # the (start, stop] rows that go on, at each time
+
+    def __init__(self, tail: str | None = None) -> None:
+        self.tail = tail
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, cluster: Any = None) -> Self:
         """Count the events and those at risk. Weights are frequencies."""
@@ -57,6 +63,9 @@ class KaplanMeier(CurveEstimator):
                 self.continued_ = np.bincount(self.table_.passed(outcome.time) - 1, going_on)
         warn_if_risk_set_empties(self.table_)
 
+    def _counts(self) -> RiskTable:
+        return self.table_
+
     def _features(self, X: Any) -> tuple[Features, pd.Index]:
         return super()._features(_no_features(X))
 
@@ -71,7 +80,7 @@ class KaplanMeier(CurveEstimator):
         """The reverse Kaplan-Meier curve, with events first in a tie."""
         if self.continued_ is not None:
             raise InputError("Rows that are (start, stop] intervals give no censoring curve.")
-        return self._function(X, times, 1)
+        return self._functions(X, times, [1])[0]
 
     def summary(self, alpha: float = 0.05) -> pd.DataFrame:
         """The life table, with Greenwood's standard error and limits on the log scale.
@@ -83,4 +92,6 @@ class KaplanMeier(CurveEstimator):
         table = life_table(self.table_, alpha, self.causes_.tolist(), self.variance_)
         if self.continued_ is not None:
             table["censored"] -= self.continued_
+        estimates = table.columns.str.match("survival|incidence|se|ci_")
+        table.loc[self.times_ >= self._tail().gap, estimates] = np.nan
         return table

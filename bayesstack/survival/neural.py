@@ -53,8 +53,9 @@ def _train_cox(weight: Array, x: Array, outcome: Any, plan: Plan, efron: bool) -
 class DeepSurv(ProportionalHazards):
     """A Cox model whose log hazard ratio is a neural network (Katzman and others, 2018).
 
-    The arguments are those of ``learners.MLP``, with ``ties`` as in ``CoxNet``. Risk sets are
-    formed within each mini-batch. ``steps_`` is the number of steps at which training was best.
+    The arguments are those of ``learners.MLP``, with ``ties`` and ``tail`` as in ``CoxNet``.
+    Risk sets are formed within each mini-batch. ``steps_`` is the number of steps at which training
+    was best.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class DeepSurv(ProportionalHazards):
         validation_fraction: float = 0.2,
         ties: str = "breslow",
         random_state: int | None = 0,
+        tail: str | None = None,
     ) -> None:
         self.hidden = hidden
         self.learning_rate = learning_rate
@@ -78,6 +80,7 @@ class DeepSurv(ProportionalHazards):
         self.validation_fraction = validation_fraction
         self.ties = ties
         self.random_state = random_state
+        self.tail = tail
 
     def _fit_hazard(self, sample: Sample, outcome: Survival) -> None:
         order = _canonical_order(sample, outcome)
@@ -138,6 +141,7 @@ class DeepHit(CurveEstimator):
         bin_size: The distance between the quantiles of event time at which time is cut.
         ranking_weight: The weight of the ranking loss beside the likelihood. More of it costs
             calibration.
+        tail: What lies past the last follow-up: ``None`` for NaN, or ``"flat"`` for no more events.
 
     The other arguments are those of ``learners.MLP``.
     """
@@ -156,6 +160,7 @@ class DeepHit(CurveEstimator):
         bin_size: float = 0.1,
         ranking_weight: float = 0.1,
         random_state: int | None = 0,
+        tail: str | None = None,
     ) -> None:
         self.hidden = hidden
         self.learning_rate = learning_rate
@@ -167,6 +172,7 @@ class DeepHit(CurveEstimator):
         self.bin_size = bin_size
         self.ranking_weight = ranking_weight
         self.random_state = random_state
+        self.tail = tail
 
     def _outcome(self, y: Any) -> Survival:
         return read_causes(y)

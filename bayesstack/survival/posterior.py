@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesstack.core.arrays import take
 from bayesstack.core.sample import Features
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.data.features import as_frame
@@ -24,7 +25,8 @@ from bayesstack.learners.posterior_fit import PosteriorFit
 from bayesstack.limits import check_memory
 from bayesstack.progress import display, stage
 from bayesstack.survival import drawn
-from bayesstack.survival.base import CurveEstimator, area_under, median_of
+from bayesstack.survival.base import CurveEstimator, median_of
+from bayesstack.survival.between_steps import between_steps
 from bayesstack.survival.effects import effect_table
 from bayesstack.survival.replicates import Training
 
@@ -88,30 +90,44 @@ class PosteriorCurves(CurveEstimator):
     def _chunks(
         self, features: Features, kind: int, times: np.ndarray, prior: bool, start: float | None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Row numbers a chunk at a time, each with one kind of curve as draw x subject x time."""
-        curves, grid = self._drawn(prior), self._grid()
+        """Row numbers a chunk at a time, each with one kind of curve as draw x subject x time.
+
+        The curves are held level. One more time follows, with the last chance of no exit.
+        """
+        curves, grid = self._drawn(prior), self.times_
         if start is not None and self.reflected_:
             raise InputError("A retrospective fit's draws take no start.")
         after = -np.inf if start is None else self._start_at(start)
-        passed = steps = np.searchsorted(self.times_, times, "right")
+        passed = np.searchsorted(self.times_, times, "right")
+        kinds: int | np.ndarray = 0
         if self.reflected_:  # P(T > t) is one minus the reflected curve just before -t
-            steps = len(self.times_) - passed
-        elif len(features) * len(self.times_) > _EXACT_CELLS:
+            passed = np.append(passed, len(grid))
+            grid, summary = self._grid(), drawn.after_steps(len(grid) - passed)
+        else:
+            if len(features) * len(grid) > _EXACT_CELLS:
+                grid = np.union1d(drawn.coarse_grid(curves, kind == 1), grid[grid <= after][-1:])
             # Each time stands for the last of times_ that it has passed, and so does the start.
-            last = np.append(-np.inf, self.times_)[passed]
-            wanted = np.append(last, self.times_[self.times_ <= after][-1:])
-            grid = np.union1d(drawn.coarse_grid(curves, kind == 1), wanted[np.isfinite(wanted)])
-            steps = np.searchsorted(grid, last, "right")
-            grid = drawn.padded(grid[: max(steps.max(), 1)])
-        summary = drawn.after_steps(steps)
+            reached = np.append(-np.inf, self.times_)[passed]
+            kinds, grid, summary = between_steps(take(curves.tables, 0), grid, reached, kind)
         with display("auto"), stage("Drawing curves"):
-            own = 0 if self.reflected_ else kind
             for rows, values in drawn.over_draws(
-                curves, grid, features, own, lambda _: summary, after
+                curves, grid, features, kinds, lambda _: summary, after, len(times)
             ):
                 if self.reflected_:
                     values = np.where((passed == 0) | (kind == 1), 1, 1 - values)
                 yield rows, values
+
+    def _known_chunks(
+        self, features: Features, kind: int, times: np.ndarray, prior: bool, start: float | None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The same at the times alone, with NaN wherever any of a subject's draws is unknown."""
+        tail, has_unknown = self._tail(start, kind == 1), False
+        for rows, values in self._chunks(features, kind, times, prior, start):
+            known = tail.applied(values[..., :-1], values[..., -1:].max(0), times)
+            has_unknown |= bool(np.isnan(known[0]).any())
+            yield rows, known
+        if has_unknown:
+            tail.warn()
 
     def _labelled(self, values: np.ndarray, **coords: Any) -> "DataArray":
         """From draw x ... to chain x draw x ..."""
@@ -126,7 +142,7 @@ class PosteriorCurves(CurveEstimator):
         """One number for each subject, from row numbers and their whole curves."""
         features, index = self._features(X)
         chunks = self._chunks(features, kind, self.times_, prior, None)
-        values = np.concatenate([summary(curves, rows) for rows, curves in chunks], axis=1)
+        values = np.concatenate([summary(c[..., :-1], rows) for rows, c in chunks], axis=1)
         return self._labelled(values, subject=index.to_flat_index().to_numpy())
 
     def _sample_at(
@@ -137,7 +153,7 @@ class PosteriorCurves(CurveEstimator):
         check_memory(
             2 * count * len(index) * len(at), "These draws", "Ask for fewer subjects or times."
         )
-        parts = [values for _, values in self._chunks(features, kind, at, prior, start)]
+        parts = [values for _, values in self._known_chunks(features, kind, at, prior, start)]
         subjects = index.to_flat_index().to_numpy()
         return self._labelled(np.concatenate(parts, axis=1), subject=subjects, time=at)
 
@@ -169,15 +185,16 @@ class PosteriorCurves(CurveEstimator):
         return (1 - self._sample_at(X, kind, times, prior, start)).rename("incidence")
 
     def sample_median(self, X: Any, *, prior: bool = False) -> "DataArray":
-        """Draws of each subject's median; infinite where the curve stays above one half."""
-        return self._sample(X, 0, prior, lambda c, _: median_of(self.times_, c)).rename("median")
+        """Draws of each subject's median; infinite where it is not reached in follow-up."""
+        draws = self._sample(X, 0, prior, lambda c, _: median_of(self.times_, c))
+        return self._known_medians(draws.rename("median"))
 
     def sample_restricted_mean(
         self, X: Any, horizon: float | None = None, *, prior: bool = False
     ) -> "DataArray":
         """Draws of the mean time lived up to the horizon, by default the last follow-up."""
         end = self._horizon(horizon)
-        draws = self._sample(X, 0, prior, lambda c, _: area_under(self.times_, c, end))
+        draws = self._sample(X, 0, prior, lambda c, _: self._area(c, c, end))
         return draws.rename("restricted_mean")
 
     def sample_times(
@@ -212,12 +229,13 @@ class PosteriorCurves(CurveEstimator):
         self, features: Features, groups: np.ndarray, at: np.ndarray, prior: bool
     ) -> np.ndarray:
         """Draw x group x time, holding only a chunk of the subjects' curves at once."""
-        sizes = np.bincount(groups)
-        parts = (
-            (groups[rows] == np.arange(len(sizes))[:, None]) / sizes[:, None] @ values
-            for rows, values in self._chunks(features, 0, at, prior, None)
-        )
-        return np.asarray(sum(parts))
+        sizes, total = np.bincount(groups), np.zeros(())
+        for rows, values in self._known_chunks(features, 0, at, prior, None):
+            shares = (groups[rows] == np.arange(len(sizes))[:, None]) / sizes[:, None]
+            unknown = np.isnan(values[0])  # which must not spread to the other groups
+            own = shares @ np.where(unknown, 0, values)
+            total = total + np.where(shares @ unknown > 0, np.nan, own)
+        return total
 
     def sample_average_survival(
         self, X: Any, times: Any = None, *, by: Any = None, prior: bool = False

@@ -12,12 +12,13 @@ import numpy as np
 import pandas as pd
 from jax.tree_util import Partial
 
-from bayesstack.core.arrays import Array, namespace, running_total, take
+from bayesstack.core.arrays import Array, running_total, take
 from bayesstack.core.curves import in_turn, just_before
 from bayesstack.core.numbers import ratio
 from bayesstack.core.pooled import Spans
 from bayesstack.core.sample import Features, Survival
 from bayesstack.core.stacking.stacked_curves import StackedCurves
+from bayesstack.survival.between_steps import CERTAIN, cumulative
 from bayesstack.survival.drawn import (
     after_steps,
     coarse_grid,
@@ -27,7 +28,6 @@ from bayesstack.survival.drawn import (
     with_fits,
 )
 
-_CERTAIN = 30.0  # stands for the cumulative hazard of a time that nobody at risk outlived
 _AFTERWARDS = 0.05  # the share of follow-up over which times beyond its end are spread
 
 
@@ -50,16 +50,12 @@ class Training:
     cluster: np.ndarray | None
 
 
-def _cumulative(hazards: Array) -> Array:
-    return -namespace(hazards).log1p(-hazards.clip(0, -np.expm1(-_CERTAIN)))
-
-
 def _step_hazards(curves: Array) -> Array:
     """Each stratum's cumulative hazard in each step, from one curve or survival and incidences."""
     before = just_before(curves)
     if len(curves) == 1:
-        return -jnp.log(ratio(curves, before).clip(np.exp(-_CERTAIN), 1))
-    return _cumulative(in_turn(ratio(before[1:] - curves[1:], before[0])))
+        return -jnp.log(ratio(curves, before).clip(np.exp(-CERTAIN), 1))
+    return cumulative(in_turn(ratio(before[1:] - curves[1:], before[0])))
 
 
 class _Exposure(NamedTuple):
@@ -71,7 +67,7 @@ class _Exposure(NamedTuple):
 
 def _exposure(curves: StackedCurves, outcome: Survival, grid: np.ndarray, own: slice) -> _Exposure:
     table = take(curves.tables, 0)
-    jumps = _cumulative(table.hazards)[own]
+    jumps = cumulative(table.hazards)[own]
     totals, edges = running_total(jumps), np.append(0, table.passed(grid))
     strata = np.arange(len(table.exits))[own, None]
     left_by, before = np.argmax(outcome.strata, 0), np.searchsorted(table.times, outcome.time)
@@ -92,7 +88,7 @@ def _exposure(curves: StackedCurves, outcome: Survival, grid: np.ndarray, own: s
 def _pointwise(exposure: _Exposure, curves: Array) -> Array:
     hazards = _step_hazards(curves.reshape(-1, *curves.shape[-2:]))
     own, failed = (exposure.failed * hazards).sum((0, 2)), exposure.failed.any((0, 2))
-    chance = jnp.where(failed, -jnp.expm1(-own), 1).clip(np.exp(-_CERTAIN))
+    chance = jnp.where(failed, -jnp.expm1(-own), 1).clip(np.exp(-CERTAIN))
     return jnp.log(chance) - (exposure.outlived * hazards).sum((0, 2))
 
 
@@ -133,7 +129,7 @@ def new_times(
     assert isinstance(training.outcome, Survival)
     table, entry = take(curves.tables, 0), training.outcome.entry
     grid, times = padded(coarse_grid(curves, censoring)), table.times[np.isfinite(table.times)]
-    total = running_total(_cumulative(table.hazards[-1] if censoring else table.any_hazard))
+    total = running_total(cumulative(table.hazards[-1] if censoring else table.any_hazard))
     edges, span = total[np.append(0, table.passed(grid))], abs(times).max() or 1.0
     summary, parts = after_steps(np.arange(len(grid) + 1)), []
     for rows, drawn in over_draws(

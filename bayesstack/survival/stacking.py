@@ -13,7 +13,7 @@ from bayesstack.core.fitting.solver import call
 from bayesstack.core.mapping import map_over
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.stacking.regressions import Bins
-from bayesstack.core.stacking.risk_table import thinned_times
+from bayesstack.core.stacking.risk_table import MOST_STEPS, RiskTable, thinned_times
 from bayesstack.core.stacking.stacker import Stacker
 from bayesstack.data.clusters import are_episodes
 from bayesstack.data.outcome import read_survival
@@ -26,8 +26,6 @@ from bayesstack.survival.base import warn_if_risk_set_empties
 from bayesstack.survival.posterior import PosteriorCurves
 from bayesstack.survival.replicates import Training
 from bayesstack.survival.summary import stacking_table
-
-_MOST_STEPS = 1024
 
 
 class Stacking(PosteriorCurves):
@@ -80,7 +78,7 @@ class Stacking(PosteriorCurves):
             self.curves_ = stacker.fit(sample, seen, sample.weight[None])[0]
         warn_if_risk_set_empties(take(self.curves_.tables, 0))
         every = self.bin_size is None and self.grid is None
-        self.times_ = thinned_times(outcome.time, len(outcome) if every else _MOST_STEPS)
+        self.times_ = thinned_times(outcome.time, len(outcome) if every else MOST_STEPS)
         self.reflected_ = self.retrospective
         # The log-likelihood of each subject needs the data, so only a Bayesian fit keeps them.
         self.training_ = None
@@ -90,6 +88,9 @@ class Stacking(PosteriorCurves):
                 labels = pd.RangeIndex(sample.cohort)
             labels = labels[sample.subjects].to_flat_index()
             self.training_ = Training(sample.features, seen, sample.weight, labels, sample.cluster)
+
+    def _counts(self) -> RiskTable | None:
+        return None if self.reflected_ else take(self.curves_.tables, 0)
 
     def _grid(self) -> np.ndarray:
         grid = -self.times_[::-1] if self.reflected_ else self.times_
@@ -126,7 +127,7 @@ class Stacking(PosteriorCurves):
             raise InputError(
                 "The end of a (start, stop] row is no censoring, so there is no such curve."
             )
-        return self._function(X, times, 1)
+        return self._functions(X, times, [1])[0]
 
     @property
     def summary_(self) -> pd.DataFrame:
@@ -151,6 +152,7 @@ class GlobalStacking(Stacking):
         direction: ``"retrospective"`` if subjects are seen only when ``time <= entry``.
         random_state: Seed: a whole number, or a JAX key.
         grid: Times to use in place of the quantiles.
+        tail: What lies past the last follow-up: ``None`` for NaN, or ``"flat"`` for no more events.
     """
 
     _method = "global"
@@ -164,6 +166,7 @@ class GlobalStacking(Stacking):
         direction: str = "prospective",
         random_state: int | None = 0,
         grid: Any = None,
+        tail: str | None = None,
     ) -> None:
         self.learner = learner
         self.bin_size = bin_size
@@ -172,6 +175,7 @@ class GlobalStacking(Stacking):
         self.direction = direction
         self.random_state = random_state
         self.grid = grid
+        self.tail = tail
 
 
 class LocalStacking(Stacking):
@@ -191,6 +195,7 @@ class LocalStacking(Stacking):
         direction: str = "prospective",
         random_state: int | None = 0,
         grid: Any = None,
+        tail: str | None = None,
     ) -> None:
         self.learner = learner
         self.bin_size = bin_size
@@ -198,3 +203,4 @@ class LocalStacking(Stacking):
         self.direction = direction
         self.random_state = random_state
         self.grid = grid
+        self.tail = tail

@@ -10,6 +10,9 @@ from bayesstack.core.curves import in_turn
 from bayesstack.core.numbers import by_precision
 from bayesstack.core.sample import Survival
 
+MOST_STEPS = 1024
+"""A stacked curve steps at each distinct time or, if there are more, at this many quantiles."""
+
 
 def from_the_end(counts: Array) -> Array:
     """The sum of each entry and all later ones, along the last axis."""
