@@ -18,6 +18,7 @@ from bayesstack.core.estimation.testing.evidence import Evidence
 from bayesstack.core.fitting.solver import Solver
 from bayesstack.core.mapping import to_device
 from bayesstack.core.sample import Sample
+from bayesstack.core.stacking.risk_table import MOST_STEPS
 from bayesstack.core.streams import Stream
 from bayesstack.importance.curve_source import Curves, CurveSource, default_hazards
 from bayesstack.importance.oracles import FittedOracles, OracleFit
@@ -172,9 +173,11 @@ class Analysis:
             else:
                 curves = self._stage("curves", number, lambda: source.curves(number, cohort))
             with stage("Debiasing"):
-                debiaser = Debiaser.of(
-                    curves.on(self.grid.times), cohort, self.grid, is_bayesian(curves)
+                at, steps = (
+                    curves.on(self.grid.times, source.fine),
+                    0 if source.fine else MOST_STEPS,
                 )
+                debiaser = Debiaser.of(at, cohort, self.grid, is_bayesian(curves), steps)
                 debiased = debiaser.run(
                     whole="ranking" in question.targets, training=isinstance(self.oracle, Solver)
                 )
@@ -189,9 +192,11 @@ class Analysis:
         measures, curves, draws = self.question.measures, repeat.curves, None
         with stage("Scoring"):
             findings = tuple(self._finding(measure, repeat) for measure in measures)
-        if curves is not None and is_bayesian(curves):
+        if self.source is not None and curves is not None and is_bayesian(curves):
             with stage("Mapping over posterior draws"):
                 predictions = repeat.oracles.predictions
-                draws = importance_draws(curves, repeat.scoring, measures, predictions, repeat.rng)
+                draws = importance_draws(
+                    curves, repeat.scoring, measures, predictions, repeat.rng, self.source.fine
+                )
                 draws += [finding.comparison.allowance for finding in findings]
         return replace(repeat, findings=findings, draws=draws)

@@ -38,11 +38,13 @@ class CurveSource:
             censoring. Each is a ``Stacker``, a curve estimator, or ``None`` for the default.
         ready: Or else the curves of each repeat; one may stand for all.
         folds: Repeat x subject, if the curves fix them.
+        fine: Whether they are read on the default grid. A user's may have cells of any width.
     """
 
     models: tuple[Any, ...] = ()
     ready: tuple[Curves, ...] = ()
     folds: np.ndarray | None = None
+    fine: bool = True
 
     @classmethod
     def read(cls, nuisance: Any, study: Study) -> "CurveSource":

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,21 +13,24 @@ import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 
-from bayesstack.core.chunks import row_chunks
+from bayesstack.core.arrays import to_host
+from bayesstack.core.chunks import by_own_fold
 from bayesstack.core.estimation.debiasing import CurvesAt
 from bayesstack.core.estimation.observation import Entries, RowsCurves
 from bayesstack.core.fitting.solver import call
 from bayesstack.core.mapping import map_over
 from bayesstack.core.sample import Features, Survival
 from bayesstack.core.stacking.hazards import Hazards
-from bayesstack.core.stacking.risk_table import step_values
+from bayesstack.core.stacking.risk_table import MOST_STEPS, step_values
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.data.features import Encoder, frame_of
 from bayesstack.data.values import read_curves, read_grid, read_matrix
 from bayesstack.errors import AnalysisWarning, InputError, listing
 from bayesstack.importance.arguments import digest
+from bayesstack.importance.own_steps import on_own_steps
 from bayesstack.learners.outside import lookup
-from bayesstack.metrics.predictions import survival_at
+from bayesstack.metrics.predictions import incidence_at, last_follow_up, survival_at
+from bayesstack.survival.tails import Tail, is_flat
 
 _KINDS = "event_survival", "censoring_survival", "incidence"
 
@@ -94,7 +98,12 @@ class GivenCurves:
         if len(self.curves) not in (1, count):
             raise InputError(f"There are curves for {len(self.curves)} folds, not {count}.")
 
-    def on(self, grid: np.ndarray) -> CurvesAt:
+    @property
+    def last(self) -> float:
+        """Where the curves end."""
+        return float(self.grid[-1])
+
+    def on(self, grid: np.ndarray, fine: bool = False) -> CurvesAt:
         """See ``CurvePair``."""
         if grid.max() > self.grid[-1]:
             raise InputError(
@@ -143,7 +152,7 @@ class FoldModels:
             survival = survival_at(model, frame, grid + self.shift)
             if not self.competing:
                 return [survival, survival]
-            return [survival, survival, 1 - model.predict_cumulative_incidence(frame, grid, 1)]
+            return [survival, survival, 1 - incidence_at(model, frame, grid, 1)]
 
         def at(features: Features) -> Partial:
             frame = frame_of(features)
@@ -167,14 +176,37 @@ class CurvePair:
     censoring: CurveModels | None
     entries: Entries | None = None
 
-    def joined(self, parts: list[RowsCurves], grid: np.ndarray) -> RowsCurves:
-        """What debiasing needs, from the event model's curves and any censoring model's."""
+    def joined(
+        self, read: Callable[[CurveModels, np.ndarray], RowsCurves], grid: np.ndarray, fine: bool
+    ) -> RowsCurves:
+        """What debiasing needs, from the curves that ``read`` gives for each of the ``parts``.
+
+        Unless the grid is known to be ``fine``, they are made on the cohort's own times.
+        """
+        if not fine and len(observed := self._observed()):
+            on_steps = partial(self.joined, read, fine=True)
+            return on_own_steps(on_steps, observed, grid, self.entries)
+        parts = [read(part, grid) for part in self.parts]
 
         def both(features: Features) -> Partial:
             return Partial(_paired, *(part(features) for part in parts))
 
         curves = both if len(parts) > 1 else parts[0]
         return curves if self.entries is None else self.entries.applied_to(curves, grid)
+
+    def _observed(self) -> np.ndarray:
+        """The times of exit and entry that are on record. A ``FoldModels`` keeps its own."""
+        times = [_exit_times(part) for part in self.parts if not isinstance(part, FoldModels)]
+        if self.entries is not None:
+            times += [self.entries.outcome.time, _exit_times(self.entries.curves)]
+        return np.concatenate([[], *to_host(times)])
+
+    @property
+    def last(self) -> float:
+        """The last follow-up in any training set."""
+        if isinstance(self.event, FoldModels):
+            return max(last_follow_up(model) for model in self.event.models if model is not None)
+        return float(_exit_times(self.event).max())
 
     @property
     def parts(self) -> list[CurveModels]:
@@ -186,10 +218,15 @@ class CurvePair:
         """Whether subjects entered late."""
         return self.entries is not None
 
-    def on(self, grid: np.ndarray) -> CurvesAt:
-        """The curves on a grid."""
-        curves = self.joined([part.on(grid) for part in self.parts], grid)
+    def on(self, grid: np.ndarray, fine: bool = False) -> CurvesAt:
+        """The curves on a grid. See ``joined``."""
+        curves = self.joined(lambda part, times: part.on(times), grid, fine)
         return lambda features, _: curves(features)
+
+
+def _exit_times(part: Hazards | StackedCurves) -> np.ndarray:
+    times = to_host((part.table if isinstance(part, Hazards) else part.tables).times)
+    return times[np.isfinite(times)]
 
 
 def _paired(event: Partial, censoring: Partial, *which: Array) -> Array:
@@ -219,17 +256,28 @@ class FittedNuisance:
         count = self.folds.max() + 1
         return f"<FittedNuisance: {rows:,} subjects, {count} folds, {repeats} repeat(s)>"
 
-    def out_of_fold(self, X: Any, grid: Any, repeat: int = 0) -> Nuisance:
-        """Each subject's curves from the fit without its fold. X must be the one analysed."""
-        features, times, folds = self.encoder.transform(X), read_grid(grid), self.folds[repeat]
+    def out_of_fold(
+        self, X: Any, grid: Any, repeat: int = 0, *, tail: str | None = None
+    ) -> Nuisance:
+        """Each subject's curves from the fit without its fold. X must be the one analysed.
+
+        ``tail`` says what lies past the cohort's last follow-up, as it does for a curve estimator.
+        """
+        features, times, curves = self.encoder.transform(X), read_grid(grid), self.curves[repeat]
         if digest(features.labels, features.values) != self.features_digest:
             raise InputError("X differs from the features that these curves were fitted to.")
-        count = int(folds.max()) + 1
-        at, parts = self.curves[repeat].on(times), []
-        for rows, real in row_chunks(len(folds), 2 * count * len(times)):
-            curves = map_over(call, np.arange(count), at(features[rows], rows))
-            parts.append(curves[folds[rows], :, np.arange(len(rows))][:real])
-        event, second, *free_of = np.concatenate(parts).swapaxes(0, 1)
-        censoring, observation = (None, second) if self.curves[repeat].late else (second, None)
+        known, folds = Tail() if is_flat(tail) else Tail(curves.last), self.folds[repeat]
+        at, width = curves.on(times), 4 * (len(times) + MOST_STEPS)
+
+        def of_rows(rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+            return map_over(call, own, at(features[rows], rows)).swapaxes(-1, -2)
+
+        found = by_own_fold(of_rows, folds, int(folds.max()) + 1, width, features.values)
+        found = np.moveaxis(found, -1, 0)
+        ended = found[:, [0, 0 if curves.late else 1, 0][: found.shape[1]]]
+        if np.isnan(found := known.applied(found, ended, times)).any():
+            known.warn()
+        event, second, *free_of = found.swapaxes(0, 1)
+        censoring, observation = (None, second) if curves.late else (second, None)
         incidence = 1 - free_of[0] if free_of else None
         return Nuisance(times, event, censoring, folds, incidence, observation)

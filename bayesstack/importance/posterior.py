@@ -16,6 +16,7 @@ from bayesstack.core.estimation.observation import RowsCurves, follow_up
 from bayesstack.core.estimation.scoring import Scoring
 from bayesstack.core.mapping import map_over
 from bayesstack.core.sample import Survival
+from bayesstack.core.stacking.risk_table import MOST_STEPS
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.importance.curve_source import Curves
 from bayesstack.importance.nuisance import CurveModels, CurvePair
@@ -78,6 +79,7 @@ def importance_draws(
     measures: list[Measure],
     predictions: dict[str, Array],
     rng: np.random.Generator,
+    fine: bool,
 ) -> np.ndarray:
     """Weighting x draw x measure x time x group: equal weights, then Dirichlet(1, ..., 1) ones."""
     sample = scoring.cohort.sample
@@ -85,10 +87,9 @@ def importance_draws(
     grid = scoring.grid
     plan = scoring.plan
     assert isinstance(curves, CurvePair) and isinstance(outcome, Survival) and grid is not None
-    check_memory(
-        12 * plan.rows.size * len(grid.times), "The posterior of the importance", "Use fewer rows."
-    )
-    drawn = curves.joined([_draws_of(part, grid.times) for part in curves.parts], grid.times)
+    steps = len(grid.times) + (0 if fine else MOST_STEPS)
+    check_memory(12 * plan.rows.size * steps, "The posterior of the importance", "Use fewer rows.")
+    drawn = curves.joined(_draws_of, grid.times, fine)
     at = stack([drawn(sample.features[rows]) for rows in plan.rows])
     follow = take(follow_up(outcome, sample.weight, grid.times), plan.rows)
     by_fold = np.arange(len(plan.rows)), at, follow

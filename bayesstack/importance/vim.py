@@ -140,7 +140,7 @@ def vim(
         )
     source, time_grid, fixed = None, None, []
     if isinstance(outcome, Survival):
-        source = CurveSource.read(nuisance, study)
+        source = replace(CurveSource.read(nuisance, study), fine=grid is None)
         given = source.grid if grid is None else read_grid(grid)
         floor, onward = read_floor(censoring_floor), question.inverts_test
         time_grid = Grid.of(outcome, study.sample.weight, question.times, given, floor, onward)

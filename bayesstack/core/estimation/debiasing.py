@@ -176,26 +176,35 @@ class Debiased(NamedTuple):
 
 @dataclass(frozen=True)
 class Debiaser:
-    """Cross-fitted curves with the outcomes that they correct; perhaps means over draws."""
+    """Cross-fitted curves with the outcomes that they correct; perhaps means over draws.
+
+    ``steps`` counts any further times on which the curves are made, before they are looked up.
+    """
 
     curves_at: CurvesAt
     cohort: Cohort
     grid: Grid
     follow: FollowUp
     over_draws: bool
+    steps: int
 
     @classmethod
     def of(
-        cls, curves_at: CurvesAt, cohort: Cohort, grid: Grid, over_draws: bool = False
+        cls,
+        curves_at: CurvesAt,
+        cohort: Cohort,
+        grid: Grid,
+        over_draws: bool = False,
+        steps: int = 0,
     ) -> "Debiaser":
         """Place the outcomes on the grid."""
         assert isinstance(cohort.outcome, Survival)
         follow = follow_up(cohort.outcome, cohort.sample.weight, grid.times)
-        return cls(curves_at, cohort, grid, follow, over_draws)
+        return cls(curves_at, cohort, grid, follow, over_draws, steps)
 
     def _width(self, whole: bool) -> int:
-        columns = self.cohort.sample.values.shape[1]
-        return 4 * len(self.grid.times) + 8 * columns + whole * self.cohort.count * 100
+        columns, times = self.cohort.sample.values.shape[1], len(self.grid.times) + self.steps
+        return 4 * times + 8 * columns + whole * self.cohort.count * 100
 
     def _of_chunk(self, whole: bool, rows: Array, folds: np.ndarray) -> Tree:
         """Some folds' summaries of some subjects, and their curves if whole ones are needed."""
