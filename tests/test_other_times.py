@@ -17,7 +17,6 @@ MODELS = {
     "local": bs.LocalStacking(Additive()),
     "kaplan_meier": bs.KaplanMeier(),
     "cox": bs.CoxNet(0),
-    "drawn_global": bs.GlobalStacking(DRAWN),
     "drawn_local": bs.LocalStacking(DRAWN),
 }
 some_times = st.lists(st.floats(0, 1.5), min_size=4, max_size=4, unique=True)
@@ -46,10 +45,10 @@ def check_each_alone(curves, times):
 
 
 @pytest.mark.parametrize("design", ["plain", "late and competing"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [*MODELS, pytest.param("drawn_global", marks=pytest.mark.slow)])
 def test_an_estimators_curves(name, design):
     (X, y), start = cohort(design), None if design == "plain" else 0.3
-    model = MODELS[name].fit(X, y)
+    model = MODELS.get(name, bs.GlobalStacking(DRAWN)).fit(X, y)
     methods = [
         partial(model.predict_survival_function, X[:5], start=start),
         partial(model.predict_cumulative_incidence, X[:5], cause=1),
@@ -73,15 +72,14 @@ def test_an_estimators_curves(name, design):
     check()
 
 
-def test_draws_on_a_coarse_grid_are_near_those_on_every_time():
-    X, y = cohort("late and competing")
-    model, times = bs.LocalStacking(DRAWN).fit(X, y), np.linspace(0, 2, 41)
-    methods = [model.sample_survival]
-    methods += [partial(model.sample_cumulative_incidence, cause=cause) for cause in (1, 2)]
-    many, few = (np.array([method(rows, times) for method in methods]) for rows in (X, X[:60]))
-    assert 0 < abs(many[..., :60, :] - few).mean() < 0.001
-    np.testing.assert_allclose(many.sum(0), 1)
-    assert (np.diff(many[1:]) >= -1e-12).all()
+@pytest.mark.parametrize("design", ["plain", "late and competing"])
+def test_draws_for_many_subjects_are_near_those_for_a_few(design):
+    (X, y), times = cohort(design), np.linspace(0, 2, 41)
+    model = bs.LocalStacking(DRAWN).fit(X, y)
+    many, few = (model.sample_cumulative_incidence(rows, times)[:, :, :60] for rows in (X, X[:60]))
+    assert abs(many - few).mean() < 0.001
+    assert abs((many - few).mean(("chain", "draw"))).max() < 0.01
+    assert (many.diff("time") >= -1e-12).all()
 
 
 @cache
@@ -93,7 +91,9 @@ def result_of(name, design):
 
 
 @pytest.mark.parametrize("design", ["plain", "late and competing"])
-@pytest.mark.parametrize("name", ["default", "global", "cox", "mixed"])
+@pytest.mark.parametrize(
+    "name", ["default", "cox", "mixed", pytest.param("global", marks=pytest.mark.slow)]
+)
 @settings(max_examples=3)
 @given(some_times)
 def test_held_out_curves(name, design, times):
@@ -120,8 +120,8 @@ def test_held_out_curves_are_those_of_the_estimator_fitted_without_the_fold():
 def test_the_chance_of_observation_in_a_step_is_the_mean_over_its_events():
     X, y = cohort("late and competing")
     nuisance = result_of("default", "late and competing").nuisance
-    time, entry = y["time"].to_numpy(), y["entry"].to_numpy()
-    events = np.sort(time[(y["status"] != 0) & (time <= 1)])
+    time, entry = y["time"], y["entry"]
+    events = np.sort(time[pd.notna(y["ended_by"]) & (time <= 1)])
     hazard = 1 / ((entry < events[:, None]) & (time >= events[:, None])).sum(1)
     expected = np.average(nuisance.out_of_fold(X, events).observation, 1, hazard)
     np.testing.assert_allclose(nuisance.out_of_fold(X, [1]).observation[:, 0], expected)

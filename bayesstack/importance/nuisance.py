@@ -273,7 +273,7 @@ class FittedNuisance:
             return map_over(call, own, at(features[rows], rows)).swapaxes(-1, -2)
 
         found = by_own_fold(of_rows, folds, int(folds.max()) + 1, width, features.values)
-        found = np.moveaxis(found, -1, 0)
+        found = np.moveaxis(found[:3], -1, 0)  # other causes have no part in the analysis
         ended = found[:, [0, 0 if curves.late else 1, 0][: found.shape[1]]]
         if np.isnan(found := known.applied(found, ended, times)).any():
             known.warn()

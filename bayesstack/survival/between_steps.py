@@ -9,14 +9,11 @@ from jax.tree_util import Partial
 
 from bayesstack.core.arrays import Array, namespace, running_total
 from bayesstack.core.curves import just_before
-from bayesstack.core.numbers import ratio
 from bayesstack.core.stacking.risk_table import RiskTable, share_of
 from bayesstack.survival.drawn import padded
 
 CERTAIN = 30.0
 """Stands for the cumulative hazard of a time that nobody at risk outlived."""
-
-_FROM_ONE = (0, 0), (0, 0), (1, 0)
 
 
 def cumulative(hazards: Array) -> Array:
@@ -24,39 +21,32 @@ def cumulative(hazards: Array) -> Array:
     return -namespace(hazards).log1p(-hazards.clip(0, -np.expm1(-CERTAIN)))
 
 
-def _at_times(step: Array, ahead: Array, kind: Array, curves: Array) -> Array:
+def _at_times(step: Array, ahead: Array, curves: Array) -> Array:
     """Subject x time, and then the chance of no exit by the end of the grid.
 
     Args:
         step: The step that holds each time, from 1; or 0 before the first time.
-        ahead: Cause x time: the share of that step's marginal cumulative hazard that is to come.
-        kind: Which of the curves is wanted.
-        curves: Subject x step; or, if causes compete, survival and then one minus each incidence.
+        ahead: The share of that step's marginal cumulative hazard that comes after the time.
+        curves: The wanted curve as subject x step; or survival, and then the wanted curve.
     """
-    curves = jnp.pad(curves.reshape(-1, *curves.shape[-2:]), _FROM_ONE, constant_values=1)
-    before, ahead = just_before(curves), ahead[:, None]
-    hazard = -jnp.log(ratio(curves[0], before[0]).clip(np.exp(-CERTAIN), 1))[:, step]
-    share = jnp.where(hazard > 0, ratio(jnp.expm1(hazard * ahead), jnp.expm1(hazard)), ahead)
-    to_fall = (before - curves)[-len(ahead) :, :, step] * share
-    to_fall = jnp.where(kind == 0, to_fall.sum(0), to_fall[kind])
-    values = (curves[kind][:, step] + to_fall).clip(max=1)
+    curves = curves.reshape(-1, *curves.shape[-2:])
+    own = jnp.pad(curves[-1], ((0, 0), (1, 0)), constant_values=1)
+    values = just_before(own)[:, step] ** ahead * own[:, step] ** (1 - ahead)
     return jnp.concatenate([values, curves[0, :, -1:]], axis=1)
 
 
 def between_steps(
-    table: RiskTable, grid: np.ndarray, times: np.ndarray, kind: int
-) -> tuple[int | np.ndarray, np.ndarray, Partial]:
-    """The kinds of curve, the grid and the summary with which ``over_draws`` gives one kind."""
-    hazards = table.hazards[-1:] if kind == 1 else table.hazards[:-1]
+    table: RiskTable, grid: np.ndarray, times: np.ndarray, censoring: bool
+) -> tuple[np.ndarray, Partial]:
+    """The grid and the summary with which ``over_draws`` gives a curve at some times."""
+    hazard = table.hazards[-1] if censoring else table.any_hazard
     # No factor applies to a certain exit, so it has a step to itself.
-    certain = np.flatnonzero((hazards == 1).any(0))
+    certain = np.flatnonzero(hazard == 1)
     grid = np.union1d(grid, table.times[np.append(certain, (certain - 1).clip(0))])
-    ends = np.append(-np.inf, grid)
-    step, total = np.searchsorted(ends, times), running_total(cumulative(hazards))
+    ends, total = np.append(-np.inf, grid), running_total(cumulative(hazard))
+    step = np.searchsorted(ends, times)
     first, reached, last = (
-        total[:, table.passed(t)] for t in (ends[(step - 1).clip(0)], times, ends[step])
+        total[table.passed(t)] for t in (ends[(step - 1).clip(0)], times, ends[step])
     )
-    ahead = share_of(last - reached, last - first)
-    kinds = kind if len(hazards) == 1 else np.append(0, np.arange(-len(hazards), 0))
-    summary = Partial(_at_times, step, ahead, np.array(min(kind, 0)))
-    return kinds, padded(grid[: max(step.max(), 1)]), summary
+    summary = Partial(_at_times, step, share_of(last - reached, last - first))
+    return padded(grid[: max(step.max(), 1)]), summary

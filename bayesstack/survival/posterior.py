@@ -104,11 +104,13 @@ class PosteriorCurves(CurveEstimator):
             passed = np.append(passed, len(grid))
             grid, summary = self._grid(), drawn.after_steps(len(grid) - passed)
         else:
-            if len(features) * len(grid) > _EXACT_CELLS:
+            # A coarse step would hide the order of competing causes.
+            if (kind == 1 or len(self.causes_) == 1) and len(features) * len(grid) > _EXACT_CELLS:
                 grid = np.union1d(drawn.coarse_grid(curves, kind == 1), grid[grid <= after][-1:])
             # Each time stands for the last of times_ that it has passed, and so does the start.
             reached = np.append(-np.inf, self.times_)[passed]
-            kinds, grid, summary = between_steps(take(curves.tables, 0), grid, reached, kind)
+            grid, summary = between_steps(take(curves.tables, 0), grid, reached, kind == 1)
+            kinds = kind if kind >= 0 else np.array([0, kind])
         with display("auto"), stage("Drawing curves"):
             for rows, values in drawn.over_draws(
                 curves, grid, features, kinds, lambda _: summary, after, len(times)

@@ -5,13 +5,16 @@ Run it with that version's code. It adds the files that are missing, and never r
 
 import json
 import tempfile
+from functools import partialmethod
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import xarray
 
 import bayesstack as bs
 from bayesstack import learners
+from bayesstack.importance.nuisance import CurvePair
 from bayesstack.learners import MLP, Bayesian, Linear, SuperLearner
 
 X, Y = (frame[:686:12] for frame in bs.datasets.load_gbsg())
@@ -31,7 +34,9 @@ def answer(saved):
     if isinstance(saved, bs.Nuisance):
         return np.ravel(saved.event_survival[:3])
     if hasattr(saved, "out_of_fold"):
-        return saved.out_of_fold(X, TIMES).event_survival[:3].ravel()
+        # The answers on record took each of TIMES for one step, as vim reads its default grid.
+        with mock.patch.object(CurvePair, "on", partialmethod(CurvePair.on, fine=True)):
+            return saved.out_of_fold(X, TIMES).event_survival[:3].ravel()
     if isinstance(saved, bs.learners.Learner):
         return saved.predict(X[:3])
     if len(saved.causes_) > 1:
