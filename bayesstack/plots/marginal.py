@@ -58,8 +58,9 @@ def _draw_curves(ax: Axes, groups: _Groups, kind: str, alpha: float) -> None:
         if len(emptied := curve.index[:-1][curve["free"].iloc[:-1] == 0]):
             warn(
                 f"Everyone at risk in the group {label!r} at time {emptied[0]:g} had an event "
-                "then, so its curve says nothing beyond that. Give a later start."
+                "then, so its curve is unknown from there on. Give a later start."
             )
+            curve.loc[emptied[0] :] = np.nan
         times = np.append(groups.origin[member].min(), curve.index)
         estimate, low, high = (
             np.append(float(kind == "survival"), curve[name])

@@ -35,9 +35,11 @@ def line(number: int) -> dict[str, Any]:
 
 
 def plain(label: Any, longest: int = 40) -> str:
-    """A user's text as a label that Matplotlib will not read as mathematics."""
+    """A user's text as a label that Matplotlib will neither read as mathematics nor hide."""
     text = printable(label)
-    return (text if len(text) <= longest else text[: longest - 1] + "…").replace("$", r"\$")
+    text = (text if len(text) <= longest else text[: longest - 1] + "…").replace("$", r"\$")
+    # A legend leaves out any label that begins with an underscore.
+    return "\N{ZERO WIDTH SPACE}" + text if text.startswith("_") else text
 
 
 def panels(

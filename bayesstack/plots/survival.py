@@ -39,9 +39,9 @@ def curves(
     _check_frames(fitted, true)
     fitted = fitted.sort_index(axis=1)
     if ylabel is None:
-        rises = (fitted.iloc[:, -1] - fitted.iloc[:, 0]).sum() > 0
+        rises = fitted.diff(axis=1).sum().sum() > 0
         ylabel = "Cumulative incidence" if rises else "Survival probability"
-    figure, ax = panel(ax, "Time", ylabel)
+    figure, ax = panel(ax, "Time", plain(ylabel, 70))
     if true is not None:
         drawn = ax.plot(true.sort_index(axis=1).T, color="0.8", linewidth=3.5)
         drawn[0].set_label("truth")
@@ -65,6 +65,9 @@ def fitted_against_true(
     _check_frames(fitted, true)
     figure, ax = panel(ax, "True probability", "Fitted probability")
     x, y = true.to_numpy().ravel(), fitted.to_numpy().ravel()
+    x, y = x[known := ~np.isnan(x + y)], y[known]
+    if not known.any():
+        raise InputError("Every fitted or true probability is NaN. Give times within follow-up.")
     ax.scatter(
         x, y, s=6, color=INK, alpha=min(0.8, 0.05 + 300 / x.size), linewidths=0, rasterized=True
     )
