@@ -1,5 +1,6 @@
 """A run's output folder: its record, its unfinished work, and what may be overwritten."""
 
+import errno
 import hashlib
 import json
 import platform
@@ -23,6 +24,7 @@ _OUTPUTS = (
 )  # fmt: skip
 # Where and how a run is carried out, which does not change its answer.
 _INCIDENTAL = {"out", "overwrite", "distributed", "coordinator", "processes", "process_id"}
+_NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP}
 _PACKAGES = ("bayesstack", "jax", "jaxlib", "numpy", "numpyro", "pandas", "scikit-learn", "scipy")
 
 
@@ -53,7 +55,9 @@ class RunFolder:
     def __init__(self, path: Path, record: dict[str, Any], inputs: Iterable[Path]) -> None:
         self.path, self.record, self.inputs = path, record, list(inputs)
         self.work = path / "bayesstack-unfinished"
-        self._lock = filelock.FileLock(path / ".bayesstack.lock", blocking=False)
+        self._lock: filelock.BaseFileLock = filelock.FileLock(
+            path / ".bayesstack.lock", blocking=False, fallback_to_soft=False
+        )
         self._made = False
 
     @classmethod
@@ -82,6 +86,23 @@ class RunFolder:
         except filelock.Timeout:
             raise InputError(
                 f"Another run is working in {self.path}. Wait for it, or choose another --out."
+            ) from None
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            self._mark()
+
+    def _mark(self) -> None:
+        """With no locks, a file marks the folder as in use. A crash can leave it behind."""
+        Path(self._lock.lock_file).unlink(missing_ok=True)
+        self._lock = filelock.SoftFileLock(self.path / ".bayesstack.running", blocking=False)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"Another run is working in {self.path}, or one crashed there: this file system "
+                f"has no locks to tell which. If none is working, delete {self._lock.lock_file} "
+                "and give the command again. Otherwise wait, or choose another --out."
             ) from None
 
     def close(self) -> None:
