@@ -64,6 +64,7 @@ DropRows = Annotated[
 ]
 DateOrder = Annotated[Text, _option("dmy, mdy or ymd, where dates are ambiguous.", "ORDER")]
 Times = Annotated[Names, _option("Times with commas between, such as 1000,2000.", "NUMBERS")]
+Tail = Annotated[Text, _option("flat, to assume no more events past the last follow-up.", "KIND")]
 Stacking = Annotated[str, _option("global or local.", "KIND")]
 Learner = Annotated[Names, _option(f"For the curves: {_LEARNERS}. Several are combined.", "NAMES")]
 BinSize = Annotated[float, _option("The distance between the quantiles of the time grid.")]
@@ -224,6 +225,7 @@ def curves(
         Path | None, _option("New subjects. By default, those of FILE.", "FILE")
     ] = None,
     times: Times = None,
+    tail: Tail = None,
     stacking: Stacking = "global",
     direction: Annotated[
         str, _option("retrospective, under right truncation.", "NAME")
@@ -271,6 +273,7 @@ def predict(
     file: File,
     id: Annotated[Text, _option("An identifier, copied to the output.", "COLUMN")] = None,
     times: Times = None,
+    tail: Tail = None,
     start: Start = None,
     model: Model = None,
     alpha: Alpha = 0.05,

@@ -1,5 +1,6 @@
 """What the commands do: set JAX up, read the cohort, fit, and write a run's folder."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import replace
@@ -14,12 +15,13 @@ import pandas as pd
 
 from bayesstack.cli.cohorts import clusters_of, cohort_from, new_subjects
 from bayesstack.cli.compile_cache import keep_compiled_code
-from bayesstack.cli.curve_tables import CurveTables
+from bayesstack.cli.curve_tables import CurveTables, refuse_unknown
 from bayesstack.cli.inputs import learner_from, load_model, names_in, stacking_from, times_in
+from bayesstack.cli.processes import join_processes
 from bayesstack.cli.run_folder import RunFolder
 from bayesstack.data.features import Encoder
 from bayesstack.data.values import number_in
-from bayesstack.errors import InputError
+from bayesstack.errors import AnalysisWarning, InputError
 from bayesstack.importance.result import ImportanceResult
 from bayesstack.importance.shapley import shapley
 from bayesstack.importance.two_phase import TwoPhase
@@ -28,32 +30,12 @@ from bayesstack.io.cohort_file import CohortFile
 from bayesstack.io.saving import Checkpoint, load, save
 from bayesstack.runtime import all_agree, precision
 from bayesstack.survival.base import CurveEstimator
+from bayesstack.survival.kaplan_meier import KaplanMeier
 from bayesstack.survival.stacking import GlobalStacking
+from bayesstack.survival.tails import is_flat
 from bayesstack.text import table_csv, table_text
 
 type Outputs = tuple[str, dict[str, Callable[[Path], object]]]
-
-
-def _join_processes(options: SimpleNamespace) -> None:
-    """Join a multi-process job, if asked."""
-    manual = (options.coordinator, options.processes, options.process_id)
-    if any(part is not None for part in manual):
-        if None in manual or not 0 <= options.process_id < options.processes:
-            raise InputError(
-                "Give --coordinator, --processes and a --process-id below it, together."
-            )
-        jax.distributed.initialize(
-            *manual,
-            coordinator_bind_address=options.coordinator,
-            cluster_detection_method="deactivate",
-        )
-    elif options.distributed:
-        try:
-            jax.distributed.initialize()
-        except ValueError as error:
-            raise InputError(
-                f"--distributed found no cluster ({error}). Give --coordinator."
-            ) from error
 
 
 def _csv(table: pd.DataFrame) -> Callable[[Path], object]:
@@ -140,17 +122,27 @@ def _importance(cohort: CohortFile, options: SimpleNamespace, work: Path) -> Out
 
 
 def _curve_files(
-    fitted: Any, new: CohortFile, times: np.ndarray, tail: float, start: float | None
+    fitted: Any, new: CohortFile, times: np.ndarray, alpha: float, start: float | None
 ) -> dict[str, Callable[[Path], object]]:
     labels = new.table[new.roles["id"]] if "id" in new.roles else new.table.index.to_series()
-    tables = CurveTables(fitted, new.X, labels, start)
-    files = {f"{name}.csv": _csv(table) for name, table in tables.by_name(times, tail).items()}
-    survival = tables.shown(None)
-    files["curves.png"] = _picture(lambda plots: plots.curves(survival))
-    if len(causes := tables.model.causes_) > 1:
-        incidence, label = tables.shown(causes[0]), f"Cumulative incidence of {causes[0]}"
-        files["incidence.png"] = _picture(lambda plots: plots.curves(incidence, ylabel=label))
+    tables, causes = CurveTables(fitted, new.X, labels, start), fitted.causes_
+    fitted.encode(new.X)  # It warns of odd values once, as each table would again.
+    with warnings.catch_warnings(action="ignore", category=AnalysisWarning):
+        files = {f"{name}.csv": _csv(table) for name, table in tables.by_name(times, alpha).items()}
+        survival = tables.shown(None)
+        files["curves.png"] = _picture(lambda plots: plots.curves(survival))
+        if len(causes) > 1:
+            incidence, label = tables.shown(causes[0]), f"Cumulative incidence of {causes[0]}"
+            files["incidence.png"] = _picture(lambda plots: plots.curves(incidence, ylabel=label))
     return files
+
+
+def _refuse_late_times(y: Any, weight: Any, times: np.ndarray, options: SimpleNamespace) -> None:
+    """Before a long fit, refuse times at which even Kaplan-Meier's curve is unknown."""
+    if options.direction == "prospective":
+        with warnings.catch_warnings(action="ignore", category=AnalysisWarning):
+            marginal = KaplanMeier(options.tail).fit(None, y, weight, False)
+            refuse_unknown(marginal, None, times, options.start)
 
 
 def _spread_over(times: Any, start: float | None) -> np.ndarray:
@@ -161,18 +153,21 @@ def _spread_over(times: Any, start: float | None) -> np.ndarray:
 
 def _curves(cohort: CohortFile, options: SimpleNamespace, work: Path) -> Outputs:
     X, y, model, new = cohort.X, cohort.y, load_model(options.model), cohort
-    times = times_in(options.times)
-    tail = number_in(options.alpha, "--alpha", 0, 1, "()") / 2
+    times, alpha = times_in(options.times), number_in(options.alpha, "--alpha", 0, 1, "()")
     if options.predict is not None:  # refuse unusable new subjects before the fit, not after
         encoder = Encoder.fit(X)[0]
         new = new_subjects(options.predict, encoder, options)
         encoder.transform(new.X)
     if options.start is not None:
         number_in(options.start, "--start", 0, y["time"][y["event"]].max(), "[)")
+    if times is None:
+        times = _spread_over(y["time"][y["event"]], options.start)
+    _refuse_late_times(y, cohort.column("weights"), times, options)
     settings = {
         "direction": options.direction,
         "time_basis": options.time_basis,
         "random_state": options.seed,
+        "tail": options.tail,
     }
     stages = Checkpoint(work, model=model)
     if "fitted" in stages:
@@ -181,9 +176,7 @@ def _curves(cohort: CohortFile, options: SimpleNamespace, work: Path) -> Outputs
         stages["fitted"] = fitted = stacking_from(options, model, **settings).fit(
             X, y, cohort.column("weights"), clusters_of(cohort, options)
         )
-    if times is None:
-        times = _spread_over(y["time"][y["event"]], options.start)
-    outputs = _curve_files(fitted, new, times, tail, options.start)
+    outputs = _curve_files(fitted, new, times, alpha, options.start)
     summary = fitted.summary_
     summary = summary if summary["failure"].any() else summary.drop(columns="failure")
     if not _has_outside_learner(options):
@@ -192,12 +185,13 @@ def _curves(cohort: CohortFile, options: SimpleNamespace, work: Path) -> Outputs
 
 
 def _predictions(fitted: Any, new: CohortFile, options: SimpleNamespace, work: Path) -> Outputs:
-    times, tail = times_in(options.times), number_in(options.alpha, "--alpha", 0, 1, "()") / 2
+    times, alpha = times_in(options.times), number_in(options.alpha, "--alpha", 0, 1, "()")
+    fitted.tail = options.tail or fitted.tail
     if options.start is not None:
         number_in(options.start, "--start", 0, fitted.times_[-1], "[)")
     times = _spread_over(fitted.times_, options.start) if times is None else times
     report = f"Curves for {len(new.X):,} subjects, from a {type(fitted).__name__}."
-    return report, _curve_files(fitted, new, times, tail, options.start)
+    return report, _curve_files(fitted, new, times, alpha, options.start)
 
 
 def _saved_model(options: SimpleNamespace) -> CurveEstimator:
@@ -218,12 +212,13 @@ def _say(text: str) -> None:
 def run(command: str, options: SimpleNamespace) -> None:
     """Carry out a command. In a multi-process job only the first process prints and writes."""
     keep_compiled_code()
+    is_flat(getattr(options, "tail", None), "--tail")
     job: Callable[[CohortFile, SimpleNamespace, Path], Outputs]
     if command == "predict":
         fitted = _saved_model(options)
         cohort, job = new_subjects(options.file, fitted, options), partial(_predictions, fitted)
     else:
-        _join_processes(options)
+        join_processes(options)
         cohort, job = cohort_from(options), {"vim": _importance, "curves": _curves}[command]
     _say(f"{cohort!r}\n")
     for path in (options.model, getattr(options, "predict", None)):
