@@ -59,7 +59,7 @@ def held(draws, truth):
 
 def fitted(X, y, kinds):
     """Each kind's model. Global stacking holds the local fit, which is not made again."""
-    models = {kinds[0]: KINDS[kinds[0]](bs.learners.Bayesian()).fit(X, y)}
+    models = {kinds[0]: KINDS[kinds[0]](bs.learners.Bayesian(), tail="flat").fit(X, y)}
     if len(kinds) > 1:
         models["local"] = local = bs.LocalStacking()
         vars(local).update(vars(models["global"]), curves_=models["global"].curves_.blend.hazards)

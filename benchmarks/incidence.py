@@ -45,6 +45,7 @@ def incidences(model, X, y, new, times):
     if model.startswith("survival_boost"):
         curves = fitted.fit(X, y).predict_cumulative_incidence(new, times=times)
         return curves[:, 1:].swapaxes(0, 1)
+    fitted.set_params(tail="flat")
     fitted.fit(X, bs.surv(y["duration"], y["event"], event_value=1, competing=2, censored=0))
     return np.array([fitted.predict_cumulative_incidence(new, times, k) for k in (1, 2)])
 

@@ -10,6 +10,8 @@
 # # Survival curves by stacking
 #
 # In this simulated design the true curves are known, and the hazards are far from proportional.
+# A curve is NaN past the last follow-up, unless `tail="flat"` holds it level. We ask for that, so
+# that every fit is compared with the truth at the same times.
 
 # %%
 import numpy as np
@@ -22,7 +24,7 @@ new = bs.datasets.make_beta(200, random_state=1).X
 times = np.arange(0, 100)
 truth = cohort.true_survival(new, times)
 
-model = bs.GlobalStacking().fit(cohort.X, cohort.y)
+model = bs.GlobalStacking(tail="flat").fit(cohort.X, cohort.y)
 fitted = model.predict_survival_function(new, times)
 bs.plots.curves(fitted[:4], truth[:4])
 
@@ -45,7 +47,7 @@ summary.pivot(index="learner", columns="regression", values="weight").round(2)
 # event, so we stop at 60.
 
 # %%
-local = bs.LocalStacking().fit(cohort.X, cohort.y)
+local = bs.LocalStacking(tail="flat").fit(cohort.X, cohort.y)
 bs.plots.curves(local.predict_survival_function(new[:4], times), truth[:4])
 
 # %%
@@ -66,9 +68,9 @@ errors = {}
 for truncation, direction in [("left", "prospective"), ("right", "retrospective")]:
     X, y = bs.datasets.make_beta(1000, truncation=truncation)
     fits = {
-        "global": bs.GlobalStacking(direction=direction).fit(X, y),
-        "local": bs.LocalStacking(direction=direction).fit(X, y),
-        "global, entry ignored": bs.GlobalStacking().fit(X, y[["time", "event"]]),
+        "global": bs.GlobalStacking(direction=direction, tail="flat").fit(X, y),
+        "local": bs.LocalStacking(direction=direction, tail="flat").fit(X, y),
+        "global, entry ignored": bs.GlobalStacking(tail="flat").fit(X, y[["time", "event"]]),
     }
     errors[f"{truncation} truncation"] = {
         name: ((fit.predict_survival_function(new, times) - truth) ** 2).mean(axis=None)

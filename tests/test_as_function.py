@@ -22,7 +22,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_the_function_is_the_prediction_and_its_gradient_the_slope(gbsg, x64, name):
     X, y = gbsg
-    model = MODELS[name].fit(X, y)
+    model = MODELS[name].set_params(tail="flat").fit(X, y)
     survival, x = model.as_function(TIMES), model.encode(X[:20])
     expected = model.predict_survival_function(X[:20], TIMES)
     np.testing.assert_allclose(survival(x), expected, atol=1e-12)

@@ -72,7 +72,7 @@ def test_gaps_are_warned_of_once_and_marked(run, gbsg, monkeypatch, capsys, comm
         "predict": ["predict", "model.nc", "new.csv"],
         "curves": [*MEAN, "--predict", "new.csv"],
     }
-    monkeypatch.setattr(
+    monkeypatch.setattr(  # so that run gives standard error
         capsys, "readouterr", lambda read=capsys.readouterr: SimpleNamespace(out=read().err)
     )
     with warnings.catch_warnings(action="always"):

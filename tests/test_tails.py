@@ -145,6 +145,16 @@ def test_a_curve_is_unknown_across_a_time_that_emptied_the_risk_set(model):
         assert table["at_risk"].tolist() == [1, 4, 3, 2, 1]
 
 
+def test_plots_leave_out_what_is_unknown():
+    with pytest.warns(bs.AnalysisWarning, match="unknown from there on"):
+        figure = bs.plots.kaplan_meier(bs.surv([1, 4, 5, 6], [1, 1, 0, 1], [0, 2, 2, 2]))
+    np.testing.assert_array_equal(figure.axes[0].lines[0].get_ydata(), [1] + [np.nan] * 4)
+    risks = warned_once(bs.CoxNet().fit(X, Y).predict_cumulative_incidence, X[:2], TIMES, 1)
+    assert bs.plots.curves(risks).axes[0].get_ylabel() == "Cumulative incidence"
+    figure = bs.plots.fitted_against_true(risks, risks.fillna(0) + 0.1)
+    assert figure.axes[0].texts[0].get_text() == "mean squared error 0.01"
+
+
 SHORT = (Y["time"] < 1200).to_numpy()
 
 

@@ -35,7 +35,7 @@ def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) ->
         label = own[other[0]].item() if other else "posterior mean"
         if other and ("long_name" in draws[other[0]].attrs or not isinstance(label, str)):
             label = f"{draws[other[0]].attrs.get('long_name', other[0])} {label}"
-        low, high = own.quantile([tail, 1 - tail], ("chain", "draw"))
+        low, high = own.quantile([tail, 1 - tail], ("chain", "draw"), skipna=False)
         ax.fill_between(
             own["time"],
             low,
