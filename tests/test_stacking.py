@@ -49,7 +49,7 @@ def test_no_features_gives_kaplan_meier(Stacking, bins, seed, late):
     rng, time, event = tied_cohort(seed)
     time += late
     entry = np.floor(time * rng.uniform(size=60)) if late else None
-    model = Stacking(Linear(penalty=0), time_basis="dummy", **bins).fit(
+    model = Stacking(Linear(penalty=0), time_basis="dummy", tail="flat", **bins).fit(
         NONE, bs.surv(time, event, entry)
     )
     expected = product_limit(time, event, entry if late else -1, TIMES)
@@ -165,7 +165,7 @@ def test_a_learner_that_memorises_subjects_gains_nothing_from_the_inner_folds():
 
 
 def test_summaries_of_a_curve():
-    model = bs.KaplanMeier().fit(None, bs.surv([0, 2, 4, 6], [1, 1, 0, 0]))
+    model = bs.KaplanMeier(tail="flat").fit(None, bs.surv([0, 2, 4, 6], [1, 1, 0, 0]))
     assert model.predict_survival_function(None, [0, 1.5, 2, 99]).to_numpy().tolist() == [
         [0.75, 0.75, 0.5, 0.5]
     ]

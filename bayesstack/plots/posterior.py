@@ -11,7 +11,7 @@ from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.data.outcome import read_survival
 from bayesstack.data.values import align, index_of, number_in, whole_number
 from bayesstack.errors import InputError
-from bayesstack.plots.style import line, panel, plain
+from bayesstack.plots.style import legend, line, panel, plain
 
 
 def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) -> Figure:
@@ -56,7 +56,7 @@ def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) ->
         ax.axhline(0, color="0.45", linewidth=0.9, linestyle=":")
     else:
         ax.set_ylim(-0.02, 1.02)
-    ax.legend(frameon=False, title=f"{100 * level:g}% credible bands")
+    legend(ax, title=f"{100 * level:g}% credible bands")
     return figure
 
 

@@ -12,7 +12,7 @@ from bayesstack import metrics
 from bayesstack.data.outcome import read_survival
 from bayesstack.errors import InputError
 from bayesstack.metrics.subjects import for_cause
-from bayesstack.plots.style import INK, interval_rows, line, panel, panels, plain
+from bayesstack.plots.style import INK, interval_rows, legend, line, panel, panels, plain
 
 
 def calibration(
@@ -92,8 +92,7 @@ def cox_path(model: Any, *, named: int = 6, ax: Axes | None = None) -> Figure:
         ax.plot(path.index, path.iloc[:, j], label=plain(path.columns[j]), **line(number))
     if hasattr(model, "penalty_"):
         ax.axvline(model.penalty_, color="black", linewidth=0.8, label="chosen penalty")
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    legend(ax, loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
 
 

@@ -1,6 +1,7 @@
 """What all figures share."""
 
 import io
+import re
 from typing import Any
 
 import matplotlib
@@ -35,11 +36,16 @@ def line(number: int) -> dict[str, Any]:
 
 
 def plain(label: Any, longest: int = 40) -> str:
-    """A user's text as a label that Matplotlib will neither read as mathematics nor hide."""
+    """A user's text as a label that Matplotlib will not read as mathematics."""
     text = printable(label)
-    text = (text if len(text) <= longest else text[: longest - 1] + "…").replace("$", r"\$")
-    # A legend leaves out any label that begins with an underscore.
-    return "\N{ZERO WIDTH SPACE}" + text if text.startswith("_") else text
+    return (text if len(text) <= longest else text[: longest - 1] + "…").replace("$", r"\$")
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    """A legend of any labelled lines. Matplotlib's own hides a label that starts with ``_``."""
+    named = [own for own in ax.lines if not re.fullmatch(r"_child\d+", str(own.get_label()))]
+    if named:
+        ax.legend(named, [str(own.get_label()) for own in named], frameon=False, **options)
 
 
 def panels(

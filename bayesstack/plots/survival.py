@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesstack.errors import InputError
-from bayesstack.plots.style import INK, line, panel, plain
+from bayesstack.plots.style import INK, legend, line, panel, plain
 
 _MOST_NAMED = 6
 
@@ -53,8 +53,7 @@ def curves(
             }
         ax.step(fitted.columns, values, where="post", **style)
     ax.set_ylim(-0.02, 1.02)
-    if true is not None or len(fitted) <= _MOST_NAMED:
-        ax.legend(frameon=False)
+    legend(ax)
     return figure
 
 
