@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesstack.core.arrays import take
 from bayesstack.core.sample import Features
+from bayesstack.core.stacking.risk_table import thinned_times
 from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.data.features import as_frame
 from bayesstack.data.status import level_label
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 _CURVES = {"event": 0, "censoring": 1}
 _EXACT_CELLS = 40_000  # up to so many subjects x times_, curves are drawn on every one of those
+_FURTHER_STEPS = 21
 
 
 class PosteriorCurves(CurveEstimator):
@@ -106,7 +108,10 @@ class PosteriorCurves(CurveEstimator):
         else:
             # A coarse step would hide the order of competing causes.
             if (kind == 1 or len(self.causes_) == 1) and len(features) * len(grid) > _EXACT_CELLS:
-                grid = np.union1d(drawn.coarse_grid(curves, kind == 1), grid[grid <= after][-1:])
+                fixed = [drawn.coarse_grid(curves, kind == 1), grid[grid <= after][-1:]]
+                if curves.method == "global":  # whose hazards change with every kind of exit
+                    fixed.append(thinned_times(grid, _FURTHER_STEPS))
+                grid = np.unique(np.concatenate(fixed))
             # Each time stands for the last of times_ that it has passed, and so does the start.
             reached = np.append(-np.inf, self.times_)[passed]
             grid, summary = between_steps(take(curves.tables, 0), grid, reached, kind == 1)
