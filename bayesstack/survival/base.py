@@ -319,7 +319,7 @@ class CurveEstimator(Estimator):
             with jax.default_matmul_precision("highest"):
                 curves = own._curves(own.encoder_.labelled(rows))[0]
             values = jnp.pad(curves, ((0, 0), (1, 0)), constant_values=1)[:, position]
-            values = tail.applied(values, values, at)
+            values = jnp.asarray(tail.applied(values, values, at))
             return values if x.ndim == 2 else values[0]
 
         jax.eval_shape(survival, np.zeros(width))  # a model that cannot be traced is refused now
