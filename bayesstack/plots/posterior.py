@@ -12,7 +12,7 @@ from bayesstack.data.counts import read_count
 from bayesstack.data.outcome import read_survival
 from bayesstack.data.values import align, index_of, number_in
 from bayesstack.errors import InputError
-from bayesstack.plots.style import line, panel, plain
+from bayesstack.plots.style import legend, line, panel, plain
 
 
 def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) -> Figure:
@@ -36,7 +36,7 @@ def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) ->
         label = own[other[0]].item() if other else "posterior mean"
         if other and ("long_name" in draws[other[0]].attrs or not isinstance(label, str)):
             label = f"{draws[other[0]].attrs.get('long_name', other[0])} {label}"
-        low, high = own.quantile([tail, 1 - tail], ("chain", "draw"))
+        low, high = own.quantile([tail, 1 - tail], ("chain", "draw"), skipna=False)
         ax.fill_between(
             own["time"],
             low,
@@ -57,7 +57,7 @@ def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) ->
         ax.axhline(0, color="0.45", linewidth=0.9, linestyle=":")
     else:
         ax.set_ylim(-0.02, 1.02)
-    ax.legend(frameon=False, title=f"{100 * level:g}% credible bands")
+    legend(ax, title=f"{100 * level:g}% credible bands")
     return figure
 
 

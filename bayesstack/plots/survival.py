@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesstack.errors import InputError
-from bayesstack.plots.style import INK, line, panel, plain
+from bayesstack.plots.style import INK, legend, line, panel, plain
 
 _MOST_NAMED = 6
 
@@ -39,9 +39,9 @@ def curves(
     _check_frames(fitted, true)
     fitted = fitted.sort_index(axis=1)
     if ylabel is None:
-        rises = (fitted.iloc[:, -1] - fitted.iloc[:, 0]).sum() > 0
+        rises = fitted.diff(axis=1).sum().sum() > 0
         ylabel = "Cumulative incidence" if rises else "Survival probability"
-    figure, ax = panel(ax, "Time", ylabel)
+    figure, ax = panel(ax, "Time", plain(ylabel, 70))
     if true is not None:
         drawn = ax.plot(true.sort_index(axis=1).T, color="0.8", linewidth=3.5)
         drawn[0].set_label("truth")
@@ -53,8 +53,7 @@ def curves(
             }
         ax.step(fitted.columns, values, where="post", **style)
     ax.set_ylim(-0.02, 1.02)
-    if true is not None or len(fitted) <= _MOST_NAMED:
-        ax.legend(frameon=False)
+    legend(ax)
     return figure
 
 
@@ -65,6 +64,9 @@ def fitted_against_true(
     _check_frames(fitted, true)
     figure, ax = panel(ax, "True probability", "Fitted probability")
     x, y = true.to_numpy().ravel(), fitted.to_numpy().ravel()
+    x, y = x[known := ~np.isnan(x + y)], y[known]
+    if not known.any():
+        raise InputError("Every fitted or true probability is NaN. Give times within follow-up.")
     ax.scatter(
         x, y, s=6, color=INK, alpha=min(0.8, 0.05 + 300 / x.size), linewidths=0, rasterized=True
     )
