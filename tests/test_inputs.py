@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 
 import bayesstack as bs
 from bayesstack.data.features import Encoder
@@ -105,6 +106,7 @@ def test_entry_must_fit_the_direction():
         (X.assign(id=[f"P{k}" for k in range(100)]), r"'id' has 100 different.*'P0'"),
         (X.assign(size=[f"{k % 20} mm" for k in range(100)]), r"'size' is numeric.*'0 mm'"),
         (X.assign(days=Y["time"]), "'days' is the outcome"),
+        (sparse.csr_array(X), "dense 2-D array, not a csr_array"),
         (X[:90], "100 rows, but X has 90"),
         (X.set_axis(X.index + 1), "different indexes"),
         (X[::-1], "different indexes"),
@@ -265,9 +267,9 @@ def test_the_outcome_recoded_is_refused(recoded):
 @given(st.integers(0, 10**6), st.sampled_from([5, 12, 30, 200]))
 def test_chance_is_not_taken_for_the_outcome(seed, n):
     rng = np.random.default_rng(seed)
-    sparse = rng.poisson(4, (n, 3000)) * (rng.uniform(size=(n, 3000)) < rng.uniform(size=3000))
+    counts = rng.poisson(4, (n, 3000)) * (rng.uniform(size=(n, 3000)) < rng.uniform(size=3000))
     time, event = rng.exponential(size=n), np.arange(n) % 2
-    features = Encoder.fit(np.column_stack([sparse, time + rng.normal(size=n)]))[1]
+    features = Encoder.fit(np.column_stack([counts, time + rng.normal(size=n)]))[1]
     refuse_outcome_in(features, time, np.ceil(3 * time) + 0.5, event)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayesstack.core.sample import Features
 from bayesstack.data.frames import to_pandas
@@ -34,7 +35,7 @@ def as_frame(X: Any) -> pd.DataFrame:
     if isinstance(X, pd.Series):
         X = X.to_frame()
     if not isinstance(X, pd.DataFrame):
-        if np.ndim(X) != 2:
+        if np.ndim(X) != 2 or sparse.issparse(X):
             raise InputError(
                 f"X must be a DataFrame or a dense 2-D array, not a {type(X).__name__} of shape "
                 f"{np.shape(X)}. For one feature, use reshape(-1, 1)."

@@ -74,7 +74,8 @@ class Stacking(PosteriorCurves):
             )
         seen = outcome.reflected() if self.retrospective else outcome
         with display("auto"), stage("Fitting survival curves"):
-            stacker = replace(self.stacker(), seed=0)  # the sample has this estimator's seed
+            # The sample already has this estimator's seed.
+            stacker = replace(self.stacker(), seed=0, fits_censoring=not self.episodes_)
             self.curves_ = stacker.fit(sample, seen, sample.weight[None])[0]
         warn_if_risk_set_empties(take(self.curves_.tables, 0))
         every = self.bin_size is None and self.grid is None

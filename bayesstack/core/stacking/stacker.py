@@ -23,7 +23,11 @@ from bayesstack.limits import check_memory
 
 @dataclass(frozen=True)
 class Stacker:
-    """Stacking's validated settings. ``seed`` is added to a sample's own."""
+    """Stacking's validated settings.
+
+    ``seed`` is added to a sample's own. ``fits_censoring`` is false for (start, stop] rows, most of
+    which end only because the next one starts.
+    """
 
     solver: Solver = field(default_factory=Mixture)
     method: str = "global"
@@ -31,6 +35,7 @@ class Stacker:
     dummy: bool = False
     form: str = "product"
     seed: int = 0
+    fits_censoring: bool = True
 
     def problem(
         self, sample: Sample, outcome: Survival, weights: Array
@@ -39,7 +44,11 @@ class Stacker:
         xp, length = namespace(outcome, weights), len(distinct_times(outcome.time))
         tables = over(lambda weight: RiskTable.of(outcome, weight, length), xp.asarray(weights))
         method = METHODS[self.method]
-        found = over(lambda fold: method.regressions(outcome, *fold, self.bins), (weights, tables))
+        fitted = tables
+        if not self.fits_censoring:
+            is_cause = np.arange(len(outcome.strata)) < len(outcome.strata) - 1
+            fitted = replace(tables, exits=tables.exits * is_cause[:, None])
+        found = over(lambda fold: method.regressions(outcome, *fold, self.bins), (weights, fitted))
         spans, _, offset, exposure = jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), found)
         size = (exposure > 0).sum(1)
         most = room(size.max(), offset.shape[1])
