@@ -318,8 +318,8 @@ class CurveEstimator(Estimator):
             rows, own = jnp.atleast_2d(x).astype(float), copy.deepcopy(fitted)
             with jax.default_matmul_precision("highest"):
                 curves = own._curves(own.encoder_.labelled(rows))[0]
-            values = jnp.pad(curves, ((0, 0), (1, 0)), constant_values=1)[:, position]
-            values = jnp.asarray(tail.applied(values, values, at))
+            level = jnp.pad(curves, ((0, 0), (1, 0)), constant_values=1)[:, position]
+            values = jnp.asarray(tail.applied(level, level, at))
             return values if x.ndim == 2 else values[0]
 
         jax.eval_shape(survival, np.zeros(width))  # a model that cannot be traced is refused now
