@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -264,6 +264,7 @@ def test_the_outcome_recoded_is_refused(recoded):
         bs.CoxNet().fit(X.assign(leak=recoded), Y)
 
 
+@example(1333, 30)  # two sparse columns never rise with a time that has many ties
 @given(st.integers(0, 10**6), st.sampled_from([5, 12, 30, 200]))
 def test_chance_is_not_taken_for_the_outcome(seed, n):
     rng = np.random.default_rng(seed)

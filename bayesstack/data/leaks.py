@@ -48,6 +48,11 @@ def _log_orders(values: np.ndarray) -> float:
     return float(gammaln(len(values) + 1) - gammaln(counts + 1).sum())
 
 
+def _surprise(first: np.ndarray, second: np.ndarray) -> float:
+    """Minus the log of the chance that two unrelated columns give this table of counts."""
+    return _log_orders(first) + _log_orders(second) - _log_orders(first + 1j * second)
+
+
 def _codes_it(values: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     """Which columns have a few values, each of which goes with one status."""
     count = _distinct(values)
@@ -85,7 +90,7 @@ def _recodings(features: Features, outcome: np.ndarray) -> Iterator[int]:
         seen = ~np.isnan(column[:, 0])
         own, known = column[seen], outcome[order][seen]
         is_copy = seen.all() and (own[:, 0] == known).all()
-        surprise = min(_log_orders(own), _log_orders(known))
+        surprise = _surprise(own[:, 0], known)
         if matches(own, known)[0] and (
             surprise > np.log(2**_MOST_CODES * width / _CHANCE)
             or (is_copy and len(known) >= (20 if len(starts) == 2 else 5))
@@ -133,10 +138,11 @@ def _nearly_codes_it(features: Features, status: np.ndarray, any_value: bool) ->
             lacking, sharing = (~has_it[own]).sum(), has_it[other].sum()
             if is_gap[j] and usual[j] == 1 and 2 * sharing <= len(other):
                 sharing = 0
-            if lacking + sharing <= _MOST_EXCEPTIONS * min(len(own), len(other)):
-                apart = _log_orders(has_it[own]) + _log_orders(has_it[other])
-                if _log_orders(has_it) - apart > np.log(2**_MOST_CODES * len(usual) / _CHANCE):
-                    yield j
+            is_close = lacking + sharing <= _MOST_EXCEPTIONS * min(len(own), len(other))
+            if is_close and _surprise(has_it, status) > np.log(
+                2**_MOST_CODES * len(usual) / _CHANCE
+            ):
+                yield j
 
 
 def _misfit(differences: np.ndarray, time: np.ndarray) -> np.ndarray:
