@@ -10,7 +10,7 @@ demo: install
 test: install
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-# The tests that `make test` leaves out, to stay within ten minutes.
+# The tests that `make test` leaves out, to stay quick.
 slow: install
 	$(BIN)/pytest -q -n 2 -m slow
 
