@@ -10,7 +10,6 @@ from bayesstack.core.sample import Survival
 from bayesstack.data.frames import to_pandas
 from bayesstack.data.status import (
     numbered_causes,
-    read_event,
     read_status,
     says_no_event,
     status_codes,
@@ -217,7 +216,7 @@ def read_uncensored(y: Any) -> np.ndarray:
     name = _title(column, "y")
     if column.dtype.kind not in "biufm" and column.nunique() <= 2:
         try:
-            return read_event(column, name).astype(float)
+            return read_status(column, name)[0].astype(float)
         except InputError:
             if pd.to_numeric(column.dropna(), errors="coerce").isna().any():
                 raise InputError(

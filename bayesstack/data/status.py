@@ -134,15 +134,6 @@ def read_status(
     return event, np.array([cause.get(label) for label in labels], object)[codes]
 
 
-def read_event(values: Any, name: str = "event", event_value: Any = None) -> np.ndarray:
-    """An indicator. With ``event_value``, every other value means no."""
-    if event_value is None:
-        return read_status(values, name)[0]
-    wanted = {label.casefold() for label in _labels(event_value)}
-    others = [label for label in status_codes(values, name)[1] if label.casefold() not in wanted]
-    return read_status(values, name, event_value, None, others)[0]
-
-
 def numbered_causes(event: np.ndarray, ended_by: Any) -> tuple[np.ndarray, tuple[int | str, ...]]:
     """Each row's cause as 0 for none, 1 for the event and 2, 3, ... for others; and their codes."""
     position, distinct = pd.factorize(as_series(ended_by, "ended_by"))

@@ -16,7 +16,7 @@ from bayesstack.core.sample import Sample, Survival
 from bayesstack.data.features import Encoder, as_frame
 from bayesstack.data.groups import FeatureNames
 from bayesstack.data.outcome import is_censored, survival_columns
-from bayesstack.data.status import read_event
+from bayesstack.data.status import read_status
 from bayesstack.data.values import align, as_series, finite_numbers, index_of, refuse_rows
 from bayesstack.errors import InputError
 from bayesstack.importance.arguments import outcome_columns
@@ -69,7 +69,7 @@ class FirstPhase:
         if not isinstance(design, TwoPhase):
             raise InputError(f"two_phase is {design!r}. Give a bs.TwoPhase.")
         frame, index = as_frame(X), index_of(X)
-        sampled = read_event(align(design.sampled, len(frame), index, "sampled"), "sampled")
+        sampled = read_status(align(design.sampled, len(frame), index, "sampled"), "sampled")[0]
         if sampled.all() or sampled.sum() < 10:
             raise InputError(
                 f"{sampled.sum():,} of {len(frame):,} rows are sampled. A two-phase analysis needs "
