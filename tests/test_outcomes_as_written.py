@@ -292,3 +292,14 @@ def test_a_subject_on_several_rows_gets_advice_that_works(tmp_path, drops):
     table["enrolled"] = table["enrolled"].ffill()  # dropping the other rows would lose every age
     with pytest.raises(bs.InputError, match="merge each id's rows"):
         bs.read_cohort(saved(table, tmp_path), **roles)
+
+
+def test_a_status_written_wholly_in_brackets_loses_no_row(tmp_path):
+    path = saved(BASE.assign(status=np.where(DIED, "[Dead]", "[Alive]")), tmp_path)
+    y = bs.read_cohort(path, **ROLES, event_value="[Dead]", drop_missing_outcome=True).y
+    assert y["event"].tolist() == list(DIED)
+
+
+def test_a_date_with_dots_and_a_whole_year_has_its_day_first(tmp_path):
+    frame = pd.DataFrame({"start": ["01.02.2020"], "time": ["03.05.2020"], "status": 1})
+    assert bs.read_cohort(saved(frame, tmp_path), **ROLES, origin="start").y["time"][2] == 92

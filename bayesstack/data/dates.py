@@ -15,7 +15,7 @@ _FORMS = {
     rf"{_DAY}{_GAP}*{_MONTH}{_GAP}*{_YEAR}": ORDERS,
     rf"{_MONTH}{_GAP}+{_DAY}{_GAP}+{_YEAR}": ORDERS,
     rf"(?P<day>\d\d?)[-/.] ?(?P<month>\d\d?)[-/.] ?{_YEAR}": ("dmy",),
-    rf"(?P<month>\d\d?)[-/.](?P<day>\d\d?)[-/.]{_YEAR}": ("mdy",),
+    rf"(?P<month>\d\d?)[-/](?P<day>\d\d?)[-/]{_YEAR}": ("mdy",),
     r"(?P<year>\d\d)[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)": ("ymd",),
 }
 # A quick test, which every date passes and most other text fails.

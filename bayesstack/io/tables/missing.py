@@ -25,7 +25,9 @@ _LONG_CODES = [888, 998, 999, 999.9, 8888, 9998, 9999, 99999, 999999, -99, -999,
 _LEAST_REPEATS, _MANY_COLUMNS, _MANY_WORDS = 3, 1000, 1000
 
 
-def _missing_words(words: list[str], is_factor: bool, is_declared: bool) -> set[str]:
+def _missing_words(
+    words: list[str], is_factor: bool, is_declared: bool, has_numbers: bool
+) -> set[str]:
     """Those of a column's words that say that a value is missing, apart from ``MARKS``.
 
     A factor must be left with two levels. Otherwise the word is one, as in null and present.
@@ -33,7 +35,7 @@ def _missing_words(words: list[str], is_factor: bool, is_declared: bool) -> set[
     keys = {word: key for word in words if (key := level_key(word)) not in MARKS}
     found = {word for word, key in keys.items() if _WORD.fullmatch(key)}
     remarks = {word for word, key in keys.items() if _REMARK.fullmatch(key) and not is_declared}
-    if not is_factor or keys.keys() - found - remarks:
+    if has_numbers or keys.keys() - found - remarks:
         found |= remarks
     if not is_factor:
         return set(keys) if all(map(_DASH.fullmatch, keys.keys() - found)) else found
@@ -60,7 +62,7 @@ def blank_missing(cells: Cells, values: np.ndarray, uses: Uses) -> None:
         others = list(map(level_label, unnamed[~np.isnan(unnamed)][:2]))
         is_factor = not (role or uses.are_new_subjects) and (name in uses.factors or not others)
         levels = [word for word in meaning.values() if word not in numbers] + others * is_factor
-        guessed = _missing_words(levels, is_factor, is_declared)
+        guessed = _missing_words(levels, is_factor, is_declared, bool(others))
         if role == "event" and uses.blank_is_censored:
             guessed = set()
         for cell, word in meaning.items():
