@@ -18,8 +18,13 @@ _LEAST_COPIED = 0.05  # as a share: so few may be a batch that failed together, 
 _FEWEST_ALIKE = 30  # with fewer kinds of row, the features may simply determine the outcome
 
 
-def read_clusters(cluster: Any, rows: int, index: pd.Index | None, other: str = "X") -> Any:
-    """Each row's cluster as a number; ``None`` if there are no labels, or if none is shared."""
+def read_clusters(
+    cluster: Any, rows: int, index: pd.Index | None, outcome: Any, other: str = "X"
+) -> np.ndarray | None:
+    """Each row's cluster as a number; ``None`` if there are no labels, or if none is shared.
+
+    Where the outcome has entry times, a cluster's (start, stop] intervals are checked too.
+    """
     if cluster is None or cluster is False:
         return None
     if isinstance(cluster, str):
@@ -30,6 +35,7 @@ def read_clusters(cluster: Any, rows: int, index: pd.Index | None, other: str = 
     numbers, labels = read_labels(cluster, "cluster", rows, index, other)
     if len(labels) == 1 < rows:
         raise InputError("cluster has one label only, so no two rows are independent.")
+    refuse_faulty_episodes(outcome, numbers, labels)
     # In order of appearance, so that the labels 2 and 10 give the same folds as numbers or as text.
     return pd.factorize(numbers)[0] if len(labels) < rows else None
 
@@ -40,9 +46,7 @@ def clusters_of(
     """The user's clusters or, by default, those of copied rows. ``False`` means none."""
     if cluster is None:
         return copies(values, outcome)
-    numbers = read_clusters(cluster, len(values), index)
-    refuse_faulty_episodes(outcome, cluster, index)
-    return numbers
+    return read_clusters(cluster, len(values), index, outcome)
 
 
 def _patterns(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
@@ -64,12 +68,11 @@ def _pairs(patterns: np.ndarray) -> int:
     return int(counts @ (counts - 1)) // 2
 
 
-def _expected_pairs(columns: Iterable[np.ndarray]) -> float:
+def _expected_pairs(columns: Iterable[np.ndarray], rows: int) -> float:
     """How many pairs of some different rows would agree by chance in their three finest columns."""
-    chances = []
+    chances, pairs = [], rows * (rows - 1) / 2
     for column in columns:
         distinct, counts = np.unique(column, return_counts=True)
-        pairs = len(column) * (len(column) - 1) / 2
         # A column with no ties may still lie on a grid, as whole years do.
         step = np.diff(distinct).min() / np.ptp(distinct) if len(distinct) > 1 else 1
         chances.append(max(counts @ (counts - 1) / 2 / pairs, min(step, 1 / len(distinct))))
@@ -109,7 +112,8 @@ def copies(values: np.ndarray, outcome: Survival | np.ndarray) -> np.ndarray | N
     if not is_far or kinds * np.log(share / chance) <= _EVIDENCE:
         return None
     if not (censored and share > _FAR * chance):
-        fine = kinds > _FAR * _expected_pairs(column[first] for column in [*values.T, *parts])
+        distinct = (column[first] for column in [*values.T, *parts])
+        fine = kinds > _FAR * _expected_pairs(distinct, len(first))
         if not fine or (not censored and kinds < _FEWEST_ALIKE):
             return None
     # Many subjects may be censored together by design, so no cluster outgrows those of events.

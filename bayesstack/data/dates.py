@@ -44,8 +44,9 @@ def date_readings(text: pd.Series) -> np.ndarray:
     iso = text.str.fullmatch(_ISO_DATE)
     dates = pd.to_datetime(text[iso], format="ISO8601", errors="coerce", utc=True)
     found[dates.index] = dates.dt.tz_localize(None).to_numpy()[:, None]
+    others = text[~iso].str.lower()
     for form, orders in _FORMS.items():
-        parts = text[~iso].str.lower().str.extract(f"^{form}{_CLOCK}$").dropna(subset="day")
+        parts = others.str.extract(f"^{form}{_CLOCK}$").dropna(subset="day")
         if len(parts):
             columns = [ORDERS.index(order) for order in orders]
             found[np.ix_(parts.index, columns)] = _assembled(parts).to_numpy()[:, None]

@@ -3,10 +3,8 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bayesstack.core.sample import Survival
-from bayesstack.data.values import read_labels
 from bayesstack.errors import InputError, listing
 
 # That so many clusters all have their one event in their last row has a chance of one in a million.
@@ -29,22 +27,19 @@ def are_episodes(outcome: Survival | np.ndarray, cluster: np.ndarray | None) -> 
 
 
 def refuse_faulty_episodes(
-    outcome: Survival | np.ndarray, cluster: Any, index: pd.Index | None, are_subjects: bool = False
+    outcome: Any, numbers: np.ndarray, labels: Any, are_subjects: bool = False
 ) -> None:
     """Refuse a subject's intervals if they overlap, or go on after the event.
 
     Args:
-        outcome: Each row's.
-        cluster: The user's label for each row.
-        index: The rows' own labels.
+        outcome: The rows' outcome. Only one with entry times has intervals.
+        numbers: Each row's position among the labels.
+        labels: The user's distinct labels.
         are_subjects: Whether each label is known to be one subject. Otherwise the rows must show
             it, since the members of a family may well be followed at the same time.
     """
-    if cluster is None or cluster is False:
-        return
     if not isinstance(outcome, Survival) or outcome.entry is None:
         return
-    numbers, labels = read_labels(cluster, "cluster", len(outcome), index)
     earlier, later = _successive(outcome, numbers)
     gap, ended = outcome.entry[later] - outcome.time[earlier], outcome.event[earlier]
     overlap, repeated = gap < 0, ended & (gap >= 0)

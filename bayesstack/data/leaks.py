@@ -1,6 +1,6 @@
 """The outcome among the features, as it is or recoded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,10 +15,15 @@ _MOST_EXCEPTIONS = 0.03  # as a share of the rarer status
 _CHANCE = 1e-4  # of refusing any of the features, if all are unrelated to the outcome
 
 
+def _marks_gaps(features: Features, columns: Iterable[int]) -> np.ndarray:
+    """Which of these columns are indicators of a missing value."""
+    return np.array([features.labels[j].endswith(" missing") for j in columns], bool)
+
+
 def _observed(features: Features, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Values with NaN where one was filled in, which the feature's last column marks."""
     last = np.searchsorted(features.owner, features.owner[columns], "right") - 1
-    flagged = (last > columns) & [features.labels[k].endswith(" missing") for k in last]
+    flagged = (last > columns) & _marks_gaps(features, last)
     filled = flagged & (features.values[np.ix_(rows, last)] == 1)
     return np.where(filled, np.nan, features.values[np.ix_(rows, columns)])
 
@@ -48,9 +53,10 @@ def _log_orders(values: np.ndarray) -> float:
     return float(gammaln(len(values) + 1) - gammaln(counts + 1).sum())
 
 
-def _surprise(first: np.ndarray, second: np.ndarray) -> float:
-    """Minus the log of the chance that two unrelated columns give this table of counts."""
-    return _log_orders(first) + _log_orders(second) - _log_orders(first + 1j * second)
+def _is_beyond_chance(first: np.ndarray, second: np.ndarray, width: int) -> bool:
+    """Whether unrelated columns would hardly give this table of counts, in so many tries."""
+    surprise = _log_orders(first) + _log_orders(second) - _log_orders(first + 1j * second)
+    return bool(surprise > np.log(2**_MOST_CODES * width / _CHANCE))
 
 
 def _codes_it(values: np.ndarray, outcome: np.ndarray) -> np.ndarray:
@@ -90,9 +96,8 @@ def _recodings(features: Features, outcome: np.ndarray) -> Iterator[int]:
         seen = ~np.isnan(column[:, 0])
         own, known = column[seen], outcome[order][seen]
         is_copy = seen.all() and (own[:, 0] == known).all()
-        surprise = _surprise(own[:, 0], known)
         if matches(own, known)[0] and (
-            surprise > np.log(2**_MOST_CODES * width / _CHANCE)
+            _is_beyond_chance(own[:, 0], known, width)
             or (is_copy and len(known) >= (20 if len(starts) == 2 else 5))
         ):
             yield j
@@ -125,7 +130,7 @@ def _nearly_codes_it(features: Features, status: np.ndarray, any_value: bool) ->
     A cause of death is so, even if up to half of the deaths lack one. Any value but a gap needs
     closer agreement, since a strong risk factor for a rare event can come near it.
     """
-    is_gap = np.array([label.endswith(" missing") for label in features.labels], bool)
+    is_gap = _marks_gaps(features, range(len(features.labels)))
     for own in (np.flatnonzero(status), np.flatnonzero(~status)):
         other = np.setdiff1d(np.arange(len(status)), own, assume_unique=True)
         screened = features.values[own[:_SCREENED]]
@@ -139,9 +144,7 @@ def _nearly_codes_it(features: Features, status: np.ndarray, any_value: bool) ->
             if is_gap[j] and usual[j] == 1 and 2 * sharing <= len(other):
                 sharing = 0
             is_close = lacking + sharing <= _MOST_EXCEPTIONS * min(len(own), len(other))
-            if is_close and _surprise(has_it, status) > np.log(
-                2**_MOST_CODES * len(usual) / _CHANCE
-            ):
+            if is_close and _is_beyond_chance(has_it, status, len(usual)):
                 yield j
 
 
@@ -179,8 +182,11 @@ def refuse_leaks(features: Features, outcome: Survival | np.ndarray) -> None:
         refuse_outcome_in(features, outcome)
         statuses, pair = [outcome == outcome.max()] * (len(np.unique(outcome)) == 2), []
     else:
-        refuse_outcome_in(features, outcome.time, outcome.wanted, outcome.columns()[-1])
-        statuses, pair = [outcome.wanted, outcome.event], _two_clocks(features, outcome)
+        competes = (outcome.event != outcome.wanted).any()
+        causes = [outcome.columns()[-1]] if competes else []
+        refuse_outcome_in(features, outcome.time, outcome.wanted, *causes)
+        statuses = [outcome.wanted, outcome.event] if competes else [outcome.wanted]
+        pair = _two_clocks(features, outcome)
     # A good test may nearly give a diagnosis, but nothing at baseline nearly says who is censored.
     any_value = isinstance(outcome, Survival)
     near = [j for status in statuses for j in _nearly_codes_it(features, status, any_value)]

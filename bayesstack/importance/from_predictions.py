@@ -77,7 +77,7 @@ def vim_from_predictions(
     outcome, index = read_outcome(y), index_of(y)
     n = len(outcome)
     weight, origin = weights_from_start(outcome, read_weights(sample_weight, n, index, "y"), start)
-    clusters = read_clusters(cluster, n, index, "y")
+    clusters = read_clusters(cluster, n, index, outcome, "y")
     design = Design.of(np.ones((n, 0)), outcome, weight, clusters, origin)
     outcome, weight = design.outcome, design.weight
     measures = measures_for(measure, outcome)

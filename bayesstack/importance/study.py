@@ -12,7 +12,6 @@ from bayesstack.core.estimation.cohort import Outcome, effective_weights
 from bayesstack.core.sample import Sample, Survival
 from bayesstack.core.streams import Stream
 from bayesstack.data.clusters import copies, read_clusters
-from bayesstack.data.episodes import refuse_faulty_episodes
 from bayesstack.data.features import Encoder, as_frame
 from bayesstack.data.folds import fold_numbers, read_folds
 from bayesstack.data.leaks import refuse_leaks
@@ -71,9 +70,7 @@ class Study:
         weight = read_weights(sample_weight, len(frame), index)
         outcome = read_outcome(y) if two_phase is None or is_complete(y) else None
         weight, origin = weights_from_start(outcome, weight, start)
-        numbers = read_clusters(cluster, len(frame), index)
-        if outcome is not None:
-            refuse_faulty_episodes(outcome, cluster, index)
+        numbers = read_clusters(cluster, len(frame), index, outcome)
         if two_phase is not None:
             first_phase = FirstPhase.read(
                 two_phase, X, outcome, effective_weights(weight), seed, numbers

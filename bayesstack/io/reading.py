@@ -13,19 +13,15 @@ from bayesstack.data.features import Encoder, read_columns
 from bayesstack.data.levels import Spellings, as_list, value_key
 from bayesstack.data.outcome import read_survival, surv
 from bayesstack.data.status import status_label
-from bayesstack.data.values import non_negative
+from bayesstack.data.values import non_negative, read_labels
 from bayesstack.errors import InputError, Problems, choose, listing, warn
 from bayesstack.io.cohort_file import CohortFile
 from bayesstack.io.follow_up import read_roles, since, time_since
 from bayesstack.io.tables.files import read_sheet
-from bayesstack.io.tables.sheet import FileOptions, Sheet, Uses
+from bayesstack.io.tables.sheet import Sheet, Uses
 from bayesstack.io.tables.table import read_table
 
 _OUTCOME = "time", "event", "outcome", "origin", "entry"
-_MERGE = (
-    "If a subject's facts are on several rows, as REDCap exports them, merge each id's rows into "
-    "one, as with table.groupby(id).first()."
-)
 
 
 def read_cohort(
@@ -100,9 +96,8 @@ def read_cohort(
     choose("--decimal", decimal, dict.fromkeys([None, ".", ","]))
     choose("--date-order", date_order, dict.fromkeys([None, *ORDERS]))
     encoder, statuses = _encoder_of(model), (event_value, competing, censored)
-    options = FileOptions(encoding, delimiter, decimal, sheet, date_order)
     required = [*asked.values(), *(encoder.names if encoder else ())]
-    cells = read_sheet(Path(path), required, options, drop)
+    cells = read_sheet(Path(path), required, drop, encoding, delimiter, sheet)
     header = Spellings(filter(None, cells.names))
     roles = {role: header.find(name) for role, name in asked.items()}
     if len(set(roles.values())) < len(roles):
@@ -125,7 +120,7 @@ def read_cohort(
         kept.setdefault(status_column or "", set()).update(map(value_key, values))
     blank = any("" in map(str.strip, status_label(v).split(",")) for v in as_list(censored))
     uses = Uses(used, features, set(factors), absent, kept, blank, encoder is not None)
-    table, problems = read_table(cells, options, uses)
+    table, problems = read_table(cells, uses, decimal, date_order), cells.problems
 
     needed = [roles[role] for role in _OUTCOME if role in roles and not (blank and role == "event")]
     known = table[needed].notna()
@@ -134,7 +129,9 @@ def read_cohort(
         only_without = table[~complete].notna().any() & table[complete].isna().all()
         if apart := [name for name in table.columns[only_without] if uses.is_used(name)]:
             raise InputError(
-                f"No row has both an outcome and a value of {listing(apart)}. {_MERGE}"
+                f"No row has both an outcome and a value of {listing(apart)}. If a subject's facts "
+                "are on several rows, as REDCap exports them, merge each id's rows into one, as "
+                "with table.groupby(id).first()."
             )
     if drop_missing_outcome and not complete.all():
         where = f"{table.index.name} {listing(table.index[~complete])}"
@@ -142,7 +139,7 @@ def read_cohort(
         table = table[complete]
     elif "sampled" not in roles:
         _complain_of_gaps(known, roles.get("event"), problems)
-    y, status = _outcome(table[complete[table.index]], roles, statuses, cells, problems)
+    y, status = _outcome(table[complete[table.index]], roles, statuses, cells)
     table = table.rename(columns=features) if encoder else table
     X = table[list(features.values())]
     if {"visit_time", "origin"} <= set(roles) and not problems:
@@ -211,14 +208,15 @@ def _complain_of_gaps(known: pd.DataFrame, event: str | None, problems: Problems
 
 
 def _outcome(
-    rows: pd.DataFrame, roles: dict[str, str], statuses: Any, cells: Sheet, problems: Problems
+    rows: pd.DataFrame, roles: dict[str, str], statuses: Any, cells: Sheet
 ) -> tuple[Any, pd.DataFrame | None]:
     """The outcome of rows that have one, and its table of status values."""
     if (name := roles.get("event", roles.get("outcome"))) is None:
         return None, None
     if rows.empty:
         raise InputError("No row has an outcome.")
-    column, origin, times = rows[name], rows.get(roles.get("origin")), {}
+    column, origin = rows[name], rows.get(roles.get("origin"))
+    times, problems = {}, cells.problems
     if "outcome" in roles and any(map(as_list, statuses[1:])):
         raise InputError("--competing and --censored need --time and --event, not --outcome.")
     if "outcome" in roles and not as_list(statuses[0]):
@@ -234,6 +232,7 @@ def _outcome(
         if not problems:
             y = surv(times["time"], column, times.get("entry"), *named)
             if {"id", "entry"} <= set(roles) and "visit_time" not in roles:
-                refuse_faulty_episodes(read_survival(y), rows[roles["id"]], None, True)
+                subjects = read_labels(rows[roles["id"]], "id", len(rows), None)
+                refuse_faulty_episodes(read_survival(y), *subjects, are_subjects=True)
             return y, status
     return None, None

@@ -8,7 +8,7 @@ import numpy as np
 from bayesstack.core.clusters import Clusters
 from bayesstack.core.sample import Survival
 from bayesstack.data.clusters import read_clusters
-from bayesstack.data.episodes import are_episodes, refuse_faulty_episodes
+from bayesstack.data.episodes import are_episodes
 from bayesstack.data.outcome import check_landmarks, has_roles, read_survival, require_events
 from bayesstack.data.status import code_of, status_label
 from bayesstack.data.sufficiency import (
@@ -65,8 +65,7 @@ class Subjects:
         weight = read_weights(sample_weight, len(outcome), index_of(y), "y")
         if needs_events:
             require_events(outcome, weight)
-        numbers = read_clusters(cluster, len(outcome), index_of(y), "y")
-        refuse_faulty_episodes(outcome, cluster, index_of(y))
+        numbers = read_clusters(cluster, len(outcome), index_of(y), outcome, "y")
         return cls(outcome, weight, numbers, outcome.causes[0] if has_roles(y) else None)
 
     def __len__(self) -> int:

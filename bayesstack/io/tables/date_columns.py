@@ -17,8 +17,8 @@ def _looks_swapped(text: pd.Series, dates: np.ndarray) -> bool:
 
 def read_dates(
     cells: Cells, order: str | None, free: np.ndarray, judged: np.ndarray
-) -> tuple[dict[int, np.ndarray], dict[int, str]]:
-    """The free columns that are mostly dates, and a complaint for each judged one in doubt.
+) -> dict[int, np.ndarray]:
+    """The free columns that are mostly dates. A judged one that is in doubt gets a complaint.
 
     A column's own cells settle its order, or else those of the other columns, if they agree.
     """
@@ -34,31 +34,34 @@ def read_dates(
         faults = np.isnat(own).sum(0) + too_long[j] / 2
         fitting[j] = faults == faults.min()
     shared = np.all([np.ones(len(ORDERS), bool), *fitting.values()], axis=0)
-    columns, complaints = {}, {}
+    columns = {}
     for j in dated:
         chosen = fitting[j] & shared if shared.any() else fitting[j]
         orders = [ORDERS.index(order)] if order else np.flatnonzero(chosen).tolist()
         own, text = by_word[cells.word[:, j]][:, orders], cells.text(j)
         dates, flags = own[:, 0], " or ".join(f"--date-order {ORDERS[k]}" for k in orders)
         unread = np.isnat(dates) & filled[:, j]
+        fault = None
         differs = (own != dates[:, None]).any(1) & filled[:, j]
         if differs.any():
             row = (unread if unread.any() else differs).argmax()
-            complaints[j] = f"has {text[row]!r} at {cells.sheet.place(row)}, " + (
+            fault = f"has {text[row]!r} at {cells.sheet.place(row)}, " + (
                 f"which is not a date like its others ({flags}). Correct or blank it."
                 if unread.any()
                 else f"and the file does not settle which number is the day. Give {flags}."
             )
         elif too_long[j][orders[0]]:
-            complaints[j] = "has years of two digits, whose century is in doubt. Write all four."
+            fault = "has years of two digits, whose century is in doubt. Write all four."
         elif _looks_swapped(text.dropna(), dates[filled[:, j]]):
-            complaints[j] = (
+            fault = (
                 "is text wherever the day is past 12, so a spreadsheet has probably swapped the "
                 "day and the month of its other dates. Import the column again as text."
             )
         elif is_short[j] and judged[j]:
             first, last = pd.Series(dates).agg(["min", "max"]).dt.year
             cells.sheet.tell(f"Two-digit years in {text.name!r} were read as {first} to {last}.")
-        if judged[j] or j not in complaints:
+        if judged[j] and fault:
+            cells.sheet.complain(j, fault)
+        if judged[j] or not fault:
             columns[j] = dates
-    return columns, {j: complaint for j, complaint in complaints.items() if judged[j]}
+    return columns

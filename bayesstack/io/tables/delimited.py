@@ -12,7 +12,7 @@ import pyarrow
 from bs4 import UnicodeDammit
 
 from bayesstack.errors import InputError
-from bayesstack.io.tables.sheet import HEADER_ROWS, FileOptions, Sheet, find_header
+from bayesstack.io.tables.sheet import HEADER_ROWS, Sheet, find_header
 from bayesstack.limits import check_shape
 
 _DELIMITERS = [",", ";", "\t", "|", " "]
@@ -78,12 +78,14 @@ def _even(rows: Iterator[Row], width: int, delimiter: str, lines: list[int]) -> 
         yield cells[:width]
 
 
-def read_delimited(content: bytes, required: Sequence[Any], options: FileOptions) -> Sheet:
+def read_delimited(
+    content: bytes, required: Sequence[Any], encoding: str | None, delimiter: str | None
+) -> Sheet:
     """The cells of a CSV file or its like."""
-    decoded, encoding = _decoded(content, options.encoding)
+    decoded, found = _decoded(content, encoding)
     lines = io.TextIOWrapper(io.BytesIO(decoded.encode()), "utf-8")
     first = list(islice(lines, HEADER_ROWS))
-    delimiter = _delimiter(first, options.delimiter)
+    delimiter = _delimiter(first, delimiter)
     rows = _rows(chain(first, lines), delimiter)
     head = list(islice(rows, HEADER_ROWS))
     position, names = find_header([cells for _, cells in head], required)
@@ -101,7 +103,7 @@ def read_delimited(content: bytes, required: Sequence[Any], options: FileOptions
     text = pyarrow.chunked_array(batches, "large_string").combine_chunks()
     usual = "." if delimiter in ", " else None
     sheet = Sheet(names, pd.Index(numbers, name="line"), text, usual_mark=usual)
-    if not (options.encoding or encoding == "utf-8"):
+    if not (encoding or found == "utf-8"):
         advice = "If letters are garbled, give --encoding."
-        sheet.tell(f"The text was read as {encoding}. {advice}", not encoding.startswith("utf"))
+        sheet.tell(f"The text was read as {found}. {advice}", not found.startswith("utf"))
     return sheet

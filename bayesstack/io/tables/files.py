@@ -14,7 +14,7 @@ from python_calamine import CalamineError
 
 from bayesstack.errors import InputError, listing
 from bayesstack.io.tables.delimited import read_delimited
-from bayesstack.io.tables.sheet import FileOptions, Sheet
+from bayesstack.io.tables.sheet import Sheet
 from bayesstack.io.tables.typed import PACKAGES, read_package, read_parquet
 from bayesstack.io.tables.workbook import read_workbook
 from bayesstack.limits import check_bytes
@@ -63,7 +63,9 @@ def _content(path: Path) -> tuple[bytes, Path]:
         return archive.read(names[0]), Path(names[0])
 
 
-def read_sheet(path: Path, required: Sequence[Any], options: FileOptions, unused: Any) -> Sheet:
+def read_sheet(
+    path: Path, required: Sequence[Any], unused: Any, encoding: Any, delimiter: Any, sheet: Any
+) -> Sheet:
     """A file's cells, below the header that names the required columns."""
     if not path.is_file():
         raise InputError(f"There is no file {str(path)!r}.")
@@ -74,12 +76,12 @@ def read_sheet(path: Path, required: Sequence[Any], options: FileOptions, unused
         if not content:
             raise InputError("The file is empty.")
         if suffix in _WORKBOOKS:
-            return read_workbook(content, required, options, unused)
+            return read_workbook(content, required, sheet, unused)
         if suffix in (".parquet", ".pq"):
             return read_parquet(content, required)
         if suffix in PACKAGES:
-            return read_package(content, name, path.parent, required, options.encoding)
-        return read_delimited(content, required, options)
+            return read_package(content, name, path.parent, required, encoding)
+        return read_delimited(content, required, encoding, delimiter)
     except (InputError, PermissionError):
         raise
     except _DAMAGE as error:

@@ -6,10 +6,8 @@ from bayesstack.errors import listing
 from bayesstack.io.tables.cells import Cells
 
 
-def settled_numbers(
-    cells: Cells, decimal: str | None, judged: np.ndarray
-) -> tuple[np.ndarray, dict[int, str]]:
-    """The numbers as row x column, and a complaint for each column that cannot be read so.
+def settled_numbers(cells: Cells, decimal: str | None, judged: np.ndarray) -> np.ndarray:
+    """The numbers as row x column. A column whose mark stays in doubt gets a complaint.
 
     A column's own cells settle its mark, or else those of the other columns, if they agree.
 
@@ -44,8 +42,7 @@ def settled_numbers(
             "and the file does not settle which mark is its decimal one. Write the numbers one "
             "way, or give --decimal '.' or --decimal ','."
         )
-    complaints = {}
     for j in np.flatnonzero(wrong).tolist():
         row = marked[:, j].argmax()
-        complaints[j] = f"has {cells.text(j)[row]!r} at {sheet.place(row)}, {fault}"
-    return np.where(is_comma, cells.comma, cells.point), complaints
+        sheet.complain(j, f"has {cells.text(j)[row]!r} at {sheet.place(row)}, {fault}")
+    return np.where(is_comma, cells.comma, cells.point)

@@ -9,20 +9,9 @@ import pandas as pd
 import pyarrow
 
 from bayesstack.data.levels import name_key
-from bayesstack.errors import InputError, listing
+from bayesstack.errors import InputError, Problems, listing
 
 HEADER_ROWS = 50
-
-
-@dataclass(frozen=True)
-class FileOptions:
-    """What the user says about a file, as in ``read_cohort``. The rest is found from the file."""
-
-    encoding: str | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    sheet: str | None = None
-    date_order: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +61,7 @@ class Sheet:
         labels: For a column with value labels, or with declared levels, each code's in order.
         categorical: The columns with declared levels, none of which means a missing value.
         notes: What was changed in reading, and whether the user must be warned of it.
+        problems: What must be put right in each column before the file can be used.
     """
 
     names: list[str]
@@ -82,10 +72,15 @@ class Sheet:
     labels: dict[str, dict[str, str]] = field(default_factory=dict)
     categorical: Collection[str] = ()
     notes: dict[str, bool] = field(default_factory=dict)
+    problems: Problems = field(default_factory=Problems)
 
     def tell(self, note: str, warns: bool = True) -> None:
         """Put a note in the summary. One of a change that nobody asked for is also a warning."""
         self.notes[note] = warns
+
+    def complain(self, j: int, fault: str) -> None:
+        """Record what is wrong with a column, so that one error can list every column's fault."""
+        self.problems[self.names[j]] = f"Column {self.names[j]!r} {fault}"
 
     def place(self, row: Any) -> str:
         """A row, as the user finds it in the file."""

@@ -1,6 +1,5 @@
 """From a file's cells to columns of numbers, dates and text."""
 
-import re
 from collections import Counter
 
 import numpy as np
@@ -9,15 +8,15 @@ import pandas as pd
 from bayesstack.data.kinds import is_numeric
 from bayesstack.data.levels import level_key, usual_spellings
 from bayesstack.data.status import level_label
-from bayesstack.errors import InputError, Problems, listing
+from bayesstack.errors import InputError, listing
 from bayesstack.io.tables.cells import Cells
 from bayesstack.io.tables.date_columns import read_dates
 from bayesstack.io.tables.marks import settled_numbers
 from bayesstack.io.tables.missing import blank_missing, suspected_codes
-from bayesstack.io.tables.sheet import FileOptions, Sheet, Uses
+from bayesstack.io.tables.sheet import Sheet, Uses
 from bayesstack.io.tables.stray_rows import blank_heading_rows, refuse_totals
 
-_WHOLE = re.compile(r"0|[1-9][0-9]{0,17}")
+_WHOLE = r"0|[1-9][0-9]{0,17}"
 _PERCENT = r"-?\d+(?:\.\d+|,\d\d?)? ?%"
 
 
@@ -62,14 +61,10 @@ def _free_text(text: pd.Series, numbers: pd.Series, sheet: Sheet, is_feature: bo
 
 def _column(text: pd.Series, numbers: pd.Series, sheet: Sheet, uses: Uses) -> pd.Series | None:
     """A column that has words, labels or a declared type; ``None`` if it is numbers after all."""
-    name, role, present = (
-        str(text.name),
-        uses.roles.get(str(text.name)),
-        set(text.dropna().tolist()),
-    )
+    role = uses.roles.get(name := str(text.name))
     if role in ("id", "cluster"):  # these stay as written, so that 007 is not 7
-        is_whole = not text.hasnans and all(map(_WHOLE.fullmatch, present))
-        return text.astype(np.int64) if is_whole else text
+        return text.astype(np.int64) if text.str.fullmatch(_WHOLE).all() else text
+    present = set(text.dropna().unique())
     if (labels := sheet.labels.get(name)) and present <= set(labels) and role in (None, "event"):
         labels = {code: label for code, label in labels.items() if code in present}
         counts = Counter(labels.values())
@@ -82,8 +77,8 @@ def _column(text: pd.Series, numbers: pd.Series, sheet: Sheet, uses: Uses) -> pd
     return _free_text(text, numbers, sheet, role != "event") if uses.is_used(name) else text
 
 
-def read_table(sheet: Sheet, options: FileOptions, uses: Uses) -> tuple[pd.DataFrame, Problems]:
-    """The columns, indexed by line or row number, and what is wrong with any. No row is empty."""
+def read_table(sheet: Sheet, uses: Uses, decimal: str | None, order: str | None) -> pd.DataFrame:
+    """The columns, indexed by line or row number. No row is empty."""
     cells, names = Cells.of(sheet), pd.Index(sheet.names)
     blank_heading_rows(cells)
     _check_names(cells)
@@ -95,14 +90,14 @@ def read_table(sheet: Sheet, options: FileOptions, uses: Uses) -> tuple[pd.DataF
     judged = ~declared & np.array(list(map(uses.is_used, sheet.names)))
     with_digits = cells.where_word(cells.words.str.contains(r"\d"))
     numeric = judged & (cells.is_number().sum(0) > with_digits.sum(0))
-    values, complaints = settled_numbers(cells, options.decimal, numeric)
+    values = settled_numbers(cells, decimal, numeric)
     refuse_totals(cells, values)
     suspects = suspected_codes(values, numeric)
     blank_missing(cells, values, uses)
-    dates, undated = read_dates(cells, options.date_order, ~declared, judged)
+    dates = read_dates(cells, order, ~declared, judged)
 
-    rows = cells.is_filled().any(1)
-    unread = (cells.is_filled() & np.isnan(values)).any(0)
+    filled = cells.is_filled()
+    rows, unread = filled.any(1), (filled & np.isnan(values)).any(0)
     columns = {j: pd.Series(own[rows]) for j, own in dates.items()}
     for j in np.flatnonzero(unread | as_written | names.isin(list(sheet.labels))).tolist():
         text, numbers = cells.text(j)[rows].reset_index(drop=True), pd.Series(values[rows, j])
@@ -112,9 +107,10 @@ def read_table(sheet: Sheet, options: FileOptions, uses: Uses) -> tuple[pd.DataF
         left = sorted(set(suspects[j]).intersection(values[:, j]) - uses.named(names[j])[1])
         if shown := ",".join(f"{code:g}" for code in left):
             flag = f"{names[j]}={shown}" if names[j].isidentifier() else repr(f"{names[j]}={shown}")
-            complaints[j] = (
-                f"has {shown} in {np.isin(values[:, j], left).sum():,} row(s), far from its other "
-                f"values. If that is a code, give --missing {flag}; if real, --not-missing {flag}."
+            count = np.isin(values[:, j], left).sum()
+            advice = f"If that is a code, give --missing {flag}; if real, --not-missing {flag}."
+            sheet.complain(
+                j, f"has {shown} in {count:,} row(s), far from its other values. {advice}"
             )
     # The other columns are numbers, and go in bulk. Whole ones with no gaps are integers.
     values, plain = values[rows], ~np.isin(np.arange(len(names)), list(columns))
@@ -124,7 +120,4 @@ def read_table(sheet: Sheet, options: FileOptions, uses: Uses) -> tuple[pd.DataF
         for own, kind in ((plain & whole, np.int64), (plain & ~whole, float))
     ]
     frame = pd.concat([*parts, pd.DataFrame(columns)], axis=1)[np.flatnonzero(names != "")]
-    found = {
-        names[j]: f"Column {names[j]!r} {c}" for j, c in sorted((complaints | undated).items())
-    }
-    return frame.set_axis(names[names != ""], axis=1).set_axis(sheet.index[rows]), Problems(found)
+    return frame.set_axis(names[names != ""], axis=1).set_axis(sheet.index[rows])

@@ -15,7 +15,7 @@ import python_calamine as calamine
 
 from bayesstack.data.levels import Spellings
 from bayesstack.errors import InputError, listing
-from bayesstack.io.tables.sheet import HEADER_ROWS, FileOptions, Sheet, find_header
+from bayesstack.io.tables.sheet import HEADER_ROWS, Sheet, find_header
 from bayesstack.limits import check_bytes, check_shape
 
 _ODF = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
@@ -116,14 +116,12 @@ def _open_document_faults(archive: zipfile.ZipFile, name: str, rows: Rows) -> tu
     return merged, empty
 
 
-def read_workbook(
-    content: bytes, required: Sequence[Any], options: FileOptions, unused: Any
-) -> Sheet:
+def read_workbook(content: bytes, required: Sequence[Any], name: str | None, unused: Any) -> Sheet:
     """The cells of an Excel or OpenDocument workbook. Columns that are ``unused`` go unchecked."""
     archive = zipfile.ZipFile(file) if zipfile.is_zipfile(file := io.BytesIO(content)) else None
     check_bytes(sum(member.file_size for member in archive.infolist()) if archive else 0)
     with calamine.load_workbook(io.BytesIO(content)) as book:
-        sheet, ranges, hidden = _choose(book, required, options.sheet)
+        sheet, ranges, hidden = _choose(book, required, name)
     rows = _rows(sheet)
     position, names = find_header(rows[:HEADER_ROWS], required)
     check_shape(len(rows) - position - 1, len(names))
@@ -148,12 +146,8 @@ def read_workbook(
                 f"{listing(dict.fromkeys(column for _, column in found), 20)} have {fault}."
             )
     cells = [cell for row in rows[position + 1 :] for cell in row]
-    return Sheet(
-        names,
-        pd.RangeIndex(position + 2, len(rows) + 1, name="row"),
-        pyarrow.array(map(_text, cells), pyarrow.large_string()),
-        np.fromiter(map(_number, cells), float).reshape(-1, len(names)),
-        notes={f"{sheet.name!r} was read, not the hidden {listing(hidden)}.": True}
-        if hidden
-        else {},
-    )
+    index = pd.RangeIndex(position + 2, len(rows) + 1, name="row")
+    text = pyarrow.array(map(_text, cells), pyarrow.large_string())
+    numbers = np.fromiter(map(_number, cells), float).reshape(-1, len(names))
+    note = f"{sheet.name!r} was read, not the hidden {listing(hidden)}."
+    return Sheet(names, index, text, numbers, notes={note: True} if hidden else {})
