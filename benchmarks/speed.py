@@ -163,15 +163,18 @@ def test(_):
 
 
 def against(_):
+    """A short job is run in turn several times, since the machine's speed drifts."""
     jobs = {
-        "gbsg": {"calls": 6, "arguments": {"times": [1000, 2000]}},
-        "20,000 x 20": {"calls": 2, "size": [20_000, 20], "arguments": {"times": [0.5, 0.9]}},
+        "gbsg": (3, {"calls": 6, "arguments": {"times": [1000, 2000]}}),
+        "20,000 x 20": (1, {"calls": 2, "size": [20_000, 20], "arguments": {"times": [0.5, 0.9]}}),
     }
     print(f"\nThe default call in seconds: this checkout, and {args.package}")
-    for title, job in jobs.items():
-        ours, other = (launch(package, **job)["calls"] for package in (None, args.package))
-        later = [statistics.median(calls[1:]) for calls in (ours, other)]
-        print(f"  {title}: first {ours[0]:.1f} and {other[0]:.1f}; ", end="")
+    for title, (rounds, job) in jobs.items():
+        runs = [launch(package, **job)["calls"] for package in [None, args.package] * rounds]
+        both = runs[::2], runs[1::2]
+        first = [statistics.median(calls[0] for calls in own) for own in both]
+        later = [statistics.median(t for calls in own for t in calls[1:]) for own in both]
+        print(f"  {title}: first {first[0]:.1f} and {first[1]:.1f}; ", end="")
         print(f"later {later[0]:.2f} and {later[1]:.2f}, {later[0] / later[1]:.2f}", flush=True)
 
 
