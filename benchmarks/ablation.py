@@ -20,16 +20,16 @@ import testing
 from workers import add_options, run_missing
 
 import bayesstack as bs
-from bayesstack.core.estimation import projection
-from bayesstack.core.estimation.intervals import unnoticed_share
-from bayesstack.core.estimation.testing.candidates import Batch
-from bayesstack.core.estimation.testing.covariance import SHARES
-from bayesstack.core.fitting.boosting import TreeSolver
 from bayesstack.core.trees import fit_trees
+from bayesstack.importance.covariance.candidates import Batch
+from bayesstack.importance.covariance.groups import SHARES
+from bayesstack.importance.intervals import unnoticed_share
+from bayesstack.importance.oracles import projection
+from bayesstack.learners.trees.boosting import TreeSolver
 
 
 def without_family(name):
-    return {"estimation.testing.covariance.SHARES": SHARES | {name: 1e-12}}
+    return {"importance.covariance.groups.SHARES": SHARES | {name: 1e-12}}
 
 
 def without_candidates(name):
@@ -38,7 +38,7 @@ def without_candidates(name):
         subjects = first.shape[1] if name == "links" else len(first.weight)
         return Batch(np.zeros((0, subjects)), np.array(0))
 
-    return {f"estimation.testing.candidates.{name}": nothing}
+    return {f"importance.covariance.candidates.{name}": nothing}
 
 
 def squared_error_unit(plan, judge, held_out, target, weight, widths):
@@ -74,10 +74,13 @@ def no_prior(self, losses):
 
 
 FIRST_BY_SET = projection._first_by_set
-BONUSES = {"fitting.screening._PLAIN_BONUS": 0, "fitting.screening._PARENT_BONUS": 0}
+BONUSES = {
+    "learners.smooth.screening._PLAIN_BONUS": 0,
+    "learners.smooth.screening._PARENT_BONUS": 0,
+}
 COSTS = "LINEAR_DISCOUNT", "PRODUCT_DISCOUNT", "SQUARE_COST", "WAVE_COST", "WIGGLE_COST"
-ONE_COST = {f"fitting.priors._{name}": 0 for name in COSTS}
-NO_ANCHOR = {"fitting.weighing.Anchor.prior": no_prior}
+ONE_COST = {f"learners.smooth.priors._{name}": 0 for name in COSTS}
+NO_ANCHOR = {"learners.ensembles.weights.Anchor.prior": no_prior}
 
 
 def design_cohort(name, seed, fits):
@@ -151,7 +154,7 @@ def means(rows, _):
 class Trial(NamedTuple):
     """``run(case, seed, fits)`` gives a table, and ``summarise(rows, folder)`` some figures.
 
-    ``mechanisms`` maps a name to what switches it off, by paths within ``bayesstack.core``.
+    ``mechanisms`` maps a name to what switches it off, by paths within ``bayesstack``.
     """
 
     shows: str
@@ -167,9 +170,9 @@ TRIALS = {
         "the lowest coverage in each design, and mean widths",
         design_cohort, ["steps", "oblique", "binary", "weak", "small"], 100, limits,
         {
-            "nothing missed": {"estimation.intervals.MISSED": 0},
-            "a third as much unnoticed": {"estimation.intervals.UNNOTICED": 4},
-            "no simulated marker": {"estimation.scoring.marker_gain": squared_error_unit},
+            "nothing missed": {"importance.intervals.MISSED": 0},
+            "a third as much unnoticed": {"importance.intervals.UNNOTICED": 4},
+            "no simulated marker": {"importance.predictiveness.scoring.marker_gain": squared_error_unit},
         },
     ),
     "families": Trial(
@@ -181,11 +184,11 @@ TRIALS = {
         testing.tested, ["proxies-linear", "slanted-linear", "computed", "null-fold"],
         30, rejections,
         {
-            "trends only": {"estimation.testing.remainder._ROUNDS": 0},
+            "trends only": {"importance.covariance.residualiser._ROUNDS": 0},
             **{f"no {kind}": without_candidates(kind) for kind in ("links", "crossed")},
             "no switch to the guard": {
-                "estimation.testing.directions._LEAST_OWN": 1e-6,
-                "estimation.testing.directions._LEAST_OWN_IF_LINEAR": 1e-6,
+                "importance.covariance.directions._LEAST_OWN": 1e-6,
+                "importance.covariance.directions._LEAST_OWN_IF_LINEAR": 1e-6,
             },
         },
     ),
@@ -193,34 +196,34 @@ TRIALS = {
         "1000 x the gain in Brier score of useless columns",
         tested_afresh, ["computed", "flag", "proxies"], 12, gains,
         {
-            "nothing kept": {"estimation.projection._first_by_set": nothing_kept},
-            "no derived columns": {"estimation.projection.find_derived": lambda *_: None},
+            "nothing kept": {"importance.oracles.projection._first_by_set": nothing_kept},
+            "no derived columns": {"importance.oracles.projection.find_derived": lambda *_: None},
             "no boxes": without_candidates("boxes"),
-            "no boundary": {"estimation.derived._by_boundary": no_boundary},
+            "no boundary": {"importance.oracles.derived._by_boundary": no_boundary},
         },
     ),
     "small oracles": Trial(
         "1000 x the bias of the gain in AUC", refitted, ["steps-4000"], 10, errors_of_gains,
-        {"no trees": {"estimation.projection.fit_trees": no_trees}},
+        {"no trees": {"importance.oracles.projection.fit_trees": no_trees}},
     ),
     "first regression": Trial(
         "1000 x the large oracle's squared error",
         refitted, ["oblique", "lognormal", "noise", "small", "sparse"], 12, large_oracles,
         {
-            "no waves": {"fitting.short_stacking.WAVES": False},
-            "no prior on the weights": {"fitting.short_stacking.EVENNESS": 0.0},
+            "no waves": {"learners.ensembles.short_stacking.WAVES": False},
+            "no prior on the weights": {"learners.ensembles.short_stacking.EVENNESS": 0.0},
             "one cost": ONE_COST,
         },
     ),
     "trees": Trial(
         "1000 x the large oracle's squared error", refitted, ["steps-4000"], 12, large_oracles,
-        {"level in time": {"fitting.short_stacking.trees_in_time": trees_alone}},
+        {"level in time": {"learners.ensembles.short_stacking.trees_in_time": trees_alone}},
     ),
     "curves": Trial(
         "1000 x the squared error of GlobalStacking(), by size, skew and truncation",
         beta_cohort, ["500-right-none", "500-left-left", "5000-left-right"], 6, means,
         {
-            "an even blend": {"stacking.stacker.supported_share": equal_shares},
+            "an even blend": {"survival.stacked.stacker.supported_share": equal_shares},
             "no bonuses": BONUSES,
             "one cost": ONE_COST,
             "no anchor": NO_ANCHOR,
@@ -233,8 +236,8 @@ TRIALS = {
     "validation": Trial(
         "the seconds that a Super Learner takes, by size", large_fit, ["80000", "200000"], 1, means,
         {
-            "always refit": {"fitting.layout._NO_REFIT": np.inf},
-            "always five folds": {"fitting.layout._ONE_HELD_OUT": np.inf},
+            "always refit": {"learners.batches.layout._NO_REFIT": np.inf},
+            "always five folds": {"learners.batches.layout._ONE_HELD_OUT": np.inf},
         },
     ),
 }  # fmt: skip
@@ -243,7 +246,7 @@ TRIALS = {
 @functools.cache
 def switch_off(trial, mechanism):
     for path, value in TRIALS[trial].mechanisms.get(mechanism, {}).items():
-        mock.patch(f"bayesstack.core.{path}", value).start()
+        mock.patch(f"bayesstack.{path}", value).start()
 
 
 def run(trial, mechanism, case, seed, fits):

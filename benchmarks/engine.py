@@ -14,7 +14,7 @@ import psutil
 from jax._src.array import ArrayImpl
 
 import bayesstack as bs
-from bayesstack import programs
+from bayesstack.compute import programs
 
 TIMES = [0.5, 0.9]
 

@@ -15,7 +15,7 @@ from jaxtyping import install_import_hook
 from matplotlib import pyplot
 
 import bayesstack as bs
-from bayesstack import programs, runtime
+from bayesstack.compute import programs, runtime
 
 ROOT = Path(__file__).parents[1]
 KERNELS = "cox curves dense gram least_squares losses measures network pooled ranking trees"

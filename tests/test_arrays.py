@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from bayesstack import runtime
-from bayesstack.core.arrays import distinct, kept, strongest
-from bayesstack.core.chunks import by_chunks
-from bayesstack.core.control import over, over_some
-from bayesstack.core.fitting.weighing import simplex_minimum
+from bayesstack.compute import runtime
+from bayesstack.compute.arrays import distinct, kept, strongest
+from bayesstack.compute.chunks import by_chunks
+from bayesstack.compute.control import over, over_some
 from bayesstack.core.numbers import chi_squared_critical
-from bayesstack.core.stacking.risk_table import thinned_times
+from bayesstack.core.risk_table import thinned_times
+from bayesstack.learners.ensembles.weights import simplex_minimum
 
 pytestmark = pytest.mark.usefixtures("x64")
 seeds = st.integers(0, 10**6)

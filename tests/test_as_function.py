@@ -4,8 +4,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import bayesstack as bs
-from bayesstack.core.fitting.basis import Basis
 from bayesstack.learners import MLP, Additive, Bayesian
+from bayesstack.learners.smooth.basis import Basis
 
 TIMES = [0, 400, 1000, 5000]
 MODELS = {

@@ -15,9 +15,9 @@ from scipy import special, stats
 
 import bayesstack as bs
 from bayesstack.bayes import checks, inference, likelihood
-from bayesstack.core.fitting.problems import time_knots
 from bayesstack.core.pooled import Spans
 from bayesstack.learners import Bayesian, Linear
+from bayesstack.learners.batches.problems import time_knots
 
 OVER = "chain", "draw"
 SLOW = pytest.mark.slow

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bayesstack as bs
-from bayesstack.core.estimation import worth
-from bayesstack.core.estimation.measures import read_measures
-from bayesstack.core.estimation.testing.covariance import Fitted, covariance_tests
-from bayesstack.core.estimation.testing.scores import chi_squared_like
 from bayesstack.core.sample import Sample
 from bayesstack.data.features import Encoder
-from bayesstack.importance.comparisons import read_comparisons
+from bayesstack.importance.covariance.groups import Fitted, covariance_tests
+from bayesstack.importance.covariance.scores import chi_squared_like
+from bayesstack.importance.inputs.comparisons import read_comparisons
+from bayesstack.importance.predictiveness import worth
+from bayesstack.importance.predictiveness.measures import read_measures
 from bayesstack.learners import Linear
 
 N = 500

@@ -6,11 +6,11 @@ import pytest
 from scipy import optimize, stats
 
 import bayesstack as bs
-from bayesstack.core.estimation import intervals
-from bayesstack.core.estimation.inference import Comparison, Pooled
-from bayesstack.core.estimation.testing.evidence import Evidence
-from bayesstack.core.fitting.trees_in_time import _slope_and_shift
+from bayesstack.importance import intervals
+from bayesstack.importance.covariance.evidence import Evidence
+from bayesstack.importance.predictiveness.comparison import Comparison, Pooled
 from bayesstack.learners import Linear, Mean
+from bayesstack.learners.trees.in_time import _slope_and_shift
 
 LIMITS = ["ci_low", "lower_bound", "estimate", "ci_high"]
 

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import bayesstack as bs
-from bayesstack import core, runtime
+from bayesstack import core
+from bayesstack.compute import runtime
 from bayesstack.learners import Bayesian, Linear, Mean
 
 COLUMNS = list(core.Importance._fields)

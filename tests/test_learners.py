@@ -5,8 +5,8 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import bayesstack as bs
-from bayesstack.core.fitting.weighing import simplex_minimum
 from bayesstack.learners import MLP, Additive, Interactions, Linear, Mean, SuperLearner
+from bayesstack.learners.ensembles.weights import simplex_minimum
 
 rng = np.random.default_rng(0)
 X, NEW = rng.normal(size=(2, 1000, 5))

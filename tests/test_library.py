@@ -12,17 +12,17 @@ from scipy.special import expit
 from sklearn.linear_model import RidgeCV
 
 import bayesstack as bs
-from bayesstack.core.arrays import to_host
+from bayesstack.compute.arrays import to_host
+from bayesstack.compute.runtime import numerics
 from bayesstack.core.dense import penalised_step
-from bayesstack.core.fitting.layout import Layout
-from bayesstack.core.fitting.mixture import SMOOTH
-from bayesstack.core.fitting.problems import binary_problem, time_knots
-from bayesstack.core.fitting.terms import sharing_programs
 from bayesstack.core.losses import PooledLogLoss, SquaredError
 from bayesstack.core.sample import Features, Sample
 from bayesstack.core.trees import Search, fit_trees, predict_trees, without_columns
 from bayesstack.learners import BoostedTrees, Interactions, Ridge, SuperLearner
-from bayesstack.runtime import numerics
+from bayesstack.learners.batches.layout import Layout
+from bayesstack.learners.batches.problems import binary_problem, time_knots
+from bayesstack.learners.ensembles.super_learner import SMOOTH
+from bayesstack.learners.smooth.solver import sharing_programs
 
 seeds = st.integers(0, 10**6)
 

@@ -58,8 +58,8 @@ def test_ulimit(monkeypatch):
 
 
 def test_a_job_too_large_for_the_accelerator(monkeypatch):
-    monkeypatch.setattr("bayesstack.runtime.DEVICE_ROWS", 0)
-    monkeypatch.setattr("bayesstack.runtime.device_memory", lambda: X.to_numpy().nbytes)
+    monkeypatch.setattr("bayesstack.compute.runtime.DEVICE_ROWS", 0)
+    monkeypatch.setattr("bayesstack.compute.runtime.device_memory", lambda: X.to_numpy().nbytes)
     with pytest.raises(bs.InputError, match="On the accelerator"):
         bs.vim(X, Y)
 

@@ -19,7 +19,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import bayesstack as bs
 from bayesstack.cli.run_folder import RunFolder
-from bayesstack.importance.fingerprint import fingerprint
+from bayesstack.importance.inputs.fingerprint import fingerprint
 from bayesstack.io import archive, records
 
 DATA = Path(__file__).parent / "data"

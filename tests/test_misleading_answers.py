@@ -22,7 +22,8 @@ from sksurv.svm import FastSurvivalSVM
 from threadpoolctl import threadpool_info
 
 import bayesstack as bs
-from bayesstack import metrics, runtime
+from bayesstack import metrics
+from bayesstack.compute import runtime
 from bayesstack.learners import Interactions, Linear, Mean, SuperLearner
 from bayesstack.learners.outside import fit_weighted
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import integrate
 from scipy.stats import norm
 
-from bayesstack.importance.multiplicity import at_any_time, false_discovery, step_down
+from bayesstack.importance.results.multiplicity import at_any_time, false_discovery, step_down
 
 
 def correlated(tests, correlation, draws=20_000):

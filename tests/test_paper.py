@@ -13,8 +13,8 @@ from matplotlib import pyplot
 from scipy import special, stats
 
 import bayesstack as bs
-from bayesstack.core.estimation.shares import Shares
-from bayesstack.importance.influence import Influence
+from bayesstack.importance.predictiveness.shares import Shares
+from bayesstack.importance.results.influence import Influence
 from bayesstack.learners import Linear
 
 LINEAR = {"measure": "r_squared", "oracle": Linear(penalty=1e-3)}

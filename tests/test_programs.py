@@ -9,9 +9,9 @@ import pytest
 from numpyro import distributions
 
 import bayesstack as bs
-from bayesstack import programs
-from bayesstack.core.mapping import map_over
-from bayesstack.programs import UsersCode
+from bayesstack.compute import programs
+from bayesstack.compute.mapping import map_over
+from bayesstack.compute.programs import UsersCode
 
 SETTINGS = {}
 

@@ -21,14 +21,15 @@ print(json.dumps(table["estimate"].tolist()))
 """
 FOUR_DEVICES = """
 import json, jax, numpy, bayesstack as bs
-from bayesstack import runtime
-from bayesstack.core import mapping
+from bayesstack.compute import runtime
+from bayesstack.compute import mapping
 def where(item):
     return jax.lax.axis_index("item")
 def divided(rows, divide=mapping.divided):
     shares.add((found := divide(rows)).addressable_data(0).shape[0] / len(rows))
     return found
-runtime.DEVICE_ROWS, bs.core.fitting.solver.divided, shares = 0, divided, set()
+from bayesstack.learners.batches import solver
+runtime.DEVICE_ROWS, solver.divided, shares = 0, divided, set()
 glm = bs.learners.Linear(penalty=0)
 asked = {"nuisance": bs.LocalStacking(glm), "oracle": glm, "inference": "paired"}
 table = bs.vim(*bs.datasets.load_gbsg(), times=[1000, 2000], **asked).table
@@ -109,7 +110,7 @@ def test_float32_is_close_to_float64(gbsg, gbsg_result):
 
 
 def test_chunks_of_rows_change_nothing(gbsg, gbsg_result, monkeypatch):
-    monkeypatch.setattr("bayesstack.runtime.chunk_numbers", lambda: 30_000)
+    monkeypatch.setattr("bayesstack.compute.runtime.chunk_numbers", lambda: 30_000)
     table = bs.vim(*gbsg, times=[1000, 2000], nuisance=gbsg_result.nuisance).table
     np.testing.assert_allclose(table[NUMBERS], gbsg_result.table[NUMBERS], atol=1e-9)
 

@@ -11,7 +11,7 @@ import xarray
 from sklearn.linear_model import LogisticRegression
 
 import bayesstack as bs
-from bayesstack import programs
+from bayesstack.compute import programs
 from bayesstack.core import least_squares
 
 DATA = Path(__file__).parent / "data"
@@ -32,7 +32,7 @@ def test_files_of_every_version_keep_opening_and_can_be_saved_again(path, tmp_pa
     ("name", "constant", "value"),
     [
         ("real_Interactions", "core.least_squares.HINGES", (-2.0, -0.5, 0.5, 3.0)),
-        ("stacked_Linear", "core.stacking.blending.HANDOVER", (0.9, 2.0)),
+        ("stacked_Linear", "survival.stacked.blending.HANDOVER", (0.9, 2.0)),
         ("stacked_MLP", "learners.mlp._TREND_SCALE", (5.0, 5.0, 5.0)),
     ],
 )

@@ -9,7 +9,7 @@ from sklearn.utils import get_tags
 import bayesstack as bs
 from bayesstack import learners, metrics
 from bayesstack.core import measures
-from bayesstack.core.estimation.measures import read_measures
+from bayesstack.importance.predictiveness.measures import read_measures
 
 X, Y = bs.datasets.load_gbsg()
 HUGE = 10**9

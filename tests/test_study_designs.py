@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 import bayesstack as bs
-from bayesstack.core.fitting import layout
 from bayesstack.core.sample import Survival
 from bayesstack.data.clusters import copies
 from bayesstack.learners import Bayesian, Linear, Mean, SuperLearner
+from bayesstack.learners.batches import layout
 
 ROLES = {"event_value": 1, "competing": 2, "censored": 0}
 QUICK = {"nuisance": bs.CoxNet(0), "oracle": Linear(), "measure": "brier", "times": 1}

@@ -21,7 +21,7 @@ from bayesstack.bayes.likelihood import (
     total_log_likelihood,
 )
 from bayesstack.bayes.model import Site, base_of, deviation_of, is_latent, is_ours, recorded, survey
-from bayesstack.core.arrays import is_traced
+from bayesstack.compute.arrays import is_traced
 from bayesstack.errors import InputError
 
 PROBES = 24

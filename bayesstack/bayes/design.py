@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from bayesstack.bayes.notes import current_notes
 from bayesstack.bayes.products import products_of
-from bayesstack.core.arrays import Array
+from bayesstack.compute.arrays import Array
 from bayesstack.core.pooled import Knots
 from bayesstack.errors import InputError, listing
 

@@ -15,7 +15,7 @@ from jaxtyping import Float
 
 from bayesstack.bayes.design import Design
 from bayesstack.bayes.products import membership, plan
-from bayesstack.core.arrays import Array
+from bayesstack.compute.arrays import Array
 from bayesstack.core.numbers import ratio
 
 _WAVES = 4

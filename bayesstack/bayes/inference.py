@@ -12,8 +12,8 @@ from bayesstack.bayes.design import Design, Program
 from bayesstack.bayes.hmc import STATISTICS, Effort, Noise
 from bayesstack.bayes.likelihood import RealData
 from bayesstack.bayes.samplers import Run, normal_draws, nuts_chain, short_chains
-from bayesstack.core.arrays import stack, take
-from bayesstack.core.mapping import map_over
+from bayesstack.compute.arrays import stack, take
+from bayesstack.compute.mapping import map_over
 from bayesstack.errors import InputError, warn
 
 QUICK, CAREFUL = Effort(1.6, 24, 0.7), Effort(4.0, 96, 0.92)

@@ -10,7 +10,7 @@ from jax import lax
 from jax.tree_util import Partial
 from scipy import special
 
-from bayesstack.core.arrays import Array, take
+from bayesstack.compute.arrays import Array, take
 from bayesstack.core.pooled import Knots, Rows, Spans, stacked_counts
 
 

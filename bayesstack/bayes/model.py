@@ -12,15 +12,15 @@ from jax import Array
 from numpyro import distributions, handlers
 from numpyro.distributions.transforms import biject_to
 
-from bayesstack import runtime
 from bayesstack.bayes.default import SmoothModel
 from bayesstack.bayes.design import Design, Program, View
 from bayesstack.bayes.detail import Detail
 from bayesstack.bayes.likelihood import monotone_steps
 from bayesstack.bayes.notes import Notes, taking_notes
-from bayesstack.core.arrays import take
+from bayesstack.compute import runtime
+from bayesstack.compute.arrays import take
+from bayesstack.compute.programs import UsersCode
 from bayesstack.errors import InputError
-from bayesstack.programs import UsersCode
 
 type Site = dict[str, Any]
 

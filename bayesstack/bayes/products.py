@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from bayesstack.core.arrays import Array
+from bayesstack.compute.arrays import Array
 
 MOST_LEADING = 14
 """How many columns are multiplied in pairs."""

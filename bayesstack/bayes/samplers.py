@@ -18,8 +18,8 @@ from bayesstack.bayes import hmc as short
 from bayesstack.bayes.density import PROBES, Density, Target
 from bayesstack.bayes.design import Design
 from bayesstack.bayes.laplace import laplace
-from bayesstack.core import arrays
-from bayesstack.core.arrays import take
+from bayesstack.compute import arrays
+from bayesstack.compute.arrays import take
 
 _SVI_STEPS = 1500
 

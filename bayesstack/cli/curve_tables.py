@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesstack.core.chunks import row_chunks
+from bayesstack.compute.chunks import row_chunks
 
 _MOST_SHOWN = 200
 

@@ -19,16 +19,16 @@ from bayesstack.cli.curve_tables import CurveTables, refuse_unknown
 from bayesstack.cli.inputs import learner_from, load_model, names_in, stacking_from, times_in
 from bayesstack.cli.processes import join_processes
 from bayesstack.cli.run_folder import RunFolder
+from bayesstack.compute.runtime import all_agree, precision
 from bayesstack.data.features import Encoder
 from bayesstack.data.values import number_in
 from bayesstack.errors import AnalysisWarning, InputError
-from bayesstack.importance.result import ImportanceResult
+from bayesstack.importance.inputs.two_phase import TwoPhase
+from bayesstack.importance.results.result import ImportanceResult
 from bayesstack.importance.shapley import shapley
-from bayesstack.importance.two_phase import TwoPhase
 from bayesstack.importance.vim import vim
 from bayesstack.io.cohort_file import CohortFile
 from bayesstack.io.saving import Checkpoint, load, save
-from bayesstack.runtime import all_agree, precision
 from bayesstack.survival.base import CurveEstimator
 from bayesstack.survival.kaplan_meier import KaplanMeier
 from bayesstack.survival.stacking import GlobalStacking

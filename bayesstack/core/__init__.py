@@ -4,15 +4,19 @@
 precision: use ``jax.enable_x64`` for float64.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from bayesstack.core import measures
 from bayesstack.core.cox import RiskSets, cox_loss, risk_sets
 from bayesstack.core.curves import debiased_curves, product_integral, stacked_hazards
-from bayesstack.core.estimation.estimator import Importance, importance
 from bayesstack.core.folds import random_folds
 from bayesstack.core.gram import Prior, forward_select, ridge
 from bayesstack.core.least_squares import fit_least_squares, predict_linear
 from bayesstack.core.measures import auc, brier, influence, predictiveness
 from bayesstack.core.pooled import Knots, Spans, Terms, fit_pooled, pooled_deviation
+
+if TYPE_CHECKING:
+    from bayesstack.importance.pure import Importance, importance
 
 __all__ = [
     "Importance",
@@ -40,3 +44,12 @@ __all__ = [
     "risk_sets",
     "stacked_hazards",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The whole estimator is built on these kernels, so it is imported only when it is used."""
+    if name not in ("Importance", "importance"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from bayesstack.importance import pure
+
+    return getattr(pure, name)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from bayesstack.core.arrays import Array, namespace
+from bayesstack.compute.arrays import Array, namespace
 from bayesstack.core.numbers import ratio, standardisation
 
 _MOST_COLUMNS = 200  # on which the design effect is measured

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import ArrayLike, Float, Int, Shaped
 
-from bayesstack.core.arrays import Array
+from bayesstack.compute.arrays import Array
 from bayesstack.core.numbers import ratio
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import ArrayLike, Float, Shaped
 
-from bayesstack.core.arrays import Array, Tree, namespace
+from bayesstack.compute.arrays import Array, Tree, namespace
 from bayesstack.core.numbers import ratio
 
 

@@ -1,11 +1,17 @@
 """Assigning subjects to folds, and laying the folds side by side."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesstack.core.arrays import Array, namespace, put, sums_by
+from bayesstack.compute.arrays import Array, namespace, put, sums_by
 from bayesstack.core.clusters import renumbered
+from bayesstack.core.sample import Sample
+
+type InnerFolds = int | Callable[[Sample], np.ndarray]
+"""A learner's folds: their number, or a function that gives each subject's."""
 
 
 def balanced_folds(strata: Array, count: int, shuffled: Array) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import ArrayLike, Float
 
-from bayesstack.core.arrays import Array
+from bayesstack.compute.arrays import Array
 
 # Log odds beyond which a term is certainly in; and those against the best model so far at which
 # the search ends.

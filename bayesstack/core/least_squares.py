@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Bool, Float
 
-from bayesstack.core.arrays import Array
+from bayesstack.compute.arrays import Array
 from bayesstack.core.gram import Prior, forward_select, ridge, solve_positive
 from bayesstack.core.pooled import Terms
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from bayesstack.core.arrays import Array
+from bayesstack.compute.arrays import Array
 from bayesstack.core.gram import solve_positive
 from bayesstack.core.numbers import ratio
 from bayesstack.core.pooled import Knots, Spans, stacked_counts

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Float, Int
 
-from bayesstack.core.arrays import Array, Tree
+from bayesstack.compute.arrays import Array, Tree
 
 
 class Network(NamedTuple):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from bayesstack.core.arrays import Array, Tree, namespace
+from bayesstack.compute.arrays import Array, Tree, namespace
 
 _HALVINGS = 60
 

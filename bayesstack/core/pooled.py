@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Bool, Float, Int
 
-from bayesstack.core.arrays import Array, listed, namespace
+from bayesstack.compute.arrays import Array, listed, namespace
 from bayesstack.core.gram import Prior, damping, forward_select, ridge, solve_positive
 
 TRENDS = 3

@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from bayesstack.core.arrays import Array, take
+from bayesstack.compute.arrays import Array, take
 from bayesstack.core.clusters import Clusters
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import ArrayLike, Bool, Float, Int
 
-from bayesstack import runtime
-from bayesstack.core.arrays import Array, namespace, put
-from bayesstack.core.control import over
+from bayesstack.compute import runtime
+from bayesstack.compute.arrays import Array, namespace, put
+from bayesstack.compute.control import over
 from bayesstack.core.losses import Index, Loss, Quadratic, noise_of
 from bayesstack.core.numbers import ratio
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.core.clusters import design_effect, renumbered
+from bayesstack.core.risk_table import RiskTable
 from bayesstack.core.sample import Survival
-from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.data.episodes import refuse_faulty_episodes
 from bayesstack.data.values import read_labels
 from bayesstack.errors import InputError

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesstack.core.fitting.layout import InnerFolds
-from bayesstack.core.folds import balanced_folds, whole_cluster_folds
+from bayesstack.core.folds import InnerFolds, balanced_folds, whole_cluster_folds
 from bayesstack.core.sample import Sample
 from bayesstack.data.clusters import refuse_split_clusters
 from bayesstack.data.values import read_labels, whole_number

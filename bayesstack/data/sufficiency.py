@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesstack.core.risk_table import RiskTable, step_values
 from bayesstack.core.sample import Survival
-from bayesstack.core.stacking.risk_table import RiskTable, step_values
 from bayesstack.errors import InputError
 
 _FEWEST_IN_ALL, _FEWEST = 30, 10

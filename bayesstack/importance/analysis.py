@@ -6,26 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from bayesstack import runtime
-from bayesstack.core.arrays import to_host
-from bayesstack.core.estimation.cohort import Cohort, Sets
-from bayesstack.core.estimation.debiasing import Debiased, Debiaser, Grid
-from bayesstack.core.estimation.evaluation import Predictiveness
-from bayesstack.core.estimation.measures import Measure
-from bayesstack.core.estimation.oracles import fit_oracles
-from bayesstack.core.estimation.scoring import Scoring, covariance_evidence
-from bayesstack.core.estimation.testing.evidence import Evidence
-from bayesstack.core.fitting.solver import Solver
-from bayesstack.core.mapping import to_device
+from bayesstack.compute import runtime
+from bayesstack.compute.arrays import to_host
+from bayesstack.compute.mapping import to_device
+from bayesstack.core.risk_table import MOST_STEPS
 from bayesstack.core.sample import Sample
-from bayesstack.core.stacking.risk_table import MOST_STEPS
 from bayesstack.core.streams import Stream
-from bayesstack.importance.curve_source import Curves, CurveSource, default_hazards
-from bayesstack.importance.oracles import FittedOracles, OracleFit
-from bayesstack.importance.posterior import importance_draws, is_bayesian
-from bayesstack.importance.study import Study
-from bayesstack.importance.tables import Finding, Question, require_finite
-from bayesstack.learners.summary import one_table, weight_table
+from bayesstack.importance.cohort import Cohort, Sets
+from bayesstack.importance.covariance.evidence import Evidence
+from bayesstack.importance.curves.posterior import importance_draws, is_bayesian
+from bayesstack.importance.curves.source import Curves, CurveSource, default_hazards
+from bayesstack.importance.debiasing import Debiased, Debiaser, Grid
+from bayesstack.importance.inputs.study import Study
+from bayesstack.importance.oracles.fitted import FittedOracles, OracleFit
+from bayesstack.importance.oracles.regressions import fit_oracles
+from bayesstack.importance.predictiveness.evaluation import Predictiveness
+from bayesstack.importance.predictiveness.measures import Measure
+from bayesstack.importance.predictiveness.scoring import Scoring, covariance_evidence
+from bayesstack.importance.results.tables import Finding, Question, require_finite
+from bayesstack.learners.batches.solver import Solver
+from bayesstack.learners.ensembles.summary import one_table, weight_table
 from bayesstack.limits import check_address_space, check_memory
 from bayesstack.progress import stage
 

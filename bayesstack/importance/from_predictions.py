@@ -5,28 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from bayesstack.core.estimation.cohort import Cohort, Sets
-from bayesstack.core.estimation.debiasing import Debiaser, Grid
-from bayesstack.core.estimation.scoring import Scoring
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.data.clusters import read_clusters
 from bayesstack.data.folds import fold_numbers
 from bayesstack.data.values import generator, index_of, read_matrix, read_weights
 from bayesstack.errors import InputError, listing
-from bayesstack.importance.arguments import (
+from bayesstack.importance.cohort import Cohort, Sets
+from bayesstack.importance.curves.nuisance import GivenCurves, Nuisance
+from bayesstack.importance.debiasing import Debiaser, Grid
+from bayesstack.importance.inputs.arguments import (
     check_folds,
     measures_for,
     read_floor,
     read_landmarks,
     read_outcome,
 )
-from bayesstack.importance.comparisons import Comparisons
-from bayesstack.importance.design import Design, weights_from_start
-from bayesstack.importance.diagnostics import Diagnostics, fold_table, landmark_table, warn_of_floor
-from bayesstack.importance.inference import Inference
-from bayesstack.importance.nuisance import GivenCurves, Nuisance
-from bayesstack.importance.result import ImportanceResult
-from bayesstack.importance.tables import Question, require_finite
+from bayesstack.importance.inputs.comparisons import Comparisons
+from bayesstack.importance.inputs.design import Design, weights_from_start
+from bayesstack.importance.predictiveness.scoring import Scoring
+from bayesstack.importance.results.columns import Inference
+from bayesstack.importance.results.diagnostics import (
+    Diagnostics,
+    fold_table,
+    landmark_table,
+    warn_of_floor,
+)
+from bayesstack.importance.results.result import ImportanceResult
+from bayesstack.importance.results.tables import Question, require_finite
 
 
 def vim_from_predictions(

@@ -6,7 +6,6 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayesstack.core.estimation.inference import Comparison
 from bayesstack.data.clusters import copies
 from bayesstack.data.counts import read_count
 from bayesstack.data.features import as_frame
@@ -19,9 +18,10 @@ from bayesstack.data.values import (
     seed_number,
 )
 from bayesstack.errors import InputError
-from bayesstack.importance.diagnostics import Diagnostics
-from bayesstack.importance.inference import Findings, Inference
-from bayesstack.importance.result import ImportanceResult, long_table
+from bayesstack.importance.predictiveness.comparison import Comparison
+from bayesstack.importance.results.columns import Findings, Inference
+from bayesstack.importance.results.diagnostics import Diagnostics
+from bayesstack.importance.results.result import ImportanceResult, long_table
 from bayesstack.metrics.score import Score
 from bayesstack.metrics.scorers import Scorer, scorer
 from bayesstack.metrics.subjects import Subjects

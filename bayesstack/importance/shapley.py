@@ -3,8 +3,8 @@
 from typing import Any
 
 from bayesstack.data.counts import read_count
-from bayesstack.importance.comparisons import Sharing
-from bayesstack.importance.result import ImportanceResult
+from bayesstack.importance.inputs.comparisons import Sharing
+from bayesstack.importance.results.result import ImportanceResult
 from bayesstack.importance.vim import vim
 
 

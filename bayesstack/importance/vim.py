@@ -7,40 +7,40 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayesstack.core.arrays import to_host
-from bayesstack.core.estimation.debiasing import Grid
-from bayesstack.core.estimation.testing.evidence import Evidence
-from bayesstack.core.fitting.short_stacking import DEFAULT_NAME
+from bayesstack.compute.arrays import to_host
+from bayesstack.compute.runtime import double_precision, numerics
 from bayesstack.core.sample import Survival
-from bayesstack.core.stacking.hazards import Hazards
-from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.data.counts import read_count
 from bayesstack.data.values import read_grid, seed_number, seed_of, whole_number
 from bayesstack.errors import InputError
 from bayesstack.importance.analysis import Analysis, Repeat
-from bayesstack.importance.arguments import digest, measures_for, read_floor, read_landmarks
-from bayesstack.importance.comparisons import read_comparisons
-from bayesstack.importance.curve_source import CurveSource, default_hazards
-from bayesstack.importance.description import cohort_table
-from bayesstack.importance.diagnostics import (
+from bayesstack.importance.covariance.evidence import Evidence
+from bayesstack.importance.curves.nuisance import CurvePair, FittedNuisance
+from bayesstack.importance.curves.source import CurveSource, default_hazards
+from bayesstack.importance.debiasing import Grid
+from bayesstack.importance.inputs.arguments import digest, measures_for, read_floor, read_landmarks
+from bayesstack.importance.inputs.comparisons import read_comparisons
+from bayesstack.importance.inputs.study import Study
+from bayesstack.importance.inputs.two_phase import TwoPhase
+from bayesstack.importance.oracles.fitted import FittedOracles
+from bayesstack.importance.results.columns import Inference
+from bayesstack.importance.results.description import cohort_table
+from bayesstack.importance.results.diagnostics import (
     Diagnostics,
     fold_table,
     landmark_table,
     mean_over_repeats,
     warn_of_floor,
 )
-from bayesstack.importance.inference import Inference
-from bayesstack.importance.missingness import missingness_p_values
-from bayesstack.importance.nuisance import CurvePair, FittedNuisance
-from bayesstack.importance.oracles import FittedOracles
-from bayesstack.importance.result import ImportanceResult
-from bayesstack.importance.study import Study
-from bayesstack.importance.tables import Question
-from bayesstack.importance.two_phase import TwoPhase
+from bayesstack.importance.results.missingness import missingness_p_values
+from bayesstack.importance.results.result import ImportanceResult
+from bayesstack.importance.results.tables import Question
+from bayesstack.learners.ensembles.short_stacking import DEFAULT_NAME
+from bayesstack.learners.ensembles.summary import one_table
 from bayesstack.learners.outside import as_solver
-from bayesstack.learners.summary import one_table
 from bayesstack.progress import display
-from bayesstack.runtime import double_precision, numerics
+from bayesstack.survival.stacked.hazards import Hazards
+from bayesstack.survival.stacked.stacked_curves import StackedCurves
 from bayesstack.survival.summary import hazards_table, stacking_table
 from bayesstack.version import __version__
 
@@ -160,7 +160,7 @@ def vim(
 
     key = ""
     if checkpoint is not None:
-        from bayesstack.importance.fingerprint import fingerprint
+        from bayesstack.importance.inputs.fingerprint import fingerprint
 
         fits = source, oracle, time_grid, training_rows, study.sample.seed, sorted(question.targets)
         known = study.digests, assigned, study.sample.cluster, sets.masks, fingerprint(fits)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray
 
-from bayesstack.importance.result import ImportanceResult
+from bayesstack.importance.results.result import ImportanceResult
 
 _AXES = "measure", "time", "group"
 

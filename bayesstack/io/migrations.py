@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesstack.core.arrays import pad, stack
-from bayesstack.core.stacking.risk_table import RiskTable
-from bayesstack.core.stacking.stacked_curves import Blend
+from bayesstack.compute.arrays import pad, stack
+from bayesstack.core.risk_table import RiskTable
 from bayesstack.survival.replicates import Training
+from bayesstack.survival.stacked.stacked_curves import Blend
 
 type Fields = dict[str, Any]
 

@@ -10,45 +10,45 @@ import numpy as np
 from bayesstack import learners
 from bayesstack.bayes.design import Program
 from bayesstack.bayes.detail import Detail
-from bayesstack.core.estimation.observation import Entries
-from bayesstack.core.estimation.shares import Shares
-from bayesstack.core.fitting.basis import Basis
-from bayesstack.core.fitting.boosting import TreesFit
-from bayesstack.core.fitting.ridge import RidgeFit, Scaling
-from bayesstack.core.fitting.solver import Ensemble, NestedFit
-from bayesstack.core.fitting.terms import PooledTermsFit, RealTermsFit
-from bayesstack.core.fitting.trees_in_time import TreesInTime
 from bayesstack.core.least_squares import LinearModel
 from bayesstack.core.network import Network
 from bayesstack.core.pooled import Knots, Spans, Terms
+from bayesstack.core.risk_table import RiskTable
 from bayesstack.core.sample import Features, Survival
-from bayesstack.core.stacking.hazards import Hazards
-from bayesstack.core.stacking.risk_table import RiskTable
-from bayesstack.core.stacking.stacked_curves import Blend, StackedCurves
 from bayesstack.core.trees import Trees
 from bayesstack.data.features import Encoder
 from bayesstack.data.values import seed_number
 from bayesstack.errors import InputError
 from bayesstack.estimator import Estimator
-from bayesstack.importance.comparisons import Comparisons
-from bayesstack.importance.diagnostics import Diagnostics
-from bayesstack.importance.influence import Influence
-from bayesstack.importance.nuisance import (
+from bayesstack.importance.curves.late_entry import Entries
+from bayesstack.importance.curves.nuisance import (
     CurvePair,
     FittedNuisance,
     FoldModels,
     GivenCurves,
     Nuisance,
 )
-from bayesstack.importance.oracles import FittedOracles, OracleFit
-from bayesstack.importance.result import ImportanceResult
+from bayesstack.importance.inputs.comparisons import Comparisons
+from bayesstack.importance.oracles.fitted import FittedOracles, OracleFit
+from bayesstack.importance.predictiveness.shares import Shares
+from bayesstack.importance.results.diagnostics import Diagnostics
+from bayesstack.importance.results.influence import Influence
+from bayesstack.importance.results.result import ImportanceResult
+from bayesstack.learners.batches.solver import Ensemble, NestedFit
 from bayesstack.learners.mlp import PooledNetworkFit, RealNetworkFit
 from bayesstack.learners.posterior_fit import PosteriorFit
+from bayesstack.learners.ridge import RidgeFit, Scaling
+from bayesstack.learners.smooth.basis import Basis
+from bayesstack.learners.smooth.solver import PooledTermsFit, RealTermsFit
 from bayesstack.learners.training import NetworkInputs
+from bayesstack.learners.trees.boosting import TreesFit
+from bayesstack.learners.trees.in_time import TreesInTime
 from bayesstack.survival.cox import CoxNet, CoxNetCV
 from bayesstack.survival.kaplan_meier import KaplanMeier
 from bayesstack.survival.neural import DeepHit, DeepSurv
 from bayesstack.survival.replicates import Training
+from bayesstack.survival.stacked.hazards import Hazards
+from bayesstack.survival.stacked.stacked_curves import Blend, StackedCurves
 from bayesstack.survival.stacking import GlobalStacking, LocalStacking
 
 # These names and their records' fields are the file format. A class may move or be renamed, but a

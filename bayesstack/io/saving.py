@@ -9,12 +9,12 @@ from typing import Any
 import jax
 import xarray
 
+from bayesstack.compute.runtime import all_agree
 from bayesstack.errors import InputError, warn
-from bayesstack.importance.result import ImportanceResult
+from bayesstack.importance.results.result import ImportanceResult
 from bayesstack.io import archive, records
 from bayesstack.io.labelled import labelled_result
 from bayesstack.io.migrations import migrated
-from bayesstack.runtime import all_agree
 
 
 def save(obj: Any, path: str | os.PathLike[str]) -> None:

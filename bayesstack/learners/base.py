@@ -7,15 +7,15 @@ import pandas as pd
 from scipy import special
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 
-from bayesstack.core.fitting.problems import Problem, RealProblem, binary_problem
-from bayesstack.core.fitting.solver import Solver, solve
 from bayesstack.core.sample import Sample
 from bayesstack.data.features import Encoder
 from bayesstack.data.outcome import read_uncensored
 from bayesstack.data.values import align, index_of, read_weights
 from bayesstack.errors import InputError
 from bayesstack.estimator import Estimator
-from bayesstack.learners.summary import weight_table
+from bayesstack.learners.batches.problems import Problem, RealProblem, binary_problem
+from bayesstack.learners.batches.solver import Solver, solve
+from bayesstack.learners.ensembles.summary import weight_table
 
 
 class Learner(Estimator):

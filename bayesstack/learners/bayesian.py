@@ -11,17 +11,17 @@ from jax import Array
 from bayesstack.bayes.design import MANY_COLUMNS, Design, Program, View
 from bayesstack.bayes.detail import Detail
 from bayesstack.bayes.leading import leading_columns
-from bayesstack.core.arrays import bucket, pad
-from bayesstack.core.fitting.basis import Basis
-from bayesstack.core.fitting.problems import PooledProblem, Problem, time_knots
-from bayesstack.core.fitting.solver import Solver
+from bayesstack.compute.arrays import bucket, pad
 from bayesstack.core.pooled import Knots
 from bayesstack.core.streams import Stream
 from bayesstack.data.counts import read_count
 from bayesstack.data.values import number_in
 from bayesstack.errors import InputError, choose
 from bayesstack.learners.base import Learner
+from bayesstack.learners.batches.problems import PooledProblem, Problem, time_knots
+from bayesstack.learners.batches.solver import Solver
 from bayesstack.learners.posterior_fit import PosteriorFit, design_of
+from bayesstack.learners.smooth.basis import Basis
 
 if TYPE_CHECKING:
     from bayesstack.bayes.inference import Settings

@@ -9,19 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from bayesstack.core.arrays import Array, Tree, take
-from bayesstack.core.fitting.indices import loss_of, outcomes_of, padded, shifts
-from bayesstack.core.fitting.problems import PooledProblem, Problem
-from bayesstack.core.fitting.ridge import Scaling, standardised
-from bayesstack.core.fitting.solver import Fit, Solver
-from bayesstack.core.mapping import each
+from bayesstack.compute.arrays import Array, Tree, take
+from bayesstack.compute.mapping import each
+from bayesstack.compute.programs import UsersCode
 from bayesstack.core.numbers import ratio
 from bayesstack.core.sample import Features
 from bayesstack.core.streams import Stream
 from bayesstack.data.counts import read_count
 from bayesstack.errors import InputError
 from bayesstack.learners.base import Learner
-from bayesstack.programs import UsersCode
+from bayesstack.learners.batches.indices import loss_of, outcomes_of, padded, shifts
+from bayesstack.learners.batches.problems import PooledProblem, Problem
+from bayesstack.learners.batches.solver import Fit, Solver
+from bayesstack.learners.ridge import Scaling, standardised
 
 
 class _Functions(NamedTuple):

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from bayesstack.core.arrays import Array, take
+from bayesstack.compute.arrays import Array, take
+from bayesstack.compute.mapping import map_over
 from bayesstack.core.curves import ratio
-from bayesstack.core.fitting.problems import PooledProblem, Problem
-from bayesstack.core.fitting.solver import Fit, Solver
-from bayesstack.core.mapping import map_over
 from bayesstack.core.network import Network, forward
 from bayesstack.core.pooled import stacked_counts
 from bayesstack.core.sample import Features
 from bayesstack.core.streams import Stream
 from bayesstack.learners.base import Learner
+from bayesstack.learners.batches.problems import PooledProblem, Problem
+from bayesstack.learners.batches.solver import Fit, Solver
 from bayesstack.learners.training import (
     NetworkInputs,
     Plan,

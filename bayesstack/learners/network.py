@@ -9,13 +9,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from bayesstack.core.arrays import is_traced, to_host
+from bayesstack.compute.arrays import is_traced, to_host
+from bayesstack.compute.programs import UsersCode
+from bayesstack.compute.runtime import numerics
 from bayesstack.errors import InputError
 from bayesstack.learners.base import Learner
 from bayesstack.learners.mlp import NetworkSolver
 from bayesstack.learners.training import Training
-from bayesstack.programs import UsersCode
-from bayesstack.runtime import numerics
 
 
 @jax.tree_util.register_dataclass

@@ -9,12 +9,12 @@ from jax import Array
 from jax.tree_util import Partial
 from scipy import special
 
-from bayesstack.core.fitting.mixture import Mixture
-from bayesstack.core.fitting.problems import PooledProblem, Problem, RealProblem
-from bayesstack.core.fitting.solver import Fit, Solver
 from bayesstack.core.pooled import Rows, stacked_counts
 from bayesstack.core.sample import Features
 from bayesstack.errors import InputError
+from bayesstack.learners.batches.problems import PooledProblem, Problem, RealProblem
+from bayesstack.learners.batches.solver import Fit, Solver
+from bayesstack.learners.ensembles.super_learner import Mixture
 from bayesstack.limits import check_memory
 from bayesstack.progress import steps
 

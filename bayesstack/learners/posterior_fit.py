@@ -11,13 +11,13 @@ from jax.tree_util import Partial
 from bayesstack.bayes.design import Design, Program, View
 from bayesstack.bayes.detail import Detail
 from bayesstack.bayes.notes import Notes
-from bayesstack.core.arrays import take
-from bayesstack.core.control import mean_over
-from bayesstack.core.fitting.basis import SQUARE, Basis
-from bayesstack.core.mapping import map_over
+from bayesstack.compute.arrays import take
+from bayesstack.compute.control import mean_over
+from bayesstack.compute.mapping import map_over
 from bayesstack.core.pooled import Knots, Rows, Spans
 from bayesstack.core.sample import Features
 from bayesstack.errors import InputError
+from bayesstack.learners.smooth.basis import SQUARE, Basis
 
 
 def _references(features: Features, used: np.ndarray) -> tuple[tuple, ...]:

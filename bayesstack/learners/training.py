@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from bayesstack.core.arrays import Array, bucket, pad
+from bayesstack.compute.arrays import Array, bucket, pad
 from bayesstack.core.clusters import shuffled_rows
-from bayesstack.core.fitting.basis import Basis
 from bayesstack.core.network import Network, Schedule, initial_network, train
 from bayesstack.data.counts import read_count
 from bayesstack.data.values import number_in, whole_number
+from bayesstack.learners.smooth.basis import Basis
 
 
 @jax.tree_util.register_dataclass

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesstack.core.arrays import running_total
+from bayesstack.compute.arrays import running_total
 from bayesstack.core.clusters import independent
-from bayesstack.core.stacking.risk_table import from_the_end
+from bayesstack.core.risk_table import from_the_end
 from bayesstack.data.counts import read_count
 from bayesstack.data.episodes import are_episodes
 from bayesstack.data.outcome import require_events

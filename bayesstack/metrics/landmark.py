@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesstack.core.arrays import running_total
+from bayesstack.compute.arrays import running_total
 from bayesstack.data.outcome import check_landmarks
 from bayesstack.data.values import index_of, read_grid
 from bayesstack.errors import InputError

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesstack.core.arrays import running_total
+from bayesstack.compute.arrays import running_total
 from bayesstack.core.clusters import Clusters
+from bayesstack.core.risk_table import RiskTable
 from bayesstack.core.sample import Survival
-from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.data.values import number_in
 from bayesstack.metrics.subjects import Subjects
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesstack.core.stacking.risk_table import step_values
+from bayesstack.core.risk_table import step_values
 from bayesstack.errors import InputError, listing
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesstack.core.stacking.risk_table import RiskTable, step_values
+from bayesstack.core.risk_table import RiskTable, step_values
 from bayesstack.data.outcome import check_landmarks
 from bayesstack.data.values import read_matrix, read_times
 from bayesstack.errors import InputError, listing

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesstack.core.arrays import running_total
+from bayesstack.compute.arrays import running_total
 from bayesstack.core.clusters import renumbered
 from bayesstack.core.sample import Survival
 from bayesstack.data.counts import read_count

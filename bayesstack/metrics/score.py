@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.core.clusters import Clusters, independent
+from bayesstack.core.risk_table import RiskTable, from_the_end, step_values
 from bayesstack.core.sample import Survival
-from bayesstack.core.stacking.risk_table import RiskTable, from_the_end, step_values
 from bayesstack.data.sufficiency import has_standard_error, too_few
 from bayesstack.data.values import number_in
 from bayesstack.errors import InputError

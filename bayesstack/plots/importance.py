@@ -13,7 +13,7 @@ from bayesstack.plots.style import INK, interval_rows, panels, plain
 from bayesstack.text import decimals, interval_text, measure_name, p_text
 
 if TYPE_CHECKING:
-    from bayesstack.importance.result import ImportanceResult
+    from bayesstack.importance.results.result import ImportanceResult
 
 _MOST_COLUMNS = 4
 _POINTS_A_LETTER = 5.3  # in the small font of the columns of numbers

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayesstack.core.risk_table import RiskTable
 from bayesstack.core.sample import Survival
-from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.data.counts import read_count
 from bayesstack.data.outcome import read_survival
 from bayesstack.data.values import align, index_of, number_in

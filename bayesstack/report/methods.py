@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from bayesstack.core.fitting.mixture import Mixture
-from bayesstack.core.fitting.short_stacking import DEFAULT_NAME
 from bayesstack.errors import listing
-from bayesstack.importance.diagnostics import doubts
-from bayesstack.importance.result import ImportanceResult
+from bayesstack.importance.results.diagnostics import doubts
+from bayesstack.importance.results.result import ImportanceResult
+from bayesstack.learners.ensembles.short_stacking import DEFAULT_NAME
+from bayesstack.learners.ensembles.super_learner import Mixture
 from bayesstack.text import measure_name
 
 _SOURCES = {

@@ -10,9 +10,9 @@ import pandas as pd
 from matplotlib import pyplot
 
 from bayesstack.errors import InputError
-from bayesstack.importance.diagnostics import Diagnostics
-from bayesstack.importance.printout import sections
-from bayesstack.importance.result import ImportanceResult
+from bayesstack.importance.results.diagnostics import Diagnostics
+from bayesstack.importance.results.printout import sections
+from bayesstack.importance.results.result import ImportanceResult
 from bayesstack.io.replacing import replacing
 from bayesstack.report.methods import Methods
 from bayesstack.text import measure_name, sections_html

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from bayesstack.core.chunks import row_chunks
+from bayesstack.compute.chunks import row_chunks
+from bayesstack.core.risk_table import RiskTable, step_values
 from bayesstack.core.sample import Features, Sample, Survival
-from bayesstack.core.stacking.risk_table import RiskTable, step_values
 from bayesstack.data.clusters import clusters_of, information_share
 from bayesstack.data.features import Encoder, as_frame
 from bayesstack.data.leaks import refuse_leaks

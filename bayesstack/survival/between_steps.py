@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from bayesstack.core.arrays import Array, namespace, running_total
+from bayesstack.compute.arrays import Array, namespace, running_total
 from bayesstack.core.curves import just_before
-from bayesstack.core.stacking.risk_table import RiskTable, share_of
+from bayesstack.core.risk_table import RiskTable, share_of
 from bayesstack.survival.drawn import padded
 
 CERTAIN = 30.0

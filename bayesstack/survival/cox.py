@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from bayesstack.core.arrays import namespace, take
+from bayesstack.compute.arrays import namespace, take
 from bayesstack.core.numbers import ratio
+from bayesstack.core.risk_table import RiskTable
 from bayesstack.core.sample import Features, Sample, Survival
-from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.data.counts import read_count
 from bayesstack.data.folds import read_folds
 from bayesstack.data.outcome import require_events

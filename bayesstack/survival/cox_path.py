@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesstack.core.arrays import take
+from bayesstack.compute.arrays import take
+from bayesstack.compute.mapping import map_over
+from bayesstack.compute.runtime import BRIEF_ROWS, double_precision, one_blas_thread
 from bayesstack.core.cox import (
     RiskSets,
     centred,
@@ -19,11 +21,9 @@ from bayesstack.core.cox import (
     risk_sets,
     risk_totals,
 )
-from bayesstack.core.mapping import map_over
 from bayesstack.core.sample import Sample, Survival
 from bayesstack.errors import InputError
 from bayesstack.progress import steps
-from bayesstack.runtime import BRIEF_ROWS, double_precision, one_blas_thread
 
 
 def time_ranks(outcome: Survival) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:

@@ -10,15 +10,15 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from bayesstack.core.arrays import Tree, bucket, pad, take
-from bayesstack.core.chunks import row_chunks
+from bayesstack.compute.arrays import Tree, bucket, pad, take
+from bayesstack.compute.chunks import row_chunks
+from bayesstack.compute.mapping import map_over
 from bayesstack.core.curves import product_integral
-from bayesstack.core.mapping import map_over
 from bayesstack.core.sample import Features
-from bayesstack.core.stacking.regressions import Reading
-from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.learners.posterior_fit import PosteriorFit
 from bayesstack.progress import steps
+from bayesstack.survival.stacked.regressions import Reading
+from bayesstack.survival.stacked.stacked_curves import StackedCurves
 
 _CELLS_AT_ONCE = 400_000  # draws x subjects x steps under one vmap, whose draws share a design
 _MOST_AT_ONCE = 16

@@ -11,8 +11,8 @@ import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 
-from bayesstack.core.arrays import take
-from bayesstack.core.mapping import map_over
+from bayesstack.compute.arrays import take
+from bayesstack.compute.mapping import map_over
 from bayesstack.core.numbers import weighted_quantiles
 from bayesstack.core.pooled import Knots
 from bayesstack.core.sample import Survival

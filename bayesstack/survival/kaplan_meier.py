@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bayesstack.core.risk_table import RiskTable
 from bayesstack.core.sample import Features, Sample, Survival
-from bayesstack.core.stacking.risk_table import RiskTable
 from bayesstack.data.episodes import are_episodes
 from bayesstack.data.features import as_frame
 from bayesstack.data.outcome import read_survival

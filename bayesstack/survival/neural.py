@@ -7,21 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesstack.core.arrays import running_total, take
-from bayesstack.core.chunks import row_chunks
+from bayesstack.compute.arrays import running_total, take
+from bayesstack.compute.chunks import row_chunks
+from bayesstack.compute.mapping import map_over
 from bayesstack.core.cox import cox_loss, risk_sets
 from bayesstack.core.curves import ratio
-from bayesstack.core.mapping import map_over
 from bayesstack.core.network import Network, forward, map_outputs
+from bayesstack.core.risk_table import RiskTable, share_of, step_values, thinned_times
 from bayesstack.core.sample import Features, Sample, Survival
-from bayesstack.core.stacking.regressions import Bins
-from bayesstack.core.stacking.risk_table import RiskTable, share_of, step_values, thinned_times
 from bayesstack.data.outcome import has_roles, read_causes
 from bayesstack.data.values import generator, number_in
 from bayesstack.learners.training import NetworkInputs, Plan, Training, run_plan
 from bayesstack.survival.base import CurveEstimator
 from bayesstack.survival.cox import ProportionalHazards
 from bayesstack.survival.cox_path import time_ranks
+from bayesstack.survival.stacked.regressions import Bins
 
 
 def _canonical_order(sample: Sample, outcome: Survival) -> np.ndarray:

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesstack.core.arrays import take
+from bayesstack.compute.arrays import take
+from bayesstack.core.risk_table import thinned_times
 from bayesstack.core.sample import Features
-from bayesstack.core.stacking.risk_table import thinned_times
-from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.data.features import as_frame
 from bayesstack.data.status import level_label
 from bayesstack.data.values import (
@@ -30,6 +29,7 @@ from bayesstack.survival.base import CurveEstimator, median_of
 from bayesstack.survival.between_steps import between_steps
 from bayesstack.survival.effects import effect_table
 from bayesstack.survival.replicates import Training
+from bayesstack.survival.stacked.stacked_curves import StackedCurves
 
 if TYPE_CHECKING:
     from xarray import DataArray, DataTree

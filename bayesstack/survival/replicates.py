@@ -12,12 +12,11 @@ import numpy as np
 import pandas as pd
 from jax.tree_util import Partial
 
-from bayesstack.core.arrays import Array, running_total, take
+from bayesstack.compute.arrays import Array, running_total, take
 from bayesstack.core.curves import in_turn, just_before
 from bayesstack.core.numbers import ratio
 from bayesstack.core.pooled import Spans
 from bayesstack.core.sample import Features, Survival
-from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.survival.between_steps import CERTAIN, cumulative
 from bayesstack.survival.drawn import (
     after_steps,
@@ -27,6 +26,7 @@ from bayesstack.survival.drawn import (
     padded,
     with_fits,
 )
+from bayesstack.survival.stacked.stacked_curves import StackedCurves
 
 _AFTERWARDS = 0.05  # the share of follow-up over which times beyond its end are spread
 

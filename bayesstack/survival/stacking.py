@@ -8,23 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from bayesstack.core.arrays import bucket, pad, take
-from bayesstack.core.fitting.solver import call
-from bayesstack.core.mapping import map_over
+from bayesstack.compute.arrays import bucket, pad, take
+from bayesstack.compute.mapping import map_over
+from bayesstack.core.risk_table import MOST_STEPS, RiskTable, thinned_times
 from bayesstack.core.sample import Features, Sample, Survival
-from bayesstack.core.stacking.regressions import Bins
-from bayesstack.core.stacking.risk_table import MOST_STEPS, RiskTable, thinned_times
-from bayesstack.core.stacking.stacker import Stacker
 from bayesstack.data.episodes import are_episodes
 from bayesstack.data.outcome import read_survival
 from bayesstack.data.values import number_in, read_times, seed_number
 from bayesstack.errors import InputError, choose
+from bayesstack.learners.batches.solver import call
 from bayesstack.learners.outside import as_solver
 from bayesstack.metrics.ranks import concordance_of
 from bayesstack.progress import display, stage
 from bayesstack.survival.base import warn_if_risk_set_empties
 from bayesstack.survival.posterior import PosteriorCurves
 from bayesstack.survival.replicates import Training
+from bayesstack.survival.stacked.regressions import Bins
+from bayesstack.survival.stacked.stacker import Stacker
 from bayesstack.survival.summary import stacking_table
 
 

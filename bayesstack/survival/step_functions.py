@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesstack.core.stacking.risk_table import step_values
+from bayesstack.core.risk_table import step_values
 
 
 def is_asked_by_scorer() -> bool:

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from bayesstack.core.stacking.hazards import Hazards
-from bayesstack.core.stacking.local_stacking import kinds_of_rows
-from bayesstack.core.stacking.stacked_curves import StackedCurves
-from bayesstack.learners.summary import one_table, weight_table
+from bayesstack.learners.ensembles.summary import one_table, weight_table
+from bayesstack.survival.stacked.hazards import Hazards
+from bayesstack.survival.stacked.local_stacking import kinds_of_rows
+from bayesstack.survival.stacked.stacked_curves import StackedCurves
 
 
 def stacking_table(curves: StackedCurves) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesstack.core.arrays import Array, namespace
+from bayesstack.compute.arrays import Array, namespace
 from bayesstack.core.numbers import by_precision
 from bayesstack.errors import InputError, choose, warn
 

@@ -7,15 +7,15 @@ import numpy as np
 import xarray
 
 from bayesstack.bayes.export import Regression, by_draw, joined, sample_stats
-from bayesstack.core.arrays import take
+from bayesstack.compute.arrays import take
 from bayesstack.core.sample import Survival
-from bayesstack.core.stacking.stacked_curves import StackedCurves
 from bayesstack.errors import InputError, listing
 from bayesstack.learners.posterior_fit import PosteriorFit
 from bayesstack.limits import check_memory
 from bayesstack.progress import stage
 from bayesstack.survival.drawn import fit_of, parts_of, regressions_of, with_fits
 from bayesstack.survival.replicates import Training, log_likelihood, new_times
+from bayesstack.survival.stacked.stacked_curves import StackedCurves
 from bayesstack.version import __version__
 
 

@@ -14,7 +14,7 @@ import xarray
 
 import bayesstack as bs
 from bayesstack import learners
-from bayesstack.importance.nuisance import CurvePair
+from bayesstack.importance.curves.nuisance import CurvePair
 from bayesstack.learners import MLP, Bayesian, Linear, SuperLearner
 
 X, Y = (frame[:686:12] for frame in bs.datasets.load_gbsg())

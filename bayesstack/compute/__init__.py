@@ -1,0 +1,1 @@
+"""How array code is run: on which machine, compiled or not, and over which items and rows."""

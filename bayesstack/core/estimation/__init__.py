@@ -1,1 +1,0 @@
-"""The importance estimator: curves, debiased outcomes, oracles, estimates and tests."""

@@ -1,1 +1,0 @@
-"""Survival curves from pooled binary regressions."""

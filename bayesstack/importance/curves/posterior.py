@@ -1,0 +1,109 @@
+"""Importance under each posterior draw of the curves, with the oracles held fixed."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from bayesstack.compute.arrays import Array, stack, take
+from bayesstack.compute.chunks import row_chunks
+from bayesstack.compute.mapping import map_over
+from bayesstack.core.risk_table import MOST_STEPS
+from bayesstack.core.sample import Survival
+from bayesstack.importance.curves.late_entry import RowsCurves, follow_up
+from bayesstack.importance.curves.nuisance import CurveModels, CurvePair
+from bayesstack.importance.curves.source import Curves
+from bayesstack.importance.debiasing import Grid, observed_by, summarise
+from bayesstack.importance.predictiveness.evaluation import values_of
+from bayesstack.importance.predictiveness.measures import Measure
+from bayesstack.importance.predictiveness.scoring import Scoring
+from bayesstack.limits import check_memory
+from bayesstack.survival.stacked.stacked_curves import StackedCurves
+
+DRAWS = 400
+
+
+def _posteriors(curves: Any) -> list[Any]:
+    parts = curves.parts if isinstance(curves, CurvePair) else []
+    return [p.posterior if isinstance(p, StackedCurves) else None for p in parts]
+
+
+def is_bayesian(curves: Any) -> bool:
+    """Whether either curve has draws."""
+    return any(posterior is not None for posterior in _posteriors(curves))
+
+
+def _fixed(curves: Partial, draw: Array, fold: Array) -> Array:
+    return curves(fold)
+
+
+def _numbered(curves: Partial, numbers: Array, draw: Array, fold: Array) -> Array:
+    return curves(numbers[draw % len(numbers)], fold)
+
+
+def _draws_of(part: CurveModels, grid: np.ndarray) -> RowsCurves:
+    if isinstance(part, StackedCurves) and (posterior := part.posterior) is not None:
+        drawn = part.draws_on(grid, posterior)
+        return lambda features: Partial(_numbered, drawn(features), posterior.thinned(DRAWS))
+    return lambda features: Partial(_fixed, part.on(grid)(features))
+
+
+def _one_draw(
+    item: Any,
+    by_fold: Any,
+    grid: Grid,
+    cells: Any,
+    predictions: Any,
+    measures: tuple[Measure, ...],
+) -> Array:
+    draw, weights = item
+
+    def observe(fold: Any) -> Any:
+        number, curves, follow = fold
+        summaries, debiased, _ = summarise(curves(draw, number), follow, grid)
+        return {m.target: observed_by(m.target, summaries, debiased, grid.last) for m in measures}
+
+    observed = jax.tree.map(lambda a: a.swapaxes(0, 1), jax.lax.map(observe, by_fold))
+    by_weighting = jax.vmap(values_of, (None, None, 0, None, None))
+    return jnp.stack([
+        by_weighting(m.function, cells, weights, p, observed[m.target])
+        for m, p in zip(measures, predictions, strict=True)
+    ])  # fmt: skip
+
+
+def importance_draws(
+    curves: Curves,
+    scoring: Scoring,
+    measures: list[Measure],
+    predictions: dict[str, Array],
+    rng: np.random.Generator,
+    fine: bool,
+) -> np.ndarray:
+    """Weighting x draw x measure x time x group: equal weights, then Dirichlet(1, ..., 1) ones."""
+    sample = scoring.cohort.sample
+    outcome = scoring.cohort.outcome
+    grid = scoring.grid
+    plan = scoring.plan
+    assert isinstance(curves, CurvePair) and isinstance(outcome, Survival) and grid is not None
+    steps = len(grid.times) + (0 if fine else MOST_STEPS)
+    check_memory(12 * plan.rows.size * steps, "The posterior of the importance", "Use fewer rows.")
+    drawn = curves.joined(_draws_of, grid.times, fine)
+    at = stack([drawn(sample.features[rows]) for rows in plan.rows])
+    follow = take(follow_up(outcome, sample.weight, grid.times), plan.rows)
+    by_fold = np.arange(len(plan.rows)), at, follow
+    judged = [scoring.judged(m, predictions[m.target])[..., plan.rows] for m in measures]
+    shared = by_fold, grid, (plan.sets, plan.folds), judged
+    count = max(len(p.thinned(DRAWS)) for p in _posteriors(curves) if p is not None)
+    parts = []
+    for numbers, real in row_chunks(count, 2 * plan.rows.size):
+        dirichlet = rng.exponential(size=(len(numbers), len(sample)))
+        if sample.cluster is not None:
+            dirichlet = dirichlet[:, sample.cluster]
+        weights = plan.weights(sample.weight * np.stack([np.ones_like(dirichlet), dirichlet], 1))
+        parts.append(
+            map_over(_one_draw, (numbers, weights), *shared, measures=tuple(measures))[:real]
+        )
+    values = plan.averaged(np.moveaxis(np.concatenate(parts), 2, 0))
+    return values[..., plan.large] - values[..., plan.small]

@@ -1,0 +1,1 @@
+"""Reading and checking the arguments of an analysis, before the pipeline runs."""

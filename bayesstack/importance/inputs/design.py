@@ -1,0 +1,68 @@
+"""A study's design: its outcome, causes, start and clusters, and the weights that they imply."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesstack.core.sample import Survival
+from bayesstack.data.clusters import information_share
+from bayesstack.data.episodes import are_episodes
+from bayesstack.errors import InputError
+from bayesstack.importance.cohort import Outcome, effective_weights
+from bayesstack.importance.inputs.origin import from_start, read_start
+
+
+def weights_from_start(
+    outcome: Outcome | None, weight: np.ndarray, start: Any
+) -> tuple[np.ndarray, float | None]:
+    """Weights that leave out those who had left by the start; and that time, if there is one."""
+    if isinstance(outcome, Survival) and (start := read_start(start, outcome, weight)) is not None:
+        return weight * (outcome.time > start), start
+    if start is not None:
+        raise InputError("start needs a censored outcome that is known for every row.")
+    return weight, None
+
+
+@dataclass(frozen=True)
+class Design:
+    """What the estimator is given of the subjects, beside their features.
+
+    Attributes:
+        outcome: From the start on, with all competing causes as one.
+        weight: Scaled to sum to the effective number of subjects.
+        cluster: Each subject's, if there are any.
+        notes: What a result records of all this.
+    """
+
+    outcome: Outcome
+    weight: np.ndarray
+    cluster: np.ndarray | None
+    notes: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        values: np.ndarray,
+        outcome: Outcome,
+        weight: np.ndarray,
+        cluster: np.ndarray | None,
+        start: float | None,
+    ) -> "Design":
+        """From validated parts. The clusters' design effect is measured on the values."""
+        if are_episodes(outcome, cluster):
+            raise InputError(
+                "Each cluster's rows are (start, stop] intervals of one subject, whose features "
+                "change. Importance needs features that are known at one time: see bs.landmark."
+            )
+        weight, notes = effective_weights(weight), dict[str, Any]()
+        if isinstance(outcome, Survival):
+            if outcome.cause is not None:
+                notes |= {"cause": outcome.causes[0], "competing": list(outcome.causes[1:])}
+            outcome = from_start(outcome.with_one_rival(), start)
+            if start is not None or outcome.entry is not None:
+                notes |= {"start": start or 0.0, "late_entry": outcome.entry is not None}
+        if cluster is not None:
+            weight = weight * information_share(values, outcome, weight, cluster)
+            notes["clusters"] = len(np.unique(cluster[weight > 0]))
+        return cls(outcome, weight, cluster, notes)

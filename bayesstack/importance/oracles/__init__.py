@@ -1,0 +1,1 @@
+"""The pipeline's third stage: each feature set's held-out predictions."""

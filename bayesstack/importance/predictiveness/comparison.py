@@ -1,0 +1,125 @@
+"""From predictiveness and influence values to estimates, limits and p-values, for every measure."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesstack.compute.arrays import Array, namespace, stack
+from bayesstack.compute.control import over
+from bayesstack.compute.mapping import compiled
+from bayesstack.core.clusters import Clusters, independent
+from bayesstack.core.numbers import by_precision, ratio, special, tiny
+from bayesstack.importance.predictiveness.evaluation import Contrasts, Predictiveness
+
+GUARD = 0.3
+"""The share of the standard error of sample splitting that a test of the gain adds to the paired
+one, in quadrature. That test serves wherever the covariance test cannot."""
+
+MODES = "guarded", "split", "paired"
+
+
+class Comparison(NamedTuple):
+    """One repeat's comparisons under one measure. Each array is time x group.
+
+    Attributes:
+        large: The large set's predictiveness.
+        small: The small set's.
+        variance: That of their difference.
+        guard: What the guard adds to it.
+        largest_share: The most that one subject, or cluster, contributes to those two.
+        allowance: The part of their difference that allows for the learners' error.
+        instability: The gain that is lost because the fits vary with their training sets.
+        unnoticed: The gain that the learners could have missed altogether.
+    """
+
+    large: Array
+    small: Array
+    variance: Array
+    guard: Array
+    largest_share: Array
+    allowance: Array
+    instability: Array
+    unnoticed: Array
+
+    @classmethod
+    def plain(
+        cls, large: Array, small: Array, variance: Array, guard: Array, share: Array
+    ) -> "Comparison":
+        """With no allowance for the learners' error."""
+        zero = namespace(variance).zeros_like(variance)
+        return cls(large, small, variance, guard, share, zero, zero, zero)
+
+
+@compiled
+def compare(
+    found: Predictiveness, contrasts: Contrasts, clusters: Clusters | None, *, guarded: bool
+) -> Comparison:
+    """Each group's two cells. Under splitting their subjects differ, so their variances add."""
+    influence = independent(found.influence, clusters)
+
+    def of_group(row: Contrasts) -> tuple[Array, Array, Array]:
+        parts = row.coefficients[:, None] * influence[:, row.cells]
+        squares, guard = parts.sum(1) ** 2, 2 * GUARD**2 * guarded * (parts**2).sum(1)
+        return squares.sum(1), guard.sum(1), (squares + guard).max(1)
+
+    variance, guard, largest = (a.T for a in over(of_group, contrasts, 8 * influence[:, 0].size))
+    large, small = (found.values[:, cells] for cells in contrasts.cells.T)
+    return Comparison.plain(large, small, variance, guard, ratio(largest, variance + guard))
+
+
+class Limits(NamedTuple):
+    """The two-sided limits, the one-sided one, and the p-value against no importance."""
+
+    ci_low: Array
+    ci_high: Array
+    lower_bound: Array
+    p_value: Array
+
+
+class Pooled(NamedTuple):
+    """The repeats' mean comparison, the standard error of its difference, and their spread."""
+
+    mean: Comparison
+    se: Array
+    spread: Array
+
+    @classmethod
+    def of(cls, repeats: Sequence[Comparison]) -> "Pooled":
+        """Their spread counts towards the standard error, as far as averaging leaves it."""
+        every, count = stack(repeats), len(repeats)
+        spread = (every.large - every.small).std(0, ddof=int(count > 1))
+        mean = Comparison._make(values.mean(0) for values in every)
+        return cls(mean, (mean.variance + spread**2 / count) ** 0.5, spread)
+
+    @property
+    def estimate(self) -> Array:
+        """The difference, with its allowance."""
+        return self.mean.large - self.mean.small
+
+    @property
+    def achieved(self) -> Array:
+        """The difference without it."""
+        return self.estimate - self.mean.allowance
+
+    @property
+    def guarded_se(self) -> Array:
+        """The standard error with any guard."""
+        return (self.se**2 + self.mean.guard) ** 0.5
+
+    def wald(self, alpha: float) -> Limits:
+        """Normal limits, for the published modes and for predictions that were given."""
+        z, se = special().ndtri(levels(alpha))[:, None, None], self.guarded_se
+        low, high, bound = self.estimate + z * se
+        return Limits(low, high, bound, one_sided(self.estimate, se))
+
+
+def levels(alpha: float) -> np.ndarray:
+    """The quantiles that the three limits are."""
+    return np.array([alpha / 2, 1 - alpha / 2, alpha])
+
+
+def one_sided(estimate: Array, se: Array) -> Array:
+    """The p-value against importance <= 0. With neither signal nor noise, it is one half."""
+    least = by_precision(se, 1e-12, 1e-7) * abs(estimate) + tiny(se)
+    return special(estimate, se).ndtr(-estimate / namespace(estimate, se).maximum(se, least))

@@ -1,0 +1,1 @@
+"""What follows the pipeline: labelled tables, diagnostics and the printout."""

@@ -1,0 +1,203 @@
+"""How uncertainty is reported: repeats, resampling and corrections around the core's limits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtri
+
+from bayesstack.compute.arrays import Array, take
+from bayesstack.data.counts import read_count
+from bayesstack.data.values import number_in
+from bayesstack.errors import choose, warn
+from bayesstack.importance.covariance.evidence import Evidence
+from bayesstack.importance.intervals import Conclusion, conclude
+from bayesstack.importance.predictiveness.comparison import (
+    MODES,
+    Comparison,
+    Limits,
+    Pooled,
+    levels,
+    one_sided,
+)
+from bayesstack.importance.predictiveness.shares import Shares
+from bayesstack.importance.results.multiplicity import CORRECTIONS, at_any_time
+
+_ROUNDING = 1e-9
+
+
+class Findings(NamedTuple):
+    """All that one measure's estimates, limits and p-values are made from.
+
+    Attributes:
+        repeats: Each repeat's comparisons.
+        resampled: Each repeat's bootstrap deviations, if any, as resample x time x group.
+        evidence: The covariance tests. If given, even for no group, the default rule applies.
+        largest: The most that any group can add.
+    """
+
+    repeats: list[Comparison]
+    resampled: Sequence[np.ndarray] = ()
+    evidence: Evidence | None = None
+    largest: float = np.inf
+
+    def of_group(self, group: int) -> "Findings":
+        """Those of one group, as far as its limits need them."""
+        one, tests = np.s_[group : group + 1], self.evidence
+        if tests is not None:
+            tests = tests._replace(parts=take(tests.parts, np.s_[:, one]), used=tests.used[one])
+        resampled = [values[..., one] for values in self.resampled]
+        return Findings(take(self.repeats, np.s_[:, one]), resampled, tests, self.largest)
+
+
+@dataclass(frozen=True)
+class Inference:
+    """How uncertainty is reported."""
+
+    mode: str
+    alpha: float
+    clip: bool
+    bootstrap: int
+    correction: str = "fwer"
+
+    @classmethod
+    def read(
+        cls, mode: Any, alpha: Any, clip: Any, bootstrap: Any, correction: Any = "fwer"
+    ) -> "Inference":
+        """Validate the settings."""
+        return cls(
+            choose("inference", mode, {name: name for name in MODES}),
+            number_in(alpha, "alpha", 0, 1, "()"),
+            choose("clip", clip, {False: False, True: True}),
+            0 if bootstrap is None else read_count(bootstrap, "bootstrap", 20),
+            choose("correction", correction, {name: name for name in CORRECTIONS}),
+        )
+
+    @property
+    def split(self) -> bool:
+        """Whether the two sets are evaluated on different subjects."""
+        return self.mode == "split"
+
+    def set_limits(
+        self,
+        name: str,
+        value: Array,
+        held_out: Array,
+        se: Array,
+        bounds: tuple[float, float] = (-np.inf, np.inf),
+    ) -> dict[str, Array]:
+        """Limits for a set's predictiveness, which reach round its value with no allowance too."""
+        half = ndtri(1 - self.alpha / 2) * se
+        return {
+            f"{name}_low": (np.minimum(value, held_out) - half).clip(*bounds),
+            f"{name}_high": (np.maximum(value, held_out) + half).clip(*bounds),
+        }
+
+    def _conclusion(self, found: Findings) -> Conclusion:
+        """By the default rule; or else Wald's, unless there are several splits, or resamples."""
+        pooled, alpha, quantiles = Pooled.of(found.repeats), self.alpha, None
+        estimates = np.array([r.large - r.small for r in found.repeats])
+        if found.resampled:
+            shifts = (estimates - pooled.estimate) / np.sqrt(len(estimates))
+            draws = np.concatenate([a + b for a, b in zip(found.resampled, shifts, strict=True)])
+            quantiles = np.quantile(draws, levels(alpha), axis=0)
+        if found.evidence is not None:
+            return conclude(pooled, found.evidence, alpha, found.largest, quantiles)
+        limits = pooled.wald(alpha)
+        if self.split and len(estimates) > 1:
+            ses = np.sqrt([r.variance for r in found.repeats])
+            limits = Limits(
+                _lower_limits(estimates, ses, alpha / 2),
+                -_lower_limits(-estimates, ses, alpha / 2),
+                _lower_limits(estimates, ses, alpha),
+                combine_p_values(one_sided(estimates, ses)),
+            )
+        if quantiles is not None:
+            limits = Limits._make([*pooled.estimate + quantiles, limits.p_value])
+        return Conclusion(pooled.estimate, pooled.guarded_se, limits)
+
+    def columns(self, found: Findings, is_shared: bool = False) -> dict[str, Array]:
+        """The numeric columns of the table, each as time x group.
+
+        ``is_shared`` marks Shapley shares, which must sum to the gain from all of the groups.
+        """
+        pooled, evidence = Pooled.of(found.repeats), found.evidence
+        estimate, se, limits = self._conclusion(found)
+        if is_shared and evidence is not None:
+            estimate = Shares.rebalanced(estimate, limits.lower_bound, pooled.estimate.sum(1))
+        large, small, p_value = pooled.mean.large, pooled.mean.small, limits.p_value
+        if self.mode == "paired":
+            p_value = np.full_like(p_value, np.nan)
+        p_adjusted, p_overall, p_overall_adjusted = self._corrected(p_value, evidence)
+        if below := int((limits[1] < -_ROUNDING * np.abs(large)).sum()):
+            warn(
+                f"{below} interval(s) lie wholly below zero: prediction is better without those "
+                "groups. That is no importance. Suspect an overfitted model, or too few subjects."
+            )
+        least = 0 if self.clip else -np.inf
+        ci_low, ci_high, lower_bound = np.maximum(limits[:3], least)
+        return {
+            "estimate": np.maximum(estimate, least),
+            "se": se,
+            "ci_low": ci_low,
+            "ci_high": ci_high,
+            "lower_bound": lower_bound,
+            "p_value": p_value,
+            "p_adjusted": p_adjusted,
+            "large": large,
+            "small": small,
+            "achieved": np.maximum(pooled.achieved, least),
+            "p_overall": p_overall,
+            "p_overall_adjusted": p_overall_adjusted,
+        } | ({"spread": pooled.spread} if len(found.repeats) > 1 else {})
+
+    def bands(
+        self, levels: np.ndarray, columns: dict[str, Array], found: Findings
+    ) -> dict[str, Array]:
+        """The limits at each group's level for all times at once."""
+        low, high = columns["ci_low"].copy(), columns["ci_high"].copy()
+        for group in np.flatnonzero(levels < self.alpha).tolist():
+            limits = replace(self, alpha=levels[group])._conclusion(found.of_group(group)).limits
+            low[:, group] = np.minimum(low[:, group], limits.ci_low[:, 0])
+            high[:, group] = np.maximum(high[:, group], limits.ci_high[:, 0])
+        if (tests := found.evidence) is not None:  # their dependence over time is their own
+            at_landmarks = at_any_time(columns["p_value"], tests.null, tests.used)[0]
+            low = np.where(at_landmarks < self.alpha / 2, low, 0)
+        return {"band_low": low.clip(0 if self.clip else -np.inf), "band_high": high}
+
+    def _corrected(self, p_value: np.ndarray, evidence: Evidence | None) -> list[np.ndarray]:
+        """P-values that allow for the groups, for the times, and for both."""
+        if self.mode == "paired":
+            return [p_value] * 3
+        evidence = evidence or Evidence.none(*p_value.shape)
+        correct, drawn = CORRECTIONS[self.correction], evidence.used
+        adjusted = [correct(*one, drawn) for one in zip(p_value, evidence.null, strict=True)]
+        overall, null = at_any_time(p_value, evidence.null, drawn)
+        if (whole := evidence.overall) is not None:  # only a covariance test has this further one
+            both = np.vstack([p_value, whole.p_value()]), np.vstack([evidence.null, whole.null])
+            with_whole, null = at_any_time(*both, drawn)
+            overall = np.where(drawn, with_whole, overall)
+        return list(np.broadcast_arrays(adjusted, overall, correct(overall, null, drawn)))
+
+
+def combine_p_values(p_values: np.ndarray) -> np.ndarray:
+    """Vovk and Wang's rule for dependent p-values (Biometrika 2020), along the first axis."""
+    geometric = np.exp(np.log(np.maximum(p_values, 1e-300)).mean(0))
+    return np.minimum(2 * np.minimum(len(p_values) * p_values.min(0), np.e * geometric), 1)
+
+
+def _lower_limits(estimates: np.ndarray, ses: np.ndarray, level: float) -> np.ndarray:
+    """The null value at which the combined p-value equals the level."""
+
+    def excess(null: float, estimate: np.ndarray, se: np.ndarray) -> float:
+        return float(combine_p_values(one_sided(estimate - null, se))) - level
+
+    limits = estimates.min(0)
+    for where in np.ndindex(limits.shape):
+        estimate, se = estimates[:, *where], ses[:, *where]
+        if (reach := 40 * se.max()) > 1e-12 * np.abs(estimate).max():
+            bracket = estimate.min() - reach, estimate.max() + reach
+            limits[where] = brentq(excess, *bracket, (estimate, se), xtol=1e-14 * reach)
+    return limits

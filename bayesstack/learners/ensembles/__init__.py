@@ -1,0 +1,1 @@
+"""Combining learners by their held-out predictions: the Super Learner, and short-stacking."""

@@ -1,0 +1,152 @@
+"""The Super Learner's work: cross-validating candidates and combining them."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from bayesstack.compute.arrays import Array, Tree, is_traced, namespace, take
+from bayesstack.compute.mapping import at_once, compiled, each
+from bayesstack.core.folds import InnerFolds
+from bayesstack.core.numbers import extremes
+from bayesstack.core.pooled import stacked_counts
+from bayesstack.errors import InputError, warn
+from bayesstack.learners.batches.layout import Layout
+from bayesstack.learners.batches.problems import PooledProblem, Problem
+from bayesstack.learners.batches.solver import Ensemble, Fit, NestedFit, Solver
+from bayesstack.learners.ensembles.weights import (
+    Anchor,
+    Even,
+    log_loss_weights,
+    squared_error_weights,
+)
+from bayesstack.learners.ridge import RidgeSolver
+from bayesstack.learners.smooth.screening import Shape
+from bayesstack.learners.smooth.solver import TermSolver, sharing_programs
+from bayesstack.learners.trees.boosting import TreeSolver
+
+LINEAR = TermSolver((Shape(linear=True, lenient=True, scores=True),), "Linear(normal_scores=True)")
+ADDITIVE = TermSolver((Shape(linear=True, curves=True),), "Additive()")
+INTERACTIONS = TermSolver((Shape(linear=True, curves=True, products=True),), "Interactions()")
+SMOOTH: tuple[Solver, ...] = TermSolver((Shape(),), "Mean()"), LINEAR, ADDITIVE, INTERACTIONS
+"""The learners that select smooth terms."""
+
+LIBRARY = *SMOOTH, RidgeSolver(), TreeSolver()
+"""The members of a Super Learner that names none."""
+
+
+@dataclass(frozen=True)
+class Mixture(Solver):
+    """Cross-validates its members on inner folds, and mixes them."""
+
+    members: tuple[Solver, ...] = LIBRARY
+    folds: InnerFolds = 5
+    may_fail: ClassVar[bool] = True
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The members' names. One that is repeated gets its position."""
+        names = [member.name for member in self.members]
+        return tuple(n + f" #{k + 1}" * (n in names[:k]) for k, n in enumerate(names))
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        """See ``Solver``."""
+        return f"SuperLearner([{', '.join(self.names)}])"
+
+    @property
+    def takes_weights(self) -> bool:
+        """Whether every member does."""
+        return all(member.takes_weights for member in self.members)
+
+    @property
+    def is_jax(self) -> bool:
+        """Whether every member is."""
+        return all(member.is_jax for member in self.members)
+
+    @property
+    def may_memorise(self) -> bool:
+        """Whether any member may."""
+        return any(member.may_memorise for member in self.members)
+
+    def fit(self, problem: Problem) -> Fit:
+        """See ``Solver``."""
+        return NestedFit(self.mix(problem, Layout.of(problem, self.folds), keep=False)[0])
+
+    def mix(self, problem: Problem, layout: Layout, keep: bool = True) -> tuple[Ensemble, Array]:
+        """The ensemble and, if kept, the first chunk's held-out values as fit x output x row."""
+        groups = sharing_programs(self.members)
+        jobs = [partial(_attempt, solver, problem, layout) for solver in groups.values()]
+        # Others' estimators may have threads of their own, or not be safe in one.
+        alone = any(member.may_fail for member in self.members)
+        attempts = [job() for job in jobs] if alone else at_once(jobs, problem.sample.values)
+        parts, held_out, failures = [], [], {}
+        positions: list[int] = []
+        for group, attempt in zip(groups, attempts, strict=True):
+            if isinstance(attempt, Exception):
+                name = self.names[group[0]]
+                failures[name] = f"{type(attempt).__name__}: {attempt}"
+                warn(f"{name} failed and is left out. {failures[name]}")
+            else:
+                parts.append(attempt[0])
+                held_out.append(attempt[1])
+                positions += group
+        if not parts:
+            raise InputError(f"Every learner of the Super Learner failed: {failures}")
+        is_ridge = np.array([isinstance(self.members[k], RidgeSolver) for k in positions])
+        crowding = _crowding(problem.sample.values, problem.sample.weight, problem.fit_weights)
+        anchors = Anchor(np.tile(is_ridge, (len(crowding), 1)), crowding)
+        weights, losses, mixed = weigh(problem, layout.first(), held_out, anchors, keep)
+        names, one = tuple(self.names[k] for k in positions), np.ones((len(weights), 1))
+        return Ensemble(tuple(parts), names, weights, losses, failures, 0 * one, one), mixed
+
+
+def _attempt(solver: Solver, problem: Problem, layout: Layout) -> tuple[Fit, Array] | Exception:
+    try:
+        fit, held_out = solver.cross_validate(problem, layout)
+        is_checked = not (isinstance(solver, TermSolver) or is_traced(held_out))
+        if is_checked and not np.isfinite(held_out.sum()):
+            raise InputError("Its predictions are not finite.")
+    except Exception as error:
+        if not solver.may_fail:
+            raise
+        return error
+    return fit, held_out
+
+
+@compiled
+def _crowding(values: Array, weight: Array, fit_weights: Array) -> Array:
+    low, high = extremes(values, weight)
+    return (low < high).sum() / fit_weights.sum(1).clip(1)
+
+
+def weigh(
+    problem: Problem,
+    judges: Layout,
+    held_out: list[Array],
+    beliefs: Anchor | Even,
+    keep: bool = False,
+) -> tuple[Array, Array, Array]:
+    """Every fit's weights and losses, and its mixed held-out values if they are to be kept."""
+    rows, count = judges.rows.ravel(), len(problem.fit_weights)
+    weights = judges.weights(problem.fit_weights).reshape(count, -1)
+    if isinstance(problem, PooledProblem):
+        outcomes: Tree = take(problem.spans, np.s_[:, rows])._replace(weight=weights), problem.knots
+    else:
+        outcomes = problem.targets[..., rows]
+    by_fit = held_out, outcomes, weights, beliefs
+    return each(_weigh_one, partial(take, by_fit), (count,), light=True, keep=keep)
+
+
+def _weigh_one(item: Tree, keep: bool) -> tuple[Array, Array, Array | None]:
+    held_out, outcomes, weight, belief = item
+    values = namespace(held_out).concatenate(held_out)
+    values = values.reshape(*values.shape[:2], -1)
+    if isinstance(outcomes, tuple):
+        spans, knots = outcomes
+        counts = stacked_counts(spans, knots.exposure)
+        weights, losses = log_loss_weights(values, knots.offset, counts, weight, belief)
+    else:
+        weights, losses = squared_error_weights(values, outcomes, weight, belief)
+    return weights, losses, (weights[..., None] * values).sum(0) if keep else None

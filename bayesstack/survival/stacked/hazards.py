@@ -1,0 +1,95 @@
+"""The default curves of an importance analysis: local stacking, with each model fitted once.
+
+Each cause's hazard gets the whole default library, since it also gives the predictions. The hazard
+of censoring only has to weight the residuals, so it gets one learner.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.tree_util import Partial
+
+from bayesstack.compute.arrays import Array, namespace, take
+from bayesstack.compute.mapping import at_once
+from bayesstack.core.curves import curves_from, just_before, product_integral
+from bayesstack.core.numbers import ratio
+from bayesstack.core.risk_table import RiskTable
+from bayesstack.core.sample import Features, Sample, Survival
+from bayesstack.learners.batches.solver import Ensemble, solve
+from bayesstack.learners.ensembles.short_stacking import short_stack
+from bayesstack.learners.ensembles.super_learner import ADDITIVE
+from bayesstack.survival.stacked import local_stacking
+from bayesstack.survival.stacked.stacker import Stacker
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Hazards:
+    """A hazard regression for each stratum and training set. The sets share their intervals.
+
+    Attributes:
+        table: The marginal counts.
+        knots: Stratum x knot: where the intervals end, padded with infinity.
+        ensembles: Each stratum's regressions, one for each fold. The last is that of censoring.
+    """
+
+    table: RiskTable
+    knots: Array
+    ensembles: tuple[Ensemble, ...]
+
+    @classmethod
+    def fit(cls, sample: Sample, outcome: Survival, weights: Array, folds: Array) -> "Hazards":
+        """Fit each training set, which is a row of weights that leaves out one of the folds."""
+        every, knots, tables = Stacker(method="local").problem(sample, outcome, sample.weight[None])
+        *causes, censoring = (every.for_folds(k, weights) for k in range(len(outcome.strata)))
+        jobs = [partial(short_stack, cause, folds) for cause in causes]
+        ensembles = tuple(at_once([*jobs, partial(solve, ADDITIVE, censoring)], sample.values))
+        return cls(take(tables, 0), knots[0], ensembles)
+
+    def on(self, grid: Array) -> Callable[[Features], Partial]:
+        """Like ``StackedCurves.on``."""
+        readings = local_stacking.readings(self.table, self.knots, grid)
+        return lambda features: Partial(_curves, readings, [e.at(features) for e in self.ensembles])
+
+    def risks(self, landmarks: Array, targets: tuple[str, ...]) -> Callable[[Features], Partial]:
+        """For some rows, a function from a fold and a mask of columns to output x subject.
+
+        The outputs are each target at each landmark. ``"mean"`` is the risk of the event, and
+        ``"restricted_mean"`` the share of the time until then that is lost to it. Columns outside
+        the mask have no effect.
+        """
+        xp, table = namespace(self, landmarks), self.table
+        # A subject's hazard ratio is constant between knots, so no finer grid is needed.
+        grid = xp.sort(xp.append(xp.minimum(self.knots[:-1], landmarks.max()), landmarks))
+        events, times = table.exits[0], xp.where(xp.isfinite(table.times), table.times, 0)
+        mean_time = ratio(table.by_cell(events * times, grid), table.by_cell(events, grid))
+        within = grid <= landmarks[:, None]
+        summing = {
+            "mean": 1.0 * within,
+            "restricted_mean": within * (1 - ratio(mean_time, landmarks[:, None])),
+        }
+        matrix = xp.concatenate([summing[target] for target in targets])
+        readings = take(local_stacking.readings(table, self.knots, grid), slice(-1))
+        causes = self.ensembles[:-1]
+        return lambda features: Partial(_risks, readings, matrix, [e.at(features) for e in causes])
+
+
+def _curves(readings: local_stacking.Readings, predict: list[Partial], fold: Array) -> Array:
+    deviations = jnp.stack([of_stratum(fold) for of_stratum in predict])
+    return curves_from(local_stacking.hazards(deviations, readings), "product")
+
+
+def _risks(
+    readings: local_stacking.Readings,
+    matrix: Array,
+    predict: list[Partial],
+    fold: Array,
+    visible: Array,
+) -> Array:
+    deviations = jnp.stack([of_cause(fold, visible) for of_cause in predict])
+    hazards = local_stacking.hazards(deviations, readings)
+    survival = product_integral(1 - (1 - hazards).prod(0))
+    return matrix @ (just_before(survival) * hazards[0]).T
