@@ -172,7 +172,9 @@ TRIALS = {
         {
             "nothing missed": {"importance.intervals.MISSED": 0},
             "a third as much unnoticed": {"importance.intervals.UNNOTICED": 4},
-            "no simulated marker": {"importance.predictiveness.scoring.marker_gain": squared_error_unit},
+            "no simulated marker": {
+"importance.predictiveness.scoring.marker_gain": squared_error_unit
+},
         },
     ),
     "families": Trial(

@@ -1,5 +1,7 @@
 """One estimator, however it runs: on NumPy's arrays, on the device, or traced."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import bayesstack as bs
 from bayesstack import core
 from bayesstack.compute import runtime
+from bayesstack.importance import cohort
 from bayesstack.learners import Bayesian, Linear, Mean
 
 COLUMNS = list(core.Importance._fields)
@@ -39,7 +42,7 @@ def assert_same(found, table):
 def test_it_lowers_for_accelerators_in_float32_with_no_callback(monkeypatch):
     monkeypatch.setattr(runtime, "is_accelerator", lambda: True)
     cohorts = [jnp.stack([a, a]) for a in plain(0)]
-    mapped = jax.vmap(lambda *cohort: core.importance(*cohort, LARGE, SMALL, TIMES))
+    mapped = jax.vmap(lambda *arrays: core.importance(*arrays, LARGE, SMALL, TIMES))
     traced = jax.jit(mapped).trace(jax.random.split(jax.random.key(0), 2), *cohorts)
     text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
     assert "stablehlo.while" in text
@@ -101,6 +104,30 @@ def test_on_the_device_and_fold_by_fold_it_is_the_same(monkeypatch):
     )
     kept = result.nuisance.curves, result.oracle.fits, result.cells.influence
     assert not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(kept))
+
+
+@pytest.mark.slow
+def test_clusters_a_start_and_rare_events_give_vims_answer(x64, monkeypatch):
+    x, time, _ = plain(2)
+    event = np.arange(160) % 7 == 0
+    entry, cluster = time * (np.arange(160) % 3) / 4, np.arange(160) // 2
+    asked = {"cluster": cluster, "start": 0.1, "inference": "paired", **QUICK}
+    # As in a cohort of 100,000, not every row trains, and how many do depends on the events.
+    monkeypatch.setattr(cohort, "_ROWS_PER_ROOT", 8)
+    key = jax.random.key(0)
+    folds = np.asarray(core.random_folds(key, np.bincount(cluster, event), 2))[cluster]
+    result = bs.vim(x, bs.surv(time, event, entry), times=TIMES, folds=folds, **asked)
+    assert 8 * 160**0.5 + 10 < result.diagnostics["sample"]["trained_on"].item() < 160
+    found = core.importance(key, x, time, event, LARGE, SMALL, TIMES, entry=entry, folds=2, **asked)
+    assert_same(found, result.table)
+
+
+def test_clusters_and_a_start_are_refused_if_what_they_depend_on_is_traced():
+    x, time, event = plain(0)
+    run = partial(core.importance, jax.random.key(0), x, large=LARGE, small=SMALL, times=TIMES)
+    for asked in ({"cluster": np.arange(160) // 2}, {"start": 0.1}):
+        with pytest.raises(bs.InputError, match="known before tracing"):
+            jax.eval_shape(partial(run, event=event, **asked), time)
 
 
 def test_what_is_not_a_jax_function_or_has_the_wrong_shape_is_refused():

@@ -6,8 +6,9 @@ import pytest
 from scipy.stats import norm
 
 import bayesstack as bs
+from bayesstack.importance.intervals import Findings
 from bayesstack.importance.predictiveness.comparison import Comparison
-from bayesstack.importance.results.columns import Findings, Inference
+from bayesstack.importance.results.columns import Inference
 
 R = json.loads((Path(__file__).parent / "data/survml_estimators.json").read_text())
 Y = bs.surv(R["time"], R["event"])

@@ -114,7 +114,7 @@ def test_fits_are_reused_and_refused_for_other_data(gbsg, gbsg_result, monkeypat
     monkeypatch.setattr("bayesstack.importance.curves.source._fit", None)
     again = bs.vim(X[X.columns[::-1]], y, times=TIMES, nuisance=gbsg_result.nuisance)
     pd.testing.assert_frame_equal(again.table, gbsg_result.table)
-    monkeypatch.setattr("bayesstack.importance.analysis.fit_oracles", None)
+    monkeypatch.setattr("bayesstack.importance.pipeline.fit_oracles", None)
     reused = {"nuisance": gbsg_result.nuisance, "oracle": gbsg_result.oracle}
     one = bs.vim(X, y, times=TIMES, groups=["nodes"], measure=["brier", "auc"], **reused).table
     np.testing.assert_allclose(

@@ -45,10 +45,10 @@ def on_device(*trees: Tree) -> bool:
 
 
 def to_host[T](tree: T) -> T:
-    """JAX's arrays as NumPy's, with floats as float64. Anything else is left alone."""
+    """JAX's arrays as NumPy's, with floats as float64. Traced ones and all else are left alone."""
 
     def convert(leaf: Any) -> Any:
-        if not isinstance(leaf, jax.Array):
+        if not isinstance(leaf, jax.Array) or isinstance(leaf, jax.core.Tracer):
             return leaf
         array = np.asarray(leaf)
         return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array

@@ -14,6 +14,8 @@ from bayesstack.importance.predictiveness.shares import Shares
 type Outcome = Survival | np.ndarray
 type Kind = Literal["censored", "binary", "continuous"]
 
+_ROWS_PER_ROOT = 200  # Models train on this many rows times the root of n: see below.
+
 
 def outcome_kind(outcome: Outcome) -> Kind:
     """What sort of outcome it is."""
@@ -28,7 +30,7 @@ def effective_weights(weight: np.ndarray) -> np.ndarray:
     return relative * (relative.sum() / (relative**2).sum())
 
 
-def _most_rows(outcome: Outcome, weight: np.ndarray) -> int:
+def default_training_rows(outcome: Outcome, weight: np.ndarray) -> int:
     """How many rows to fit models to, by default.
 
     An error in a fitted model enters the estimate squared, so its bias falls as one over the
@@ -42,7 +44,7 @@ def _most_rows(outcome: Outcome, weight: np.ndarray) -> int:
             (outcome.wanted if isinstance(outcome, Survival) else outcome)[weight > 0].sum()
         )
         rare = cases if kind == "censored" else min(cases, n - cases)
-    return int(n * 200 / np.sqrt(max(min(4 * rare, weight.sum()), 1)))
+    return int(n * _ROWS_PER_ROOT / np.sqrt(max(min(4 * rare, weight.sum()), 1)))
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Cohort:
         rng: np.random.Generator,
     ) -> "Cohort":
         """Models are fitted to all rows or, in a large cohort, to a random sample."""
-        n, most = len(sample), training_rows or _most_rows(outcome, sample.weight)
+        n, most = len(sample), training_rows or default_training_rows(outcome, sample.weight)
         rows = np.arange(n) if most >= n else np.sort(rng.choice(n, most, replace=False))
         return cls(sample, outcome, folds, count, rows)
 

@@ -1,6 +1,5 @@
 """Importance from the user's own held-out predictions."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ from bayesstack.importance.results.diagnostics import (
     warn_of_floor,
 )
 from bayesstack.importance.results.result import ImportanceResult
-from bayesstack.importance.results.tables import Question, require_finite
+from bayesstack.importance.results.tables import Question
 
 
 def vim_from_predictions(
@@ -145,7 +144,7 @@ def vim_from_predictions(
         [],
     )
     for one in measures:
-        scored = scoring.compare(one, predictions, partial(require_finite, one))
+        scored = scoring.compare(one, predictions)
         findings.append(question.finding(one, scoring, predictions, scored, rng))
     cells = question.influence([findings], scoring, index)
     table, checks = question.tables([findings], cells)

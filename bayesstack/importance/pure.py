@@ -1,4 +1,8 @@
-"""The whole estimator as one pure function."""
+"""``core.importance``: the pipeline as a pure function, for a user's ``jit`` and ``vmap``.
+
+Settings are checked before tracing. Values cannot be refused once they are traced, so faulty ones
+give NaN.
+"""
 
 import functools
 from dataclasses import dataclass, replace
@@ -10,22 +14,21 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from bayesstack.compute import programs
-from bayesstack.compute.arrays import Array, is_traced
+from bayesstack.compute.arrays import Array, is_traced, to_host
 from bayesstack.core.folds import random_folds
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.streams import Stream, seed_from
+from bayesstack.data.clusters import read_clusters, refuse_split_clusters
 from bayesstack.errors import InputError, choose
-from bayesstack.importance.cohort import Cohort, Sets, effective_weights
+from bayesstack.importance.cohort import Cohort, Sets, default_training_rows, effective_weights
 from bayesstack.importance.covariance.evidence import Evidence
-from bayesstack.importance.curves.late_entry import Entries
-from bayesstack.importance.debiasing import Debiaser, Grid
-from bayesstack.importance.intervals import conclude
-from bayesstack.importance.oracles.regressions import fit_oracles
-from bayesstack.importance.predictiveness.comparison import MODES, Pooled
+from bayesstack.importance.curves.source import CurveSource
+from bayesstack.importance.debiasing import Grid
+from bayesstack.importance.inputs.design import Design, weights_from_start
+from bayesstack.importance.intervals import MODES, Findings, conclude
+from bayesstack.importance.pipeline import Analysis, pipeline
 from bayesstack.importance.predictiveness.measures import Measure, read_measures
-from bayesstack.importance.predictiveness.scoring import Scoring, covariance_evidence
 from bayesstack.learners.batches.solver import Solver
-from bayesstack.survival.stacked.hazards import Hazards
 from bayesstack.survival.stacked.stacker import Stacker
 
 
@@ -70,40 +73,34 @@ class _Settings:
     owner: _Known
     masks: _Known | None
     competing: bool
+    cluster: _Known | None
 
 
 def _estimate(
-    x: Array, outcome: Survival, masks: Array | None, times: Array, folds: Array, how: _Settings
+    x: Array, outcome: Survival, masks: Array, times: Array, folds: Array, how: _Settings
 ) -> Importance:
-    """The four stages, as ``vim`` runs them: curves, debiased outcomes, oracles and estimates."""
-    sample = Sample.of(Features.of(x, how.owner.array()), how.weight.array(), None, how.seed)
+    """Run the pipeline for one repeat and one measure, and make the limits."""
+    cluster = None if how.cluster is None else how.cluster.array()
+    features = Features.of(x, how.owner.array())
+    sample = Sample.of(features, how.weight.array(), None, how.seed, cluster)
     rng = Stream.SUBJECTS.generator(how.seed)
+    analysis = Analysis(
+        measures=[how.measure],
+        sets=Sets.of(*masks),
+        landmarks=times,
+        mode=how.mode,
+        curves=CurveSource((how.stacker,)),
+        grid=Grid.of(outcome, sample.weight, times, None, how.censoring_floor),
+        learner=how.oracle,
+    )
     cohort = Cohort.of(sample, outcome, folds, how.count, how.training_rows, rng)
-    sets = Sets.of(*(masks if how.masks is None else how.masks.array()))  # type: ignore[misc]
-    measure, guarded = how.measure, how.mode == "guarded"
-    grid = Grid.of(outcome, sample.weight, times, None, how.censoring_floor)
-
-    training, hazards = (cohort.training, outcome[cohort.trained], cohort.fit_weights), None
-    if how.stacker is None:
-        hazards = Hazards.fit(*training, folds[cohort.trained])
-        curves_at = hazards.on(grid.times)
-    else:
-        curves_at = how.stacker.fit(*training)[0].on(grid.times)
-    if outcome.entry is not None:
-        curves_at = Entries.fit(how.stacker, *training).applied_to(curves_at, grid.times)
-    debiaser = Debiaser.of(lambda features, _: curves_at(features), cohort, grid)
-    debiased = debiaser.run(whole=measure.target == "ranking", training=how.oracle is not None)
-    oracles = fit_oracles(how.oracle, cohort, sets, {measure.target}, times, debiased, hazards)[0]
-    scoring = Scoring.of(cohort, sets, how.mode, grid, debiased)
-    pooled = Pooled.of([scoring.estimate(measure, oracles).comparison])
-    if guarded:
-        tests = covariance_evidence([measure], [(scoring, oracles)], overall=False)
-        evidence = tests.get(measure.name) or Evidence.none(len(times), len(sets.large))
-        estimate, se, limits = conclude(pooled, evidence, how.alpha, measure.largest_gain)
-    else:
-        estimate, se, limits = pooled.estimate, pooled.se, pooled.wald(how.alpha)
-    p_value = limits.p_value * (np.nan if how.mode == "paired" else 1)
-    columns = estimate, se, limits.ci_low, limits.ci_high, p_value
+    _, gains, tests = pipeline(analysis, [cohort])
+    evidence = None
+    if tests is not None:
+        evidence = tests.get(how.measure.name) or Evidence.none(len(times), len(masks[0]))
+    findings = Findings([gains[0][0].comparison], (), evidence, how.measure.largest_gain)
+    estimate, se, limits = conclude(findings, how.mode, how.alpha)
+    columns = estimate, se, limits.ci_low, limits.ci_high, limits.p_value
     return Importance._make(map(jnp.asarray, columns))
 
 
@@ -123,9 +120,9 @@ def _checked(
     outcome = Survival(time, event > 0, None if entry is None else jnp.asarray(entry, float))
     if how.competing:
         outcome = replace(outcome, cause=event.astype(int)).with_one_rival()
+    large, small = masks = masks if how.masks is None else how.masks.array()
     with jax.default_matmul_precision("highest"):
         found = _estimate(x, outcome, masks, times, folds, how)
-    large, small = masks if how.masks is None else how.masks.array()
     valid = jnp.isfinite(x).all() & (jnp.isfinite(time) & (time >= 0)).all()
     valid &= ((event >= 0) & (event % 1 == 0)).all() & ((happened & used).sum() >= how.count)
     if entry is not None:
@@ -162,8 +159,42 @@ def _known(values: Any, name: str, length: int) -> np.ndarray:
     return np.asarray(values)
 
 
+def _known_outcome(time: Array, event: Array, entry: Array | None) -> Survival | None:
+    """Return the outcome as ``vim`` has it, or ``None`` if any of it is traced."""
+    if is_traced(time, event, entry):
+        return None
+    time, event, entry = to_host((time, event, entry))
+    cause = event.astype(int).clip(0, 2) if (event > 1).any() else None
+    return Survival(time, event > 0, entry, cause, (1,) if cause is None else (1, 2))
+
+
+def _read_design(
+    x: Array, outcome: Survival | None, weight: np.ndarray, cluster: Any, start: float | None
+) -> Design:
+    """Apply clusters and a start as ``vim`` does.
+
+    Both change the weights, from which shapes are planned before tracing. So the values that they
+    depend on must be known by then.
+    """
+    if outcome is None or (cluster is not None and is_traced(x)):
+        raise InputError(
+            "start needs time, event and entry to be known before tracing, and cluster needs x "
+            "too. Close over them, and trace only the key, the folds, the masks or the times."
+        )
+    if start is not None:
+        weight, start = weights_from_start(outcome, weight, start)
+    if cluster is not None:
+        cluster = read_clusters(_known(cluster, "cluster", len(x)), len(x), None, outcome)
+    return Design.of(to_host(x), outcome, weight, cluster, start)
+
+
 def _read_folds(
-    key: jax.Array, event: Array, folds: Any, count: int | None, split: bool
+    key: jax.Array,
+    event: Array,
+    cluster: np.ndarray | None,
+    folds: Any,
+    count: int | None,
+    split: bool,
 ) -> tuple[Array, int]:
     """Each subject's fold, and their number."""
     if np.ndim(folds) == 0:
@@ -175,7 +206,14 @@ def _read_folds(
         count = len(labels)
     if count < 2:
         raise InputError(f"There must be at least 2 folds, and there are {count}.")
-    return folds if np.ndim(folds) else random_folds(key, event, count), count
+    if np.ndim(folds):
+        if not is_traced(folds):
+            refuse_split_clusters(folds, cluster)
+        return folds, count
+    if cluster is None:
+        return random_folds(key, event, count), count
+    events = np.bincount(cluster, np.asarray(event) == 1)
+    return random_folds(key, events, count)[cluster], count
 
 
 def importance(
@@ -200,6 +238,8 @@ def importance(
     censoring_floor: float | None = None,
     training_rows: int | None = None,
     random_state: int = 0,
+    cluster: ArrayLike | None = None,
+    start: float | None = None,
 ) -> Importance:
     """``vim`` for a censored outcome, as a pure function for your own ``jit`` and ``vmap``.
 
@@ -217,7 +257,7 @@ def importance(
         large: Group x column, boolean: the columns of each group's large set.
         small: Those of its small set. It compiles faster if both are known before tracing.
         times: Landmarks, or restriction times.
-        entry: Times of late entry. Importance is from time 0, so some must enter near it.
+        entry: Times of late entry. Without a ``start``, some must enter near time 0.
         measure: One name, or a ``Measure``.
         folds: A count, which ``inference="split"`` doubles, or each subject's fold, from 0.
         fold_count: The number of those folds, if they are traced; by default as for a count of 5.
@@ -225,6 +265,12 @@ def importance(
         sample_weight: Sampling weights, which every mapped cohort shares.
         features: A label for each column, the same for the levels of one factor.
         random_state: Seeds what is planned before tracing, such as the inner folds.
+        cluster: A label for each row. ``x`` and the outcome must then be known before tracing.
+            Folds that are drawn take whole clusters. Copied rows are never sought.
+        start: Importance is for those who are event-free at this time, by default 0. The outcome
+            must then be known before tracing.
+        training_rows: As in ``vim``, whose default takes more rows if events are rare. Traced
+            events cannot be counted, so beyond 40,000 subjects give it to match ``vim``.
     """
     x, time, event, large, small, times = map(_as_array, (x, time, event, large, small, times))
     shapes = [a.shape for a in (x, time, event, large, small)]
@@ -237,12 +283,21 @@ def importance(
     if entry is not None and np.shape(entry := _as_array(entry)) != (n,):
         raise InputError(f"entry has the shape {np.shape(entry)}. Give a time for each subject.")
     choose("inference", inference, dict.fromkeys(MODES))
-    folds, fold_count = _read_folds(key, event, folds, fold_count, inference == "split")
     if not 0 < alpha < 1:
         raise InputError(f"alpha is {alpha!r}; give a number between 0 and 1.")
     weight = np.ones(n) if sample_weight is None else _known(sample_weight, "sample_weight", n)
     if not (np.isfinite(weight).all() and weight.min() >= 0 < weight.max()):
         raise InputError("sample_weight must be finite and not negative, and not all zero.")
+    outcome, clusters = _known_outcome(time, event, entry), None
+    if cluster is None and start is None:
+        weight = effective_weights(weight)
+    else:
+        design = _read_design(x, outcome, weight, cluster, start)
+        assert isinstance(design.outcome, Survival)
+        weight, clusters, entry = design.weight, design.cluster, design.outcome.entry
+    if training_rows is None and outcome is not None:
+        training_rows = min(default_training_rows(outcome, weight), n)
+    folds, fold_count = _read_folds(key, event, clusters, folds, fold_count, inference == "split")
     owner = np.arange(width) if features is None else _known(features, "features", width)
     xp: Any = jnp if is_traced(large, small) else np
     masks = xp.stack([large, small]).astype(bool)
@@ -256,10 +311,11 @@ def importance(
         training_rows,
         censoring_floor,
         seed_from(random_state),
-        _Known.of(effective_weights(weight)),
+        _Known.of(weight),
         _Known.of(np.unique(owner, return_inverse=True)[1]),
         None if is_traced(masks) else _Known.of(masks),
         event.dtype != bool and (is_traced(event) or bool((np.asarray(event) > 1).any())),
+        None if clusters is None else _Known.of(clusters),
     )
     run = functools.partial(_checked, how=how)
     arrays = x, time, event, entry, masks, times.reshape(-1), folds

@@ -1,47 +1,34 @@
-"""Debiased, cross-fitted variable importance: reading the arguments and assembling the result."""
+"""Debiased, cross-fitted variable importance: the public ``vim``.
+
+It reads its arguments with ``inputs``, runs the ``pipeline``, and labels the answer with
+``results``.
+"""
 
 from collections.abc import MutableMapping
 from dataclasses import replace
 from typing import Any, Literal
 
-import numpy as np
-import pandas as pd
-
-from bayesstack.compute.arrays import to_host
-from bayesstack.compute.runtime import double_precision, numerics
+from bayesstack.compute.runtime import double_precision
 from bayesstack.core.sample import Survival
 from bayesstack.data.counts import read_count
 from bayesstack.data.values import read_grid, seed_number, seed_of, whole_number
 from bayesstack.errors import InputError
-from bayesstack.importance.analysis import Analysis, Repeat
-from bayesstack.importance.covariance.evidence import Evidence
-from bayesstack.importance.curves.nuisance import CurvePair, FittedNuisance
-from bayesstack.importance.curves.source import CurveSource, default_hazards
+from bayesstack.importance.curves.nuisance import FittedNuisance
+from bayesstack.importance.curves.source import CurveSource
 from bayesstack.importance.debiasing import Grid
 from bayesstack.importance.inputs.arguments import digest, measures_for, read_floor, read_landmarks
 from bayesstack.importance.inputs.comparisons import read_comparisons
 from bayesstack.importance.inputs.study import Study
 from bayesstack.importance.inputs.two_phase import TwoPhase
 from bayesstack.importance.oracles.fitted import FittedOracles
+from bayesstack.importance.pipeline import Analysis
+from bayesstack.importance.results.assembly import assemble
 from bayesstack.importance.results.columns import Inference
-from bayesstack.importance.results.description import cohort_table
-from bayesstack.importance.results.diagnostics import (
-    Diagnostics,
-    fold_table,
-    landmark_table,
-    mean_over_repeats,
-    warn_of_floor,
-)
-from bayesstack.importance.results.missingness import missingness_p_values
 from bayesstack.importance.results.result import ImportanceResult
 from bayesstack.importance.results.tables import Question
-from bayesstack.learners.ensembles.short_stacking import DEFAULT_NAME
-from bayesstack.learners.ensembles.summary import one_table
+from bayesstack.importance.running import Stages, run_repeats
 from bayesstack.learners.outside import as_solver
 from bayesstack.progress import display
-from bayesstack.survival.stacked.hazards import Hazards
-from bayesstack.survival.stacked.stacked_curves import StackedCurves
-from bayesstack.survival.summary import hazards_table, stacking_table
 from bayesstack.version import __version__
 
 
@@ -148,11 +135,13 @@ def vim(
         fixed = [] if source.folds is None else [source.folds]
     elif not (nuisance is None and grid is None and censoring_floor is None):
         raise InputError("y is not censored, so nuisance, grid and censoring_floor have no use.")
+    learner, earlier_oracles = None, []
     if isinstance(oracle, FittedOracles):
         study.check_same_data(oracle)
         fixed.append(oracle.folds)
+        earlier_oracles = oracle.select(question.comparisons, question.times, question.targets)
     elif oracle is not None:
-        oracle = as_solver(oracle, "oracle")
+        oracle = learner = as_solver(oracle, "oracle")
     assigned = study.folds(folds, read_count(repeats, "repeats"), how.split, fixed)
     sets = question.comparisons.encoded(study.encoder)
     if training_rows is not None:
@@ -166,106 +155,20 @@ def vim(
         known = study.digests, assigned, study.sample.cluster, sets.masks, fingerprint(fits)
         key = digest(*known, double_precision(), __version__)[:16]
     analysis = Analysis(
-        study, question, sets, assigned, source, time_grid, oracle, training_rows, checkpoint, key
+        measures=question.measures,
+        sets=sets,
+        landmarks=question.times,
+        mode=how.mode,
+        curves=source,
+        grid=time_grid,
+        learner=learner,
+        earlier_oracles=earlier_oracles,
+        first_phase=study.first_phase,
+        tests_overall=True,
     )
-    with display(progress):
-        done, evidence = analysis.run()
     seed = None if random_state is None else seed_number(random_state)
-    return _result(analysis, done, evidence, seed)
-
-
-def _learner_table(repeat: Repeat) -> pd.DataFrame:
-    """The learners' weights in the curves and in the oracles."""
-    tables = {}
-    if isinstance(repeat.curves, CurvePair):
-        parts = {"curves": repeat.curves.event, "censoring curves": repeat.curves.censoring}
-        for stage, part in parts.items():
-            if isinstance(part, StackedCurves):
-                tables[stage] = stacking_table(part)
-            elif isinstance(part, Hazards):
-                tables[stage] = hazards_table(part)
-    if len(repeat.oracles.learners):
-        tables["oracles"] = repeat.oracles.learners
-    return one_table(tables, "stage")
-
-
-def _diagnostics(analysis: Analysis, done: list[Repeat]) -> Diagnostics:
-    study, weight, first = analysis.study, analysis.study.sample.weight, done[0].scoring
-    sizes = {
-        "subjects": len(weight),
-        "effective_size": weight.sum(),
-        "trained_on": len(first.cohort.trained),
-    }
-    if "clusters" in study.design:
-        sizes["clusters"] = study.design["clusters"]
-    if study.first_phase is not None:
-        sizes["first_phase"] = len(study.first_phase.sampled)
-        sizes["least_sampling_probability"] = study.first_phase.probability.min()
-    diagnostics = Diagnostics(sample=pd.DataFrame([sizes]), cohort=cohort_table(study))
-    if isinstance(study.outcome, Survival) and analysis.grid is not None:
-        summaries = [to_host(r.scoring.debiased.held_out) for r in done if r.scoring.debiased]
-        times, floor = analysis.question.times, analysis.grid.floor
-        tables = [landmark_table(study.outcome, weight, times, own, floor) for own in summaries]
-        diagnostics["landmarks"] = mean_over_repeats(tables, ["time"])
-        warn_of_floor(diagnostics["landmarks"], study.outcome)
-    described = study.encoder.describe().reset_index()
-    if study.encoder.missing.any():
-        with numerics():
-            inputs = study.encoder, study.sample, to_host(first.target("mean"))
-        described["missingness_p"] = missingness_p_values(*inputs)
-    diagnostics.update(
-        features=described,
-        folds=fold_table(study.outcome, analysis.folds[0]),
-        learners=mean_over_repeats(
-            list(map(_learner_table, done)), ["stage", "regression", "learner"]
-        ),
-    )
-    return diagnostics
-
-
-def _how_fitted(analysis: Analysis, from_hazards: bool) -> dict[str, Any]:
-    """For a result's record of its settings."""
-    oracle, shares = analysis.oracle, analysis.question.comparisons.shares
-    found: dict[str, Any] = dict.fromkeys(
-        ["inverts_test", "root_limits"], analysis.question.inverts_test
-    )
-    if isinstance(oracle, FittedOracles):
-        found["oracle"] = "an earlier analysis"
-    elif oracle is not None:
-        found["oracle"] = oracle.name
-    else:
-        found["oracle"] = "that model of the event hazard" if from_hazards else DEFAULT_NAME
-    if analysis.source is not None:
-        found["nuisance"] = analysis.source.description
-    if shares is not None:
-        found["orders"] = len(shares.weight) * shares.sampled
-    return found
-
-
-def _result(
-    analysis: Analysis,
-    done: list[Repeat],
-    evidence: dict[str, Evidence] | None,
-    random_state: int | None,
-) -> ImportanceResult:
-    study, question, folds = analysis.study, analysis.question, analysis.folds
-    done = [replace(r, curves=to_host(r.curves), oracles=to_host(r.oracles)) for r in done]
-    findings = [repeat.findings for repeat in done]
-    cells = question.influence(findings, done[0].scoring, study.labels)
-    table, checks = question.tables(findings, cells, evidence)
-    diagnostics = _diagnostics(analysis, done)
-    diagnostics.update(checks)
-    curves = tuple(repeat.curves for repeat in done if repeat.curves is not None)
-    draws = [repeat.draws for repeat in done if repeat.draws is not None]
-    fits = tuple(repeat.oracles for repeat in done)
-    fitted = _how_fitted(analysis, default_hazards(done[0].curves) is not None)
-    run = {"folds": int(folds.max()) + 1, "repeats": len(done), "random_state": random_state}
-    return ImportanceResult(
-        table,
-        diagnostics,
-        question.settings(study.sample.weight) | study.design | fitted | run,
-        FittedNuisance(folds, curves, study.encoder, *study.digests) if curves else None,
-        FittedOracles(folds, fits, question.comparisons, question.times, *study.digests),
-        np.concatenate(draws, axis=1) if draws else None,
-        cells,
-    )
+    with display(progress):
+        estimates, generators = run_repeats(
+            analysis, study.sample, outcome, assigned, training_rows, Stages(checkpoint, key)
+        )
+        return assemble(study, question, analysis, estimates, generators, seed)

@@ -1,6 +1,6 @@
 """The oracles' predictions, as a result keeps them for reuse."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
@@ -9,7 +9,6 @@ import pandas as pd
 from bayesstack.compute.arrays import Array
 from bayesstack.errors import InputError, listing
 from bayesstack.importance.inputs.comparisons import Comparisons
-from bayesstack.importance.oracles.regressions import Predictions
 
 
 @jax.tree_util.register_dataclass
@@ -31,11 +30,6 @@ class OracleFit:
     trained: float
     may_memorise: bool
 
-    @property
-    def values(self) -> Predictions:
-        """All but the learners' weights."""
-        return Predictions(self.predictions, self.seen, self.trained, self.may_memorise)
-
 
 @dataclass(frozen=True)
 class FittedOracles:
@@ -52,22 +46,22 @@ class FittedOracles:
         count = len(self.comparisons.sets)
         return f"<FittedOracles: {count} feature sets, {len(self.fits)} repeat(s)>"
 
-    def select(
-        self, repeat: int, wanted: Comparisons, times: np.ndarray, targets: set[str]
-    ) -> OracleFit:
-        """The predictions that another analysis needs, if they are all here."""
-        fit = self.fits[repeat]
+    def select(self, wanted: Comparisons, times: np.ndarray, targets: set[str]) -> list[OracleFit]:
+        """Return each repeat's predictions for another analysis, if they are all here."""
         known = {key: k for k, key in enumerate(self.comparisons.identities())}
         sets = [known.get(key, -1) for key in wanted.identities()]
-        columns = pd.Index(self.times).get_indexer(pd.Index(times))
-        if min(sets) < 0 or columns.min() < 0 or not targets <= set(fit.predictions):
+        columns, predicted = pd.Index(self.times).get_indexer(pd.Index(times)), self.fits[0].seen
+        if min(sets) < 0 or columns.min() < 0 or not targets <= set(predicted):
             raise InputError(
                 f"The earlier oracles cover {self.comparisons.description} for "
                 f"{listing(self.comparisons.labels)} at {listing(self.times)}, predicting "
-                f"{listing(fit.predictions)}. This analysis needs others: leave oracle out."
+                f"{listing(predicted)}. This analysis needs others: leave oracle out."
             )
-        held_out, seen = (
-            {target: values[np.ix_(sets, columns)] for target, values in whole.items()}
-            for whole in (fit.predictions, fit.seen)
-        )
-        return OracleFit(held_out, fit.learners, seen, fit.trained, fit.may_memorise)
+
+        def selected(whole: dict[str, Array]) -> dict[str, Array]:
+            return {target: values[np.ix_(sets, columns)] for target, values in whole.items()}
+
+        return [
+            replace(fit, predictions=selected(fit.predictions), seen=selected(fit.seen))
+            for fit in self.fits
+        ]

@@ -5,43 +5,28 @@ gives the mean of that risk from each set's features alone.
 """
 
 from collections.abc import Callable, Collection
-from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from bayesstack.compute import runtime
-from bayesstack.compute.arrays import Array, namespace, take
+from bayesstack.compute.arrays import Array, is_traced, namespace, take
 from bayesstack.compute.mapping import compiled
 from bayesstack.core.numbers import special
 from bayesstack.core.sample import Features
 from bayesstack.importance.cohort import Cohort, Sets
 from bayesstack.importance.debiasing import RISK, TIME, Debiased
+from bayesstack.importance.oracles.fitted import OracleFit
 from bayesstack.importance.oracles.projection import FirstFit, project
 from bayesstack.learners.batches.problems import RealProblem, binary_problem
 from bayesstack.learners.batches.solver import Ensemble, Solver, solve
 from bayesstack.learners.ensembles.short_stacking import short_stack, short_stack_real
+from bayesstack.learners.ensembles.summary import one_table, weight_table
 from bayesstack.learners.smooth.solver import PooledTermsFit, RealTermsFit
 from bayesstack.survival.stacked.hazards import Hazards
 
 _SUMMARIES = {"mean": RISK, "restricted_mean": TIME}
-
-
-class Predictions(NamedTuple):
-    """The oracles' values by target, each as set x time x subject.
-
-    Attributes:
-        held_out: From the fit without the subject's fold.
-        seen: From a fit that was trained on the subject, if any was; otherwise the same again.
-        trained: The weighted share of subjects on whom fits were trained.
-        may_memorise: See ``Solver``.
-    """
-
-    held_out: dict[str, Array]
-    seen: dict[str, Array]
-    trained: float
-    may_memorise: bool
 
 
 def _first_fit(ensemble: Ensemble, at: Callable[[Features], Partial], is_risk: bool) -> FirstFit:
@@ -115,8 +100,8 @@ def fit_oracles(
     landmarks: Array,
     debiased: Debiased | None = None,
     hazards: Hazards | None = None,
-) -> tuple[Predictions, dict[str, Ensemble]]:
-    """Each set's predictions, and the ensembles that have learners' weights to show.
+) -> OracleFit:
+    """Fit each feature set's predictions.
 
     Args:
         learner: The user's, which makes both regressions; or ``None`` for the default.
@@ -154,4 +139,6 @@ def fit_oracles(
 
     held_out, seen = map(by_target, both)
     may_memorise = learner is not None and learner.may_memorise
-    return Predictions(held_out, seen, cohort.trained_share, may_memorise), ensembles
+    tables = {name: weight_table(e) for name, e in ensembles.items() if not is_traced(e)}
+    learners = one_table(tables, "regression")
+    return OracleFit(held_out, learners, seen, cohort.trained_share, may_memorise)

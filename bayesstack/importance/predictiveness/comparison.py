@@ -3,20 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from bayesstack.compute.arrays import Array, namespace, stack
 from bayesstack.compute.control import over
 from bayesstack.compute.mapping import compiled
 from bayesstack.core.clusters import Clusters, independent
-from bayesstack.core.numbers import by_precision, ratio, special, tiny
+from bayesstack.core.numbers import ratio
 from bayesstack.importance.predictiveness.evaluation import Contrasts, Predictiveness
 
 GUARD = 0.3
 """The share of the standard error of sample splitting that a test of the gain adds to the paired
 one, in quadrature. That test serves wherever the covariance test cannot."""
-
-MODES = "guarded", "split", "paired"
 
 
 class Comparison(NamedTuple):
@@ -68,15 +64,6 @@ def compare(
     return Comparison.plain(large, small, variance, guard, ratio(largest, variance + guard))
 
 
-class Limits(NamedTuple):
-    """The two-sided limits, the one-sided one, and the p-value against no importance."""
-
-    ci_low: Array
-    ci_high: Array
-    lower_bound: Array
-    p_value: Array
-
-
 class Pooled(NamedTuple):
     """The repeats' mean comparison, the standard error of its difference, and their spread."""
 
@@ -106,20 +93,3 @@ class Pooled(NamedTuple):
     def guarded_se(self) -> Array:
         """The standard error with any guard."""
         return (self.se**2 + self.mean.guard) ** 0.5
-
-    def wald(self, alpha: float) -> Limits:
-        """Normal limits, for the published modes and for predictions that were given."""
-        z, se = special().ndtri(levels(alpha))[:, None, None], self.guarded_se
-        low, high, bound = self.estimate + z * se
-        return Limits(low, high, bound, one_sided(self.estimate, se))
-
-
-def levels(alpha: float) -> np.ndarray:
-    """The quantiles that the three limits are."""
-    return np.array([alpha / 2, 1 - alpha / 2, alpha])
-
-
-def one_sided(estimate: Array, se: Array) -> Array:
-    """The p-value against importance <= 0. With neither signal nor noise, it is one half."""
-    least = by_precision(se, 1e-12, 1e-7) * abs(estimate) + tiny(se)
-    return special(estimate, se).ndtr(-estimate / namespace(estimate, se).maximum(se, least))

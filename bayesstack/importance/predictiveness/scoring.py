@@ -1,22 +1,24 @@
 """From held-out predictions to each measure's comparisons and tests."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesstack.compute.arrays import Array, namespace, take
+from bayesstack.compute.arrays import Array, is_traced, namespace, take, to_host
 from bayesstack.compute.mapping import compiled
 from bayesstack.core.clusters import Clusters
 from bayesstack.core.numbers import extremes, ratio
 from bayesstack.core.sample import Sample
 from bayesstack.core.streams import Stream
+from bayesstack.errors import InputError
 from bayesstack.importance.cohort import Cohort, Sets
 from bayesstack.importance.covariance.evidence import Evidence
 from bayesstack.importance.covariance.groups import Fitted, covariance_tests
 from bayesstack.importance.debiasing import CENSORING, RISK, TIME, Debiased, Grid, observed_by
-from bayesstack.importance.oracles.regressions import Predictions
+from bayesstack.importance.inputs.two_phase import FirstPhase
+from bayesstack.importance.oracles.fitted import OracleFit
 from bayesstack.importance.predictiveness.allowance import instability, marker_gain, memorises
 from bayesstack.importance.predictiveness.comparison import Comparison, compare
 from bayesstack.importance.predictiveness.evaluation import Evaluation, Predictiveness
@@ -24,10 +26,6 @@ from bayesstack.importance.predictiveness.measures import Measure
 
 _TESTED_ROWS = 200_000  # or as many as the models were trained on, if that is more
 _CLEAR_MARKER = 0.25  # of the unexplained variance; any share whose gain stands out from noise does
-
-
-type Adjust = Callable[[Predictiveness], Predictiveness]
-"""Checks or improves the cells' predictiveness before they are compared."""
 
 
 class Scored(NamedTuple):
@@ -50,6 +48,7 @@ class Scoring:
         grid: Where a censored outcome was debiased.
         debiased: And the result.
         clusters: Those of the subjects who have influence values.
+        first_phase: The whole cohort, if only a subsample of it was fully measured.
     """
 
     cohort: Cohort
@@ -59,14 +58,23 @@ class Scoring:
     grid: Grid | None
     debiased: Debiased | None
     clusters: Clusters | None
+    first_phase: FirstPhase | None
 
     @classmethod
     def of(
-        cls, cohort: Cohort, sets: Sets, mode: str, grid: Grid | None, debiased: Debiased | None
+        cls,
+        cohort: Cohort,
+        sets: Sets,
+        mode: str,
+        grid: Grid | None,
+        debiased: Debiased | None,
+        first_phase: FirstPhase | None = None,
     ) -> "Scoring":
         """Plan the evaluations."""
         plan = Evaluation.of(sets, cohort.folds, cohort.count, mode == "split")
-        return cls(cohort, sets, mode, plan, grid, debiased, cohort.sample.clusters(cohort.count))
+        # In a two-phase design, those outside the subsample have influence values too.
+        clusters = (first_phase or cohort).sample.clusters(cohort.count)
+        return cls(cohort, sets, mode, plan, grid, debiased, clusters, first_phase)
 
     def judged(self, measure: Measure, values: Array) -> Array:
         """Predictions for a measure to judge, held within the range that they must lie in."""
@@ -103,12 +111,15 @@ class Scoring:
             return np.ones((1, len(self.cohort.sample)))
         return self.debiased.held_out[CENSORING]
 
-    def compare(self, measure: Measure, predictions: Array, adjust: Adjust | None = None) -> Scored:
+    def compare(self, measure: Measure, predictions: Array) -> Scored:
         """Set x time x subject predictions, judged as they are."""
         inputs = self.cohort.sample.weight, predictions, self.observed(measure)
         plan, each = self.plan, self.plan.evaluate(measure.function, *inputs)
         weighted = Predictiveness._make(plan.averaged(values, axis=1) for values in each)
-        cells = weighted if adjust is None else adjust(weighted)
+        _require_finite(measure, cells := weighted)
+        if self.first_phase is not None:
+            used = plan.averaged(plan.folds, axis=0) > 0
+            cells = self.first_phase.augment(to_host(cells), used, self.cohort.folds)
         comparison = compare(
             cells, self.plan.contrasts, self.clusters, guarded=self.mode == "guarded"
         )
@@ -117,12 +128,10 @@ class Scoring:
             comparison = comparison._replace(variance=variance)
         return Scored(comparison, cells, weighted.values)
 
-    def estimate(
-        self, measure: Measure, oracles: Predictions, adjust: Adjust | None = None
-    ) -> Scored:
+    def estimate(self, measure: Measure, oracles: OracleFit) -> Scored:
         """The oracles' comparisons, which under ``guarded`` allow for the learners' error."""
-        held_out = self.judged(measure, oracles.held_out[measure.target])
-        scored = self.compare(measure, held_out, adjust)
+        held_out = self.judged(measure, oracles.predictions[measure.target])
+        scored = self.compare(measure, held_out)
         if self.mode != "guarded":
             return scored
         sample, observed = self.cohort.sample, self.observed(measure)
@@ -166,12 +175,22 @@ class Scoring:
         return scored._replace(comparison=allowed)
 
 
+def _require_finite(measure: Measure, cells: Predictiveness) -> None:
+    """Refuse a measure whose value or gradient is not finite, unless they are traced."""
+    if not is_traced(cells) and not np.isfinite(cells.values.sum() + cells.influence.sum()):
+        raise InputError(
+            f"The measure {measure.name!r} is undefined here: its value or its gradient is not "
+            "finite, as when no fold has both cases and controls. Lower folds, or choose a time "
+            "with more events before it and more subjects beyond it."
+        )
+
+
 def _ranges(sample: Sample) -> tuple[Array, Array]:
     return compiled(extremes)(sample.values, sample.weight)
 
 
 def covariance_evidence(
-    measures: Sequence[Measure], repeats: Sequence[tuple[Scoring, Predictions]], overall: bool
+    measures: Sequence[Measure], repeats: Sequence[tuple[Scoring, OracleFit]], overall: bool
 ) -> dict[str, Evidence]:
     """The covariance tests of the measures that have one, on the repeats' mean predictions.
 
@@ -192,7 +211,7 @@ def covariance_evidence(
     fits = [
         Fitted(
             mean([scoring.target(target) for scoring, _ in repeats]),
-            mean([oracles.held_out[target] for _, oracles in repeats]),
+            mean([oracles.predictions[target] for _, oracles in repeats]),
             tuple(measure for measure in tested if measure.target == target),
         )
         for target in sorted({measure.target for measure in tested})

@@ -1,55 +1,22 @@
 """How uncertainty is reported: repeats, resampling and corrections around the core's limits."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import ndtri
 
-from bayesstack.compute.arrays import Array, take
+from bayesstack.compute.arrays import Array
 from bayesstack.data.counts import read_count
 from bayesstack.data.values import number_in
 from bayesstack.errors import choose, warn
 from bayesstack.importance.covariance.evidence import Evidence
-from bayesstack.importance.intervals import Conclusion, conclude
-from bayesstack.importance.predictiveness.comparison import (
-    MODES,
-    Comparison,
-    Limits,
-    Pooled,
-    levels,
-    one_sided,
-)
+from bayesstack.importance.intervals import MODES, Findings, conclude
+from bayesstack.importance.predictiveness.comparison import Pooled
 from bayesstack.importance.predictiveness.shares import Shares
 from bayesstack.importance.results.multiplicity import CORRECTIONS, at_any_time
 
 _ROUNDING = 1e-9
-
-
-class Findings(NamedTuple):
-    """All that one measure's estimates, limits and p-values are made from.
-
-    Attributes:
-        repeats: Each repeat's comparisons.
-        resampled: Each repeat's bootstrap deviations, if any, as resample x time x group.
-        evidence: The covariance tests. If given, even for no group, the default rule applies.
-        largest: The most that any group can add.
-    """
-
-    repeats: list[Comparison]
-    resampled: Sequence[np.ndarray] = ()
-    evidence: Evidence | None = None
-    largest: float = np.inf
-
-    def of_group(self, group: int) -> "Findings":
-        """Those of one group, as far as its limits need them."""
-        one, tests = np.s_[group : group + 1], self.evidence
-        if tests is not None:
-            tests = tests._replace(parts=take(tests.parts, np.s_[:, one]), used=tests.used[one])
-        resampled = [values[..., one] for values in self.resampled]
-        return Findings(take(self.repeats, np.s_[:, one]), resampled, tests, self.largest)
 
 
 @dataclass(frozen=True)
@@ -95,41 +62,16 @@ class Inference:
             f"{name}_high": (np.maximum(value, held_out) + half).clip(*bounds),
         }
 
-    def _conclusion(self, found: Findings) -> Conclusion:
-        """By the default rule; or else Wald's, unless there are several splits, or resamples."""
-        pooled, alpha, quantiles = Pooled.of(found.repeats), self.alpha, None
-        estimates = np.array([r.large - r.small for r in found.repeats])
-        if found.resampled:
-            shifts = (estimates - pooled.estimate) / np.sqrt(len(estimates))
-            draws = np.concatenate([a + b for a, b in zip(found.resampled, shifts, strict=True)])
-            quantiles = np.quantile(draws, levels(alpha), axis=0)
-        if found.evidence is not None:
-            return conclude(pooled, found.evidence, alpha, found.largest, quantiles)
-        limits = pooled.wald(alpha)
-        if self.split and len(estimates) > 1:
-            ses = np.sqrt([r.variance for r in found.repeats])
-            limits = Limits(
-                _lower_limits(estimates, ses, alpha / 2),
-                -_lower_limits(-estimates, ses, alpha / 2),
-                _lower_limits(estimates, ses, alpha),
-                combine_p_values(one_sided(estimates, ses)),
-            )
-        if quantiles is not None:
-            limits = Limits._make([*pooled.estimate + quantiles, limits.p_value])
-        return Conclusion(pooled.estimate, pooled.guarded_se, limits)
-
     def columns(self, found: Findings, is_shared: bool = False) -> dict[str, Array]:
         """The numeric columns of the table, each as time x group.
 
         ``is_shared`` marks Shapley shares, which must sum to the gain from all of the groups.
         """
         pooled, evidence = Pooled.of(found.repeats), found.evidence
-        estimate, se, limits = self._conclusion(found)
+        estimate, se, limits = conclude(found, self.mode, self.alpha)
         if is_shared and evidence is not None:
             estimate = Shares.rebalanced(estimate, limits.lower_bound, pooled.estimate.sum(1))
         large, small, p_value = pooled.mean.large, pooled.mean.small, limits.p_value
-        if self.mode == "paired":
-            p_value = np.full_like(p_value, np.nan)
         p_adjusted, p_overall, p_overall_adjusted = self._corrected(p_value, evidence)
         if below := int((limits[1] < -_ROUNDING * np.abs(large)).sum()):
             warn(
@@ -159,7 +101,7 @@ class Inference:
         """The limits at each group's level for all times at once."""
         low, high = columns["ci_low"].copy(), columns["ci_high"].copy()
         for group in np.flatnonzero(levels < self.alpha).tolist():
-            limits = replace(self, alpha=levels[group])._conclusion(found.of_group(group)).limits
+            limits = conclude(found.of_group(group), self.mode, levels[group]).limits
             low[:, group] = np.minimum(low[:, group], limits.ci_low[:, 0])
             high[:, group] = np.maximum(high[:, group], limits.ci_high[:, 0])
         if (tests := found.evidence) is not None:  # their dependence over time is their own
@@ -180,24 +122,3 @@ class Inference:
             with_whole, null = at_any_time(*both, drawn)
             overall = np.where(drawn, with_whole, overall)
         return list(np.broadcast_arrays(adjusted, overall, correct(overall, null, drawn)))
-
-
-def combine_p_values(p_values: np.ndarray) -> np.ndarray:
-    """Vovk and Wang's rule for dependent p-values (Biometrika 2020), along the first axis."""
-    geometric = np.exp(np.log(np.maximum(p_values, 1e-300)).mean(0))
-    return np.minimum(2 * np.minimum(len(p_values) * p_values.min(0), np.e * geometric), 1)
-
-
-def _lower_limits(estimates: np.ndarray, ses: np.ndarray, level: float) -> np.ndarray:
-    """The null value at which the combined p-value equals the level."""
-
-    def excess(null: float, estimate: np.ndarray, se: np.ndarray) -> float:
-        return float(combine_p_values(one_sided(estimate - null, se))) - level
-
-    limits = estimates.min(0)
-    for where in np.ndindex(limits.shape):
-        estimate, se = estimates[:, *where], ses[:, *where]
-        if (reach := 40 * se.max()) > 1e-12 * np.abs(estimate).max():
-            bracket = estimate.min() - reach, estimate.max() + reach
-            limits[where] = brentq(excess, *bracket, (estimate, se), xtol=1e-14 * reach)
-    return limits

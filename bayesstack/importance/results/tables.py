@@ -8,31 +8,20 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.compute.arrays import Array, to_host
-from bayesstack.errors import InputError
 from bayesstack.importance.covariance.evidence import Evidence
 from bayesstack.importance.inputs.comparisons import Comparisons
+from bayesstack.importance.intervals import Findings
 from bayesstack.importance.predictiveness import bootstrap
 from bayesstack.importance.predictiveness.comparison import Comparison
 from bayesstack.importance.predictiveness.evaluation import Predictiveness
 from bayesstack.importance.predictiveness.measures import Measure
 from bayesstack.importance.predictiveness.scoring import Scored, Scoring
-from bayesstack.importance.results.columns import Findings, Inference
+from bayesstack.importance.results.columns import Inference
 from bayesstack.importance.results.influence import Influence
 from bayesstack.importance.results.result import long_table
 from bayesstack.version import __version__
 
 _PLAIN_TESTS = {"guarded": "guard", "split": "split", "paired": "none"}
-
-
-def require_finite(measure: Measure, cells: Predictiveness) -> Predictiveness:
-    """Refuse a measure whose value or gradient is not."""
-    if not np.isfinite(cells.values.sum() + cells.influence.sum()):
-        raise InputError(
-            f"The measure {measure.name!r} is undefined here: its value or its gradient is not "
-            "finite, as when no fold has both cases and controls. Lower folds, or choose a time "
-            "with more events before it and more subjects beyond it."
-        )
-    return cells
 
 
 def _sets_apart(
