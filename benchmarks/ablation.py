@@ -21,7 +21,7 @@ from workers import add_options, run_missing
 
 import bayesstack as bs
 from bayesstack.core.trees import fit_trees
-from bayesstack.importance.covariance.candidates import Batch
+from bayesstack.importance.covariance.candidates import CandidateTerms
 from bayesstack.importance.covariance.groups import SHARES
 from bayesstack.importance.intervals import unnoticed_share
 from bayesstack.importance.oracles import projection
@@ -36,7 +36,7 @@ def without_candidates(name):
     def nothing(*arguments):
         first = arguments[0]
         subjects = first.shape[1] if name == "links" else len(first.weight)
-        return Batch(np.zeros((0, subjects)), np.array(0))
+        return CandidateTerms(np.zeros((0, subjects)), np.array(0))
 
     return {f"importance.covariance.candidates.{name}": nothing}
 
@@ -51,7 +51,7 @@ def equal_shares(item):
     return jnp.full(2, 0.5)
 
 
-def no_boundary(explainer, column):
+def no_boundary(residualiser, column):
     return np.full_like(column, np.inf)
 
 
@@ -80,7 +80,7 @@ BONUSES = {
 }
 COSTS = "LINEAR_DISCOUNT", "PRODUCT_DISCOUNT", "SQUARE_COST", "WAVE_COST", "WIGGLE_COST"
 ONE_COST = {f"learners.smooth.priors._{name}": 0 for name in COSTS}
-NO_ANCHOR = {"learners.ensembles.weights.Anchor.prior": no_prior}
+NO_ANCHOR = {"learners.ensembles.weights.RidgePreference.prior": no_prior}
 
 
 def design_cohort(name, seed, fits):

@@ -22,7 +22,12 @@ seeds = st.integers(0, 10**6)
 def selections(values):
     found, position = distinct(values)
     best = strongest(values, 5, count=(values > 3).sum())
-    return kept(values > 3).of(values), best.of(values), best.mask(len(values)), found[position]
+    return (
+        kept(values > 3).gather(values),
+        best.gather(values),
+        best.mask(len(values)),
+        found[position],
+    )
 
 
 @given(seeds)

@@ -28,7 +28,7 @@ def censored(event_time, rng):
 def test_the_rule_as_the_manual_writes_it():
     g, a, v, paired, guard, u, z = 0.02, 0.002, 0.001, 0.004, 0.003, 0.0025, stats.norm.isf(0.025)
     values = g + a, 0, paired**2, guard**2, 0, a, v, u
-    pooled = Pooled.of([Comparison._make(np.array([[value]], float) for value in values)])
+    pooled = Pooled.from_repeats([Comparison._make(np.array([[value]], float) for value in values)])
     estimate, se, limits = intervals.default_rule(pooled, Evidence.none(1, 1), 0.05, 0.25)
     s, top = np.sqrt(paired**2 + 2 * (u / 12) ** 2), np.hypot(g + a + 2.5 * v, u)
     assert (estimate.item(), se.item()) == pytest.approx((g + a, s))

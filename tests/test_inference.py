@@ -6,9 +6,9 @@ import pytest
 from scipy.stats import norm
 
 import bayesstack as bs
-from bayesstack.importance.intervals import Findings
+from bayesstack.importance.intervals import IntervalInputs
 from bayesstack.importance.predictiveness.comparison import Comparison
-from bayesstack.importance.results.columns import Inference
+from bayesstack.importance.results.columns import InferenceSettings
 
 R = json.loads((Path(__file__).parent / "data/survml_estimators.json").read_text())
 Y = bs.surv(R["time"], R["event"])
@@ -114,13 +114,15 @@ def test_given_predictions_say_that_they_have_the_plain_guard():
 
 
 def repeats_of(estimates, se):
-    return Findings(
+    return IntervalInputs(
         [Comparison.plain(*(np.array([[v]]) for v in (e, 0.0, se**2, 0.0, 0.0))) for e in estimates]
     )
 
 
 def test_repeats_average_the_variances_and_add_the_spread():
-    columns = Inference("guarded", 0.05, False, 0).columns(repeats_of([0.1, 0.2, 0.3], 0.05))
+    columns = InferenceSettings("guarded", 0.05, False, 0).columns(
+        repeats_of([0.1, 0.2, 0.3], 0.05)
+    )
     np.testing.assert_allclose(
         [columns[k].item() for k in ("estimate", "spread", "se")],
         [0.2, 0.1, np.sqrt(0.0025 + 0.01 / 3)],
@@ -128,7 +130,7 @@ def test_repeats_average_the_variances_and_add_the_spread():
 
 
 def test_split_repeats_test_zero_and_invert_that_test():
-    estimates, how = np.array([0.10, 0.16, 0.13]), Inference("split", 0.05, False, 0)
+    estimates, how = np.array([0.10, 0.16, 0.13]), InferenceSettings("split", 0.05, False, 0)
 
     def combined(z):
         return 2 * min(3 * norm.sf(z).min(), np.e * norm.sf(z).prod() ** (1 / 3))
@@ -141,7 +143,7 @@ def test_split_repeats_test_zero_and_invert_that_test():
 
 
 def test_clip_changes_what_is_shown_but_not_the_test():
-    columns = Inference("guarded", 0.05, True, 0).columns(repeats_of([-0.05], 0.05))
+    columns = InferenceSettings("guarded", 0.05, True, 0).columns(repeats_of([-0.05], 0.05))
     assert columns["estimate"] == columns["ci_low"] == columns["lower_bound"] == 0
     assert columns["p_value"] == pytest.approx(norm.cdf(1))
 

@@ -17,7 +17,7 @@ from bayesstack.compute.runtime import numerics
 from bayesstack.core.dense import penalised_step
 from bayesstack.core.losses import PooledLogLoss, SquaredError
 from bayesstack.core.sample import Features, Sample
-from bayesstack.core.trees import Search, fit_trees, predict_trees, without_columns
+from bayesstack.core.trees import SplitSearch, fit_trees, predict_trees, without_columns
 from bayesstack.learners import BoostedTrees, Interactions, Ridge, SuperLearner
 from bayesstack.learners.batches.layout import Layout
 from bayesstack.learners.batches.problems import binary_problem, time_knots
@@ -32,7 +32,7 @@ def boosted(seed, n=200, cost=(0.0, 0.0, 0.0), noise=0.5):
     bins, weight = rng.integers(8, size=(3, n), dtype=np.int32), rng.uniform(0.5, 2, n)
     signal = (bins[0] > 3) * (1 + (bins[1] > 2)) + 0.3 * bins[2] * rng.integers(2)
     target = signal + noise * rng.normal(size=(2, n))
-    search = Search(bins, np.array(cost), np.ones((6, 3), bool))
+    search = SplitSearch(bins, np.array(cost), np.ones((6, 3), bool))
     found = fit_trees(SquaredError(target, 0.03), weight, search, 0.5, 6, n_bins=8)
     return bins, weight, target, *jax.tree.map(np.asarray, found)
 
@@ -189,15 +189,15 @@ def test_a_large_cohorts_shortcuts_change_no_pooled_fit():
     """Blocks with no weight are skipped, and candidates with few terms get their own program."""
     X, y = bs.datasets.make_lognormal(48_000)
     weights = 1.0 * (np.arange(48_000) % 2)[None]
-    sample = Sample.of(Features.of(X.to_numpy()), np.ones(48_000), None, 0)
+    sample = Sample.whole(Features.unnamed(X.to_numpy()), np.ones(48_000), None, 0)
     solver = sharing_programs(SMOOTH)[0, 1, 2, 3]
     plain = binary_problem(sample, y["event"].to_numpy(float), weights + 1e-15)
     with numerics():
-        sample = Sample.of(Features.of(jnp.asarray(sample.values)), sample.weight, None, 0)
+        sample = Sample.whole(Features.unnamed(jnp.asarray(sample.values)), sample.weight, None, 0)
         quick = binary_problem(sample, y["event"].to_numpy(float), weights)
-        layout = Layout.of(quick, 5)
+        layout = Layout.by_inner_fold(quick, 5)
         found = to_host(solver.cross_validate(quick, layout))
     assert not layout.weights(weights[0]).any(2).all()
-    expected = solver.cross_validate(plain, Layout.of(plain, 5))
+    expected = solver.cross_validate(plain, Layout.by_inner_fold(plain, 5))
     np.testing.assert_allclose(found[0].coefficients, expected[0].coefficients, atol=1e-9)
     np.testing.assert_allclose(found[1], expected[1], atol=1e-9)

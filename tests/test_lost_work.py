@@ -27,7 +27,7 @@ MODEL = bs.load(DATA / "saved-2/kaplan_meier.nc")
 
 
 def finish(out, text, overwrite=False, meanwhile=lambda: None, **options):
-    with closing(RunFolder.of("vim", {"out": out, "seed": text} | options)) as folder:
+    with closing(RunFolder.for_command("vim", {"out": out, "seed": text} | options)) as folder:
         folder.open(overwrite)
         meanwhile()
         folder.publish({"importance.csv": lambda path: path.write_text(text)})

@@ -13,7 +13,7 @@ from matplotlib import pyplot
 from scipy import special, stats
 
 import bayesstack as bs
-from bayesstack.importance.predictiveness.shares import Shares
+from bayesstack.importance.predictiveness.shares import ShapleyTerms
 from bayesstack.importance.results.influence import Influence
 from bayesstack.learners import Linear
 
@@ -36,7 +36,10 @@ def test_shares_equal_the_mean_over_all_orders(seed, groups):
         for group in order:
             before, inside[group] = game[*inside], 1
             expected[group] += (game[*inside] - before) / len(orders)
-    for shares, members in (Shares.exact(groups), Shares.along_orders(groups, 400, rng)):
+    for shares, members in (
+        ShapleyTerms.exact(groups),
+        ShapleyTerms.along_orders(groups, 400, rng),
+    ):
         values = game[*(1 * members.T)]
         large, small = np.split(shares.matrix(len(values)) @ values, 2)
         noise = np.sqrt(shares.sampling_variance(values[None]))

@@ -1,4 +1,5 @@
 import dataclasses
+import inspect
 import json
 import runpy
 from pathlib import Path
@@ -13,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 import bayesstack as bs
 from bayesstack.compute import programs
 from bayesstack.core import least_squares
+from bayesstack.io import records
 
 DATA = Path(__file__).parent / "data"
 MAKER = runpy.run_path(str(DATA / "make_saved.py"))
@@ -159,3 +161,12 @@ def test_a_failed_write_leaves_the_earlier_file_whole(gbsg_result, tmp_path, mon
     with pytest.raises(OSError, match="No space"):
         bs.save(gbsg_result, path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_no_class_has_changed_the_fields_that_a_file_holds():
+    """If this fails, add the old name to records._STORED_AS, or start a new format version."""
+    fields = {}
+    for name, cls in records.RECORDS.items():
+        stored_as = records._STORED_AS.get(name, {})
+        fields[name] = sorted(stored_as.get(k, k) for k in inspect.signature(cls).parameters)
+    assert fields == json.loads((DATA / "format.json").read_text())

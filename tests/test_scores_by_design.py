@@ -33,7 +33,7 @@ HEART_Y = bs.surv(HEART["stop"], HEART["event"], HEART["start"])
 
 def inflation(labels, weight):
     """Our allowance for few clusters, which R does not make."""
-    return float(Clusters.of(labels, weight).inflation)
+    return float(Clusters.from_labels(labels, weight).inflation)
 
 
 def small_cohort(seed, n=40):

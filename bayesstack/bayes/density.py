@@ -58,7 +58,7 @@ class Target(NamedTuple):
     kept: tuple[tuple[str, tuple[int, ...]], ...]
 
     @classmethod
-    def of(cls, program: Program, design: Design, view: View, is_real: bool) -> "Target":
+    def from_model(cls, program: Program, design: Design, view: View, is_real: bool) -> "Target":
         """Look a model over. A site that has a value for each subject is dropped, or refused."""
 
         def sites_of(design: Design) -> dict[str, Site]:

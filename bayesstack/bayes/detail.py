@@ -49,7 +49,7 @@ class Detail(NamedTuple):
     phases: Float[Array, "draw wave"]
 
     @classmethod
-    def of(
+    def draw(
         cls,
         design: Design,
         leading: np.ndarray,

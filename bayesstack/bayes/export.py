@@ -11,7 +11,7 @@ from bayesstack.errors import InputError
 type Axes = dict[str, Sequence[Hashable]]
 
 
-class Regression(NamedTuple):
+class RegressionSites(NamedTuple):
     """What is needed to label one regression's sites.
 
     Attributes:

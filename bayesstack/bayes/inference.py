@@ -165,7 +165,7 @@ def infer(
 ) -> Posterior:
     """Draw from each regression. ``regressions`` holds their ``View``s and their data."""
     views, data = regressions
-    target = Target.of(program, design, take(views, 0), isinstance(data, RealData))
+    target = Target.from_model(program, design, take(views, 0), isinstance(data, RealData))
     run, methods = METHODS[settings.method](_Batch(target, design, regressions, settings, rng))
     statistics = dict(zip(STATISTICS, np.moveaxis(run.statistics, -1, 0), strict=False))
     if statistics:

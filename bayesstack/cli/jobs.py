@@ -224,7 +224,7 @@ def run(command: str, options: SimpleNamespace) -> None:
     for path in (options.model, getattr(options, "predict", None)):
         if path is not None and not path.is_file():
             raise InputError(f"There is no file {str(path)!r}.")
-    with closing(RunFolder.of(command, vars(options))) as folder:
+    with closing(RunFolder.for_command(command, vars(options))) as folder:
         _run_in(folder, partial(job, cohort, options), options)
 
 

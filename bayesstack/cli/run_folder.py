@@ -61,7 +61,7 @@ class RunFolder:
         self._made = False
 
     @classmethod
-    def of(cls, command: str, options: dict[str, Any]) -> "RunFolder":
+    def for_command(cls, command: str, options: dict[str, Any]) -> "RunFolder":
         """The folder that a command's options name. Every other path among them is an input."""
         inputs = [v for name, v in options.items() if isinstance(v, Path) and name != "out"]
         return cls(options["out"], record_of(command, options), inputs)

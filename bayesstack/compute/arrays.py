@@ -164,7 +164,7 @@ class Picked(NamedTuple):
         """How many are real."""
         return self.real.sum()
 
-    def of(self, values: Array) -> Array:
+    def gather(self, values: Array) -> Array:
         """The picked entries along the first axis, with zeros as padding."""
         chosen = take(values, self.positions)
         if isinstance(self.real, np.ndarray) and self.real.all():

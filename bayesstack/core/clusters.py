@@ -33,7 +33,7 @@ class Clusters(NamedTuple):
     inflation: Array
 
     @classmethod
-    def of(cls, labels: np.ndarray, weight: np.ndarray, means: int = 1) -> "Clusters":
+    def from_labels(cls, labels: np.ndarray, weight: np.ndarray, means: int = 1) -> "Clusters":
         """For values that were centred on so many means, such as one in each fold.
 
         The inflation restores those degrees of freedom, and widens normal 95% limits to Student's.
@@ -65,7 +65,7 @@ def design_effect(
     columns = values[:, :: -(-values.shape[1] // _MOST_COLUMNS) or 1]
     centre, scale = standardisation(columns, weight)
     scores = ((columns - centre) / scale).T * weight * residual
-    together = (Clusters.of(labels, weight).sums(scores) ** 2).sum()
+    together = (Clusters.from_labels(labels, weight).sums(scores) ** 2).sum()
     return max(float(ratio(together, (scores**2).sum())), 1)
 
 

@@ -22,7 +22,7 @@ _LEAST_GAIN = 0.05  # in log likelihood
 _MOST_ITERATIONS, _TOLERANCE = 30, 1e-5
 
 
-class _Descent(NamedTuple):
+class _ConjugateGradients(NamedTuple):
     number: Array
     step: Array
     residual: Array
@@ -52,19 +52,19 @@ def penalised_step(
     gradient = free * gradient
     small = _TOLERANCE * squared(gradient)
 
-    def improve(state: _Descent) -> _Descent:
+    def improve(state: _ConjugateGradients) -> _ConjugateGradients:
         image, size = times(state.direction), squared(state.residual)
         length = (size > small) * ratio(size, (state.direction * image).sum(-1, keepdims=True))
         residual = state.residual - length * image
         direction = residual + ratio(squared(residual), size) * state.direction
-        return _Descent(
+        return _ConjugateGradients(
             state.number + 1, state.step + length * state.direction, residual, direction
         )
 
-    def unsolved(state: _Descent) -> Array:
+    def unsolved(state: _ConjugateGradients) -> Array:
         return (state.number < _MOST_ITERATIONS) & (squared(state.residual) > small).any()
 
-    start = _Descent(jnp.array(0), jnp.zeros_like(gradient), gradient, gradient)
+    start = _ConjugateGradients(jnp.array(0), jnp.zeros_like(gradient), gradient, gradient)
     return lax.while_loop(unsolved, improve, start).step
 
 
@@ -93,7 +93,7 @@ class _Path(NamedTuple):
 def fit_dense(
     loss: Loss,
     weights: Float[Array, "fit subject"],
-    judges: Float[Array, "fit subject"],
+    validation: Float[Array, "fit subject"],
     design: Float[Array, "column subject"],
     free: Bool[Array, " column"],
 ) -> DenseSolution:
@@ -106,7 +106,7 @@ def fit_dense(
     Args:
         loss: The outcomes.
         weights: Each fit's training weights. The first fit has the most subjects.
-        judges: The weights of the subjects on which each fit is judged; zeros for none.
+        validation: The weights of the subjects on which each fit is judged; zeros for none.
         design: Standardised columns.
         free: The columns that may be used.
     """
@@ -120,7 +120,7 @@ def fit_dense(
         noise = noise_of(loss, jax.tree.map(lambda a: a[0], at), weights[0])
         # At first the baseline is still settling, so the losses do not compare.
         held_out = jnp.where(
-            path.number > 1, loss.held_out(now.fitted, at.baseline, judges), jnp.inf
+            path.number > 1, loss.held_out(now.fitted, at.baseline, validation), jnp.inf
         )
         least = jnp.minimum(held_out, path.least)
         earlier = path.evidence * jnp.exp((least - path.least) / noise) * _SHRINK**0.5

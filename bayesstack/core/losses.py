@@ -61,9 +61,11 @@ class SquaredError(NamedTuple):
         residual = self.target - index - baseline[:, None]
         return Quadratic(weight * residual, weight, baseline)
 
-    def held_out(self, index: Array, baseline: Array, judges: Array) -> Float[Array, " output"]:
+    def held_out(self, index: Array, baseline: Array, validation: Array) -> Float[Array, " output"]:
         """The loss of several fits, each on its own judges. All lead with the fit."""
-        return (judges[:, None] * (self.target - index - baseline[..., None]) ** 2).sum((0, 2)) / 2
+        return (validation[:, None] * (self.target - index - baseline[..., None]) ** 2).sum(
+            (0, 2)
+        ) / 2
 
 
 class PooledLogLoss(NamedTuple):
@@ -74,7 +76,7 @@ class PooledLogLoss(NamedTuple):
     knots: Knots
 
     @classmethod
-    def of(cls, spans: Spans, knots: Knots) -> "PooledLogLoss":
+    def from_spans(cls, spans: Spans, knots: Knots) -> "PooledLogLoss":
         """Count each subject's rows. Weights are given later."""
         unweighted = spans._replace(weight=jnp.ones_like(spans.weight))
         successes, failures = stacked_counts(unweighted, knots.exposure)
@@ -115,12 +117,12 @@ class PooledLogLoss(NamedTuple):
         score = ones @ residual - (basis @ step) @ information
         return Quadratic(weight * score[None], weight * (ones @ information), baseline + step)
 
-    def held_out(self, index: Array, baseline: Array, judges: Array) -> Float[Array, " output"]:
+    def held_out(self, index: Array, baseline: Array, validation: Array) -> Float[Array, " output"]:
         """The loss of several fits, each on its own judges. All lead with the fit."""
-        own = 1.0 * (judges > 0)
+        own = 1.0 * (validation > 0)
         log_odds = self._log_odds(baseline).T @ own + (own * index[:, 0]).sum(0)
         loss = self.trials * jnp.logaddexp(log_odds, 0) - self.successes * log_odds
-        return loss.sum(0, keepdims=True) @ judges.sum(0)
+        return loss.sum(0, keepdims=True) @ validation.sum(0)
 
 
 type Loss = SquaredError | PooledLogLoss

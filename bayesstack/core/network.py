@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from bayesstack.compute.arrays import Array, Tree
 
 
-class Network(NamedTuple):
+class NetworkWeights(NamedTuple):
     """Hidden layers with SiLU activations, beside a linear path from inputs to outputs."""
 
     weights: tuple[Array, ...]
@@ -30,15 +30,17 @@ class Schedule(NamedTuple):
     patience: int
 
 
-def initial_network(sizes: tuple[int, ...], rng: np.random.Generator) -> Network:
+def initial_network(sizes: tuple[int, ...], rng: np.random.Generator) -> NetworkWeights:
     """Random hidden layers and a zero output, so that training starts from the null model."""
     weights = [rng.standard_normal(shape) / np.sqrt(max(shape[0], 1)) for shape in pairwise(sizes)]
     weights[-1] *= 0
     biases = tuple(np.zeros(size) for size in sizes[1:])
-    return Network(tuple(weights), biases, np.zeros((sizes[0], sizes[-1])))
+    return NetworkWeights(tuple(weights), biases, np.zeros((sizes[0], sizes[-1])))
 
 
-def forward(network: Network, x: Float[Array, "subject feature"]) -> Float[Array, "subject output"]:
+def forward(
+    network: NetworkWeights, x: Float[Array, "subject feature"]
+) -> Float[Array, "subject output"]:
     """The network's outputs."""
     hidden = x
     for weight, bias in zip(network.weights[:-1], network.biases[:-1], strict=True):
@@ -48,13 +50,17 @@ def forward(network: Network, x: Float[Array, "subject feature"]) -> Float[Array
 
 def _hasten(update: Any) -> Any:
     """In a small cohort, linear effects must be learned before the hidden layers overfit."""
-    return update._replace(linear=5 * update.linear) if isinstance(update, Network) else update
+    return (
+        update._replace(linear=5 * update.linear) if isinstance(update, NetworkWeights) else update
+    )
 
 
-def map_outputs(network: Network, matrix: Any) -> Network:
+def map_outputs(network: NetworkWeights, matrix: Any) -> NetworkWeights:
     """The network whose outputs are this one's times a matrix."""
     (*weights, weight), (*biases, bias) = network.weights, network.biases
-    return Network((*weights, weight @ matrix), (*biases, bias @ matrix), network.linear @ matrix)
+    return NetworkWeights(
+        (*weights, weight @ matrix), (*biases, bias @ matrix), network.linear @ matrix
+    )
 
 
 class _Training(NamedTuple):
@@ -104,7 +110,9 @@ def train[P](
         k = k % len(batches)
         gradient = jax.grad(loss)(parameters, batches[k], training[k])
         updates, moments = optimiser.update(gradient, moments, parameters)
-        updates = jax.tree.map(_hasten, updates, is_leaf=lambda node: isinstance(node, Network))
+        updates = jax.tree.map(
+            _hasten, updates, is_leaf=lambda node: isinstance(node, NetworkWeights)
+        )
         return optax.apply_updates(parameters, updates), moments
 
     def one_round(state: _Training) -> _Training:

@@ -67,7 +67,7 @@ class RiskTable:
     present: Array
 
     @classmethod
-    def of(cls, outcome: Survival, weight: Array, length: int | None = None) -> "RiskTable":
+    def count(cls, outcome: Survival, weight: Array, length: int | None = None) -> "RiskTable":
         """Count the subjects with positive weight. See ``distinct_times`` for the length."""
         xp, used = namespace(outcome, weight), weight > 0
         times = distinct_times(xp.where(used, outcome.time, np.inf), length)

@@ -25,7 +25,7 @@ class Features:
     redundant: np.ndarray
 
     @classmethod
-    def of(cls, values: Array, owner: np.ndarray | None = None) -> Self:
+    def unnamed(cls, values: Array, owner: np.ndarray | None = None) -> Self:
         """Columns that have no names. By default each is a feature of its own."""
         width = values.shape[1]
         owner = np.arange(width) if owner is None else owner
@@ -65,7 +65,7 @@ class Sample:
     _computed: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def of(
+    def whole(
         cls,
         features: Features,
         weight: np.ndarray,
@@ -83,8 +83,10 @@ class Sample:
         return self.features.values
 
     def clusters(self, means: int = 1) -> Clusters | None:
-        """See ``Clusters.of``."""
-        return None if self.cluster is None else Clusters.of(self.cluster, self.weight, means)
+        """See ``Clusters.from_labels``."""
+        return (
+            None if self.cluster is None else Clusters.from_labels(self.cluster, self.weight, means)
+        )
 
     def once[T](self, compute: Callable[..., T], *arguments: Hashable) -> T:
         """``compute(self, *arguments)``, kept for all the regressions that share these subjects."""
@@ -134,8 +136,8 @@ class Survival:
     @property
     def strata(self) -> list[Array]:
         """A mask for each cause and then for censoring, which is their order in a tie."""
-        rivals = [self.cause == k for k in range(2, len(self.causes) + 1)]
-        return [self.wanted, *rivals, ~self.event]
+        competing_causes = [self.cause == k for k in range(2, len(self.causes) + 1)]
+        return [self.wanted, *competing_causes, ~self.event]
 
     def columns(self) -> list[Array]:
         """The time, any entry, and the event or its cause."""
@@ -150,7 +152,7 @@ class Survival:
         """With one cause as the event, and the others censored: right for its hazard alone."""
         return Survival(self.time, self.strata[number], self.entry)
 
-    def with_one_rival(self) -> "Survival":
+    def with_one_competing_cause(self) -> "Survival":
         """With all competing causes as one, and with the codes 1 and 2."""
         if self.cause is None:
             return self

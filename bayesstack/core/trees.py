@@ -74,7 +74,7 @@ def predict_trees(trees: Trees, bins: Int[Array, "column subject"]) -> Index:
     return lax.fori_loop(0, trees.size, add, zero)
 
 
-class Search(NamedTuple):
+class SplitSearch(NamedTuple):
     """Where splits are sought.
 
     Attributes:
@@ -181,7 +181,7 @@ class _Boosting(NamedTuple):
 def fit_trees(
     loss: Loss,
     weight: Float[Array, " subject"],
-    search: Search,
+    search: SplitSearch,
     learning_rate: Float[ArrayLike, ""],
     most: Int[ArrayLike, ""],
     *,

@@ -128,7 +128,7 @@ def information_share(
     if not isinstance(outcome, Survival):
         residual = outcome - np.average(outcome, weights=weight)
         return 1 / design_effect(values, residual, weight, cluster)
-    table = RiskTable.of(outcome.cause_specific(), weight)
+    table = RiskTable.count(outcome.cause_specific(), weight)
     expected = np.append(0, table.hazards[0].cumsum())
     residual = outcome.wanted - expected[table.passed(outcome.time)]
     if outcome.entry is not None:

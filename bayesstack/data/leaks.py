@@ -39,7 +39,7 @@ def _whole_factors(features: Features) -> Features:
             columns += [number, np.sign(number)]
             owners += [owner, owner]
     values = np.reshape(columns, (len(columns), len(rows))).T
-    return replace(Features.of(values, np.array(owners, int)), names=features.names)
+    return replace(Features.unnamed(values, np.array(owners, int)), names=features.names)
 
 
 def _distinct(values: np.ndarray) -> np.ndarray:

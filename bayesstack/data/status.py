@@ -141,6 +141,8 @@ def numbered_causes(event: np.ndarray, ended_by: Any) -> tuple[np.ndarray, tuple
     own, others = (np.unique(position[rows]).tolist() for rows in (event, ~event))
     if len(own) > 1 or -1 in own or set(own) & set(others):
         raise InputError("y's columns 'event' and 'ended_by' disagree. Make y with bs.surv.")
-    rivals = sorted({codes[k] for k in others if k >= 0}, key=lambda c: (isinstance(c, str), c))
-    causes = (codes[own[0]] if own else "event", *rivals)
+    competing_causes = sorted(
+        {codes[k] for k in others if k >= 0}, key=lambda c: (isinstance(c, str), c)
+    )
+    causes = (codes[own[0]] if own else "event", *competing_causes)
     return np.array([*(causes.index(code) + 1 for code in codes), 0])[position], causes

@@ -51,7 +51,7 @@ def refuse_extreme_weights(
 
 def refuse_thin_landmarks(times: np.ndarray, outcome: Survival, weight: np.ndarray) -> None:
     """Refuse a time at which a few subjects stand for all of the cases, or of the survivors."""
-    table = RiskTable.of(outcome, weight)
+    table = RiskTable.count(outcome, weight)
     for time, free in zip(times, step_values(table.times, table.curves[0], times), strict=True):
         followed = weight * (outcome.time > time)
         if outcome.entry is not None:

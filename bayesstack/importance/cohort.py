@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesstack.compute.arrays import Array, distinct, is_traced, namespace, put
 from bayesstack.core.sample import Sample, Survival
-from bayesstack.importance.predictiveness.shares import Shares
+from bayesstack.importance.predictiveness.shares import ShapleyTerms
 
 type Outcome = Survival | np.ndarray
 type Kind = Literal["censored", "binary", "continuous"]
@@ -66,7 +66,7 @@ class Cohort:
     trained: np.ndarray
 
     @classmethod
-    def of(
+    def with_training_rows(
         cls,
         sample: Sample,
         outcome: Outcome,
@@ -118,7 +118,7 @@ class Cohort:
         return held_out, put(held_out, np.s_[:, rows], seen)
 
 
-class Sets(NamedTuple):
+class FeatureSets(NamedTuple):
     """The feature sets that groups are judged by.
 
     Attributes:
@@ -132,10 +132,10 @@ class Sets(NamedTuple):
     masks: Array
     large: Array
     small: Array
-    shares: Shares | None = None
+    shares: ShapleyTerms | None = None
 
     @classmethod
-    def of(cls, large: Array, small: Array) -> "Sets":
+    def from_masks(cls, large: Array, small: Array) -> "FeatureSets":
         """The distinct sets among two masks of group x column."""
         masks, position = distinct(namespace(large, small).concatenate([large, small]))
         return cls(masks, *position.reshape(2, -1))

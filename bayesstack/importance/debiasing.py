@@ -54,7 +54,7 @@ class Grid(NamedTuple):
     emphasis: Array
 
     @classmethod
-    def of(
+    def for_landmarks(
         cls,
         outcome: Survival,
         weight: np.ndarray,
@@ -98,7 +98,7 @@ def _log_rank_weights(outcome: Survival, weight: np.ndarray, times: Array) -> Ar
 
     A time's weight is the share of subjects whose follow-up ends then, over the marginal survival.
     """
-    xp, table = namespace(outcome, times), RiskTable.of(outcome, weight)
+    xp, table = namespace(outcome, times), RiskTable.count(outcome, weight)
     free_of_event = xp.append(1, table.curves[0 if outcome.cause is None else 2])
     survival = free_of_event[xp.searchsorted(table.times, times)]
     reached = (xp.searchsorted(times, outcome.time, "right") - 1).clip(0)
@@ -189,7 +189,7 @@ class Debiaser:
     steps: int
 
     @classmethod
-    def of(
+    def on_grid(
         cls,
         curves_at: CurvesAt,
         cohort: Cohort,

@@ -9,7 +9,7 @@ from bayesstack.data.clusters import read_clusters
 from bayesstack.data.folds import fold_numbers
 from bayesstack.data.values import generator, index_of, read_matrix, read_weights
 from bayesstack.errors import InputError, listing
-from bayesstack.importance.cohort import Cohort, Sets
+from bayesstack.importance.cohort import Cohort, FeatureSets
 from bayesstack.importance.curves.nuisance import GivenCurves, Nuisance
 from bayesstack.importance.debiasing import Debiaser, Grid
 from bayesstack.importance.inputs.arguments import (
@@ -20,9 +20,9 @@ from bayesstack.importance.inputs.arguments import (
     read_outcome,
 )
 from bayesstack.importance.inputs.comparisons import Comparisons
-from bayesstack.importance.inputs.design import Design, weights_from_start
+from bayesstack.importance.inputs.design import StudyDesign, weights_from_start
 from bayesstack.importance.predictiveness.scoring import Scoring
-from bayesstack.importance.results.columns import Inference
+from bayesstack.importance.results.columns import InferenceSettings
 from bayesstack.importance.results.diagnostics import (
     Diagnostics,
     fold_table,
@@ -77,12 +77,12 @@ def vim_from_predictions(
         incidence: With competing causes, as in ``Nuisance``.
         observation: With late entry, likewise.
     """
-    how = Inference.read(inference, alpha, clip, bootstrap)
+    how = InferenceSettings.read(inference, alpha, clip, bootstrap)
     outcome, index = read_outcome(y), index_of(y)
     n = len(outcome)
     weight, origin = weights_from_start(outcome, read_weights(sample_weight, n, index, "y"), start)
     clusters = read_clusters(cluster, n, index, outcome, "y")
-    design = Design.of(np.ones((n, 0)), outcome, weight, clusters, origin)
+    design = StudyDesign.apply(np.ones((n, 0)), outcome, weight, clusters, origin)
     outcome, weight = design.outcome, design.weight
     measures = measures_for(measure, outcome)
     if len({m.target for m in measures}) > 1:
@@ -95,7 +95,7 @@ def vim_from_predictions(
     check_folds(outcome, weight, numbers, clusters)
     if how.split and numbers.max() == 0:
         raise InputError("inference='split' needs at least 2 folds, and folds has one label.")
-    sample = Sample.of(Features.of(np.empty((n, 0))), weight, index, 0, clusters)
+    sample = Sample.whole(Features.unnamed(np.empty((n, 0))), weight, index, 0, clusters)
     cohort = Cohort(sample, outcome, numbers, int(numbers.max()) + 1, trained=np.arange(0))
     given = {"large": large, "small": small}
     predictions = np.array(
@@ -122,10 +122,10 @@ def vim_from_predictions(
             )
         else:
             raise InputError(f"Some subjects are censored, so {listing(absent)} must be given too.")
-        time_grid = Grid.of(
+        time_grid = Grid.for_landmarks(
             outcome, weight, landmarks, None if absent else source.grid, read_floor(censoring_floor)
         )
-        debiaser = Debiaser.of(source.on(time_grid.times), cohort, time_grid)
+        debiaser = Debiaser.on_grid(source.on(time_grid.times), cohort, time_grid)
         debiased = debiaser.run(whole=measures[0].target == "ranking", training=False)
         diagnostics["landmarks"] = landmark_table(
             outcome, weight, landmarks, debiased.held_out, time_grid.floor
@@ -140,7 +140,7 @@ def vim_from_predictions(
     question = Question(measures, comparisons, landmarks, how, given_predictions=True)
     rng = generator(random_state)
     scoring, findings = (
-        Scoring.of(cohort, Sets(sets, first, second), how.mode, time_grid, debiased),
+        Scoring.prepare(cohort, FeatureSets(sets, first, second), how.mode, time_grid, debiased),
         [],
     )
     for one in measures:

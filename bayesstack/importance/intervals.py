@@ -32,7 +32,7 @@ UNNOTICED = 12.0
 """A column goes unnoticed if it explains up to this many n-ths of the unexplained variance."""
 
 
-class Findings(NamedTuple):
+class IntervalInputs(NamedTuple):
     """All that one measure's estimates, limits and p-values are made from.
 
     Attributes:
@@ -47,13 +47,13 @@ class Findings(NamedTuple):
     evidence: Evidence | None = None
     largest: float = np.inf
 
-    def of_group(self, group: int) -> "Findings":
+    def of_group(self, group: int) -> "IntervalInputs":
         """Those of one group, as far as its limits need them."""
         one, tests = np.s_[group : group + 1], self.evidence
         if tests is not None:
             tests = tests._replace(parts=take(tests.parts, np.s_[:, one]), used=tests.used[one])
         resampled = [values[..., one] for values in self.resampled]
-        return Findings(take(self.repeats, np.s_[:, one]), resampled, tests, self.largest)
+        return IntervalInputs(take(self.repeats, np.s_[:, one]), resampled, tests, self.largest)
 
 
 class Limits(NamedTuple):
@@ -73,7 +73,7 @@ class Conclusion(NamedTuple):
     limits: Limits
 
 
-def conclude(findings: Findings, mode: str, alpha: float) -> Conclusion:
+def conclude(findings: IntervalInputs, mode: str, alpha: float) -> Conclusion:
     """Return one measure's estimates, standard errors, limits and p-values.
 
     Args:
@@ -81,7 +81,7 @@ def conclude(findings: Findings, mode: str, alpha: float) -> Conclusion:
         mode: One of ``MODES``.
         alpha: One minus the confidence level.
     """
-    pooled = Pooled.of(findings.repeats)
+    pooled = Pooled.from_repeats(findings.repeats)
     quantiles = _resampled_quantiles(findings, pooled, alpha) if findings.resampled else None
     if findings.evidence is not None:
         return default_rule(pooled, findings.evidence, alpha, findings.largest, quantiles)
@@ -174,7 +174,7 @@ def _repeated_split_limits(repeats: list[Comparison], alpha: float) -> Limits:
     )
 
 
-def _resampled_quantiles(findings: Findings, pooled: Pooled, alpha: float) -> np.ndarray:
+def _resampled_quantiles(findings: IntervalInputs, pooled: Pooled, alpha: float) -> np.ndarray:
     """Return the bootstrap's quantiles of the gain's noise, with the spread between repeats."""
     estimates = np.array([repeat.large - repeat.small for repeat in findings.repeats])
     shifts = (estimates - pooled.estimate) / np.sqrt(len(estimates))

@@ -18,8 +18,9 @@ from bayesstack.data.values import (
     seed_number,
 )
 from bayesstack.errors import InputError
+from bayesstack.importance.intervals import IntervalInputs
 from bayesstack.importance.predictiveness.comparison import Comparison
-from bayesstack.importance.results.columns import Findings, Inference
+from bayesstack.importance.results.columns import InferenceSettings
 from bayesstack.importance.results.diagnostics import Diagnostics
 from bayesstack.importance.results.result import ImportanceResult, long_table
 from bayesstack.metrics.score import Score
@@ -85,7 +86,10 @@ def permutation_importance(
         A result like that of ``vim``: ``large`` is the score as it is, and ``small`` its mean
         after shuffling. Losses are negated. There are no p-values.
     """
-    how, count = Inference.read("paired", alpha, False, None), read_count(repeats, "repeats", 2)
+    how, count = (
+        InferenceSettings.read("paired", alpha, False, None),
+        read_count(repeats, "repeats", 2),
+    )
     frame, rng = as_frame(X), generator(random_state)
     y = align(y, len(frame), index_of(X), "y")
     weight = read_weights(sample_weight, len(frame), index_of(X))
@@ -102,7 +106,7 @@ def permutation_importance(
         name, reported = getattr(score, "__name__", "score"), np.array([np.nan])
 
         def judge(rows: Any) -> Score:
-            return Score.of(np.array([float(score(model, rows, y))]), np.zeros((1, 1)))
+            return Score.from_influence(np.array([float(score(model, rows, y))]), np.zeros((1, 1)))
 
     else:
         named = scorer(score, times, cause=cause)
@@ -139,13 +143,17 @@ def permutation_importance(
             estimates = np.array([s.estimate for s in scores])
             influence = intact.influence - np.mean([s.influence for s in scores], 0)
             small[:, k] = intact.estimate + (estimates - intact.estimate).mean(0)
-            own = Score.of(small[:, k], intact.influence - influence, intact.clusters, intact.size)
+            own = Score.from_influence(
+                small[:, k], intact.influence - influence, intact.clusters, intact.size
+            )
             small_se[:, k] = np.sqrt(own.se**2 + estimates.var(0, ddof=1) / count)
-            sampling = Score.of(small[:, k], influence, intact.clusters, intact.size).se ** 2
+            sampling = (
+                Score.from_influence(small[:, k], influence, intact.clusters, intact.size).se ** 2
+            )
             variance[:, k] = sampling + estimates.var(0, ddof=1) / count
     large = np.broadcast_to(intact.estimate[:, None], small.shape)
     columns = how.columns(
-        Findings([Comparison.plain(large, small, variance, 0 * variance, 0 * variance)])
+        IntervalInputs([Comparison.plain(large, small, variance, 0 * variance, 0 * variance)])
     )
     for column in ("achieved", "p_overall", "p_overall_adjusted"):
         del columns[column]  # nothing is fitted here, and nothing tested

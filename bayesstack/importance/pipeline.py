@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from bayesstack.compute import runtime
 from bayesstack.compute.arrays import Array, to_host
 from bayesstack.core.risk_table import MOST_STEPS
-from bayesstack.importance.cohort import Cohort, Sets
+from bayesstack.importance.cohort import Cohort, FeatureSets
 from bayesstack.importance.covariance.evidence import Evidence
 from bayesstack.importance.curves.posterior import is_bayesian
 from bayesstack.importance.curves.source import Curves, CurveSource, default_hazards
@@ -57,7 +57,7 @@ class Analysis:
     """
 
     measures: Sequence[Measure]
-    sets: Sets
+    sets: FeatureSets
     landmarks: Array
     mode: str
     curves: CurveSource | None
@@ -154,7 +154,7 @@ def _debiased(analysis: Analysis, cohort: Cohort, curves: Curves | None) -> Debi
     with stage("Debiasing"):
         curves_at = curves.on(grid.times, source.fine)
         further_times = 0 if source.fine else MOST_STEPS
-        debiaser = Debiaser.of(curves_at, cohort, grid, is_bayesian(curves), further_times)
+        debiaser = Debiaser.on_grid(curves_at, cohort, grid, is_bayesian(curves), further_times)
         return debiaser.run(
             whole="ranking" in analysis.targets, training=analysis.learner is not None
         )
@@ -177,7 +177,7 @@ def _oracles(
 
 def _scoring(analysis: Analysis, cohort: Cohort, debiased: Debiased | None) -> Scoring:
     """Prepare to judge predictions. A copy of the cohort lets go of what the fits had cached."""
-    return Scoring.of(
+    return Scoring.prepare(
         replace(cohort), analysis.sets, analysis.mode, analysis.grid, debiased, analysis.first_phase
     )
 

@@ -20,12 +20,17 @@ from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.streams import Stream, seed_from
 from bayesstack.data.clusters import read_clusters, refuse_split_clusters
 from bayesstack.errors import InputError, choose
-from bayesstack.importance.cohort import Cohort, Sets, default_training_rows, effective_weights
+from bayesstack.importance.cohort import (
+    Cohort,
+    FeatureSets,
+    default_training_rows,
+    effective_weights,
+)
 from bayesstack.importance.covariance.evidence import Evidence
 from bayesstack.importance.curves.source import CurveSource
 from bayesstack.importance.debiasing import Grid
-from bayesstack.importance.inputs.design import Design, weights_from_start
-from bayesstack.importance.intervals import MODES, Findings, conclude
+from bayesstack.importance.inputs.design import StudyDesign, weights_from_start
+from bayesstack.importance.intervals import MODES, IntervalInputs, conclude
 from bayesstack.importance.pipeline import Analysis, pipeline
 from bayesstack.importance.predictiveness.measures import Measure, read_measures
 from bayesstack.learners.batches.solver import Solver
@@ -51,7 +56,7 @@ class _Known:
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "_Known":
+    def from_array(cls, values: np.ndarray) -> "_Known":
         return cls(values.tobytes(), values.dtype.str, values.shape)
 
     def array(self) -> np.ndarray:
@@ -81,24 +86,24 @@ def _estimate(
 ) -> Importance:
     """Run the pipeline for one repeat and one measure, and make the limits."""
     cluster = None if how.cluster is None else how.cluster.array()
-    features = Features.of(x, how.owner.array())
-    sample = Sample.of(features, how.weight.array(), None, how.seed, cluster)
+    features = Features.unnamed(x, how.owner.array())
+    sample = Sample.whole(features, how.weight.array(), None, how.seed, cluster)
     rng = Stream.SUBJECTS.generator(how.seed)
     analysis = Analysis(
         measures=[how.measure],
-        sets=Sets.of(*masks),
+        sets=FeatureSets.from_masks(*masks),
         landmarks=times,
         mode=how.mode,
         curves=CurveSource((how.stacker,)),
-        grid=Grid.of(outcome, sample.weight, times, None, how.censoring_floor),
+        grid=Grid.for_landmarks(outcome, sample.weight, times, None, how.censoring_floor),
         learner=how.oracle,
     )
-    cohort = Cohort.of(sample, outcome, folds, how.count, how.training_rows, rng)
+    cohort = Cohort.with_training_rows(sample, outcome, folds, how.count, how.training_rows, rng)
     _, gains, tests = pipeline(analysis, [cohort])
     evidence = None
     if tests is not None:
         evidence = tests.get(how.measure.name) or Evidence.none(len(times), len(masks[0]))
-    findings = Findings([gains[0][0].comparison], (), evidence, how.measure.largest_gain)
+    findings = IntervalInputs([gains[0][0].comparison], (), evidence, how.measure.largest_gain)
     estimate, se, limits = conclude(findings, how.mode, how.alpha)
     columns = estimate, se, limits.ci_low, limits.ci_high, limits.p_value
     return Importance._make(map(jnp.asarray, columns))
@@ -119,7 +124,7 @@ def _checked(
     happened, used = event == 1, how.weight.array() > 0
     outcome = Survival(time, event > 0, None if entry is None else jnp.asarray(entry, float))
     if how.competing:
-        outcome = replace(outcome, cause=event.astype(int)).with_one_rival()
+        outcome = replace(outcome, cause=event.astype(int)).with_one_competing_cause()
     large, small = masks = masks if how.masks is None else how.masks.array()
     with jax.default_matmul_precision("highest"):
         found = _estimate(x, outcome, masks, times, folds, how)
@@ -170,7 +175,7 @@ def _known_outcome(time: Array, event: Array, entry: Array | None) -> Survival |
 
 def _read_design(
     x: Array, outcome: Survival | None, weight: np.ndarray, cluster: Any, start: float | None
-) -> Design:
+) -> StudyDesign:
     """Apply clusters and a start as ``vim`` does.
 
     Both change the weights, from which shapes are planned before tracing. So the values that they
@@ -185,7 +190,7 @@ def _read_design(
         weight, start = weights_from_start(outcome, weight, start)
     if cluster is not None:
         cluster = read_clusters(_known(cluster, "cluster", len(x)), len(x), None, outcome)
-    return Design.of(to_host(x), outcome, weight, cluster, start)
+    return StudyDesign.apply(to_host(x), outcome, weight, cluster, start)
 
 
 def _read_folds(
@@ -311,11 +316,11 @@ def importance(
         training_rows,
         censoring_floor,
         seed_from(random_state),
-        _Known.of(weight),
-        _Known.of(np.unique(owner, return_inverse=True)[1]),
-        None if is_traced(masks) else _Known.of(masks),
+        _Known.from_array(weight),
+        _Known.from_array(np.unique(owner, return_inverse=True)[1]),
+        None if is_traced(masks) else _Known.from_array(masks),
         event.dtype != bool and (is_traced(event) or bool((np.asarray(event) > 1).any())),
-        None if clusters is None else _Known.of(clusters),
+        None if clusters is None else _Known.from_array(clusters),
     )
     run = functools.partial(_checked, how=how)
     arrays = x, time, event, entry, masks, times.reshape(-1), folds

@@ -73,7 +73,9 @@ def run_repeats(
     def cohorts(sample: Sample) -> Iterator[Cohort]:
         for seed, assigned, rng in zip(seeds, folds, generators, strict=True):
             seeded, fold_count = replace(sample, seed=seed), int(assigned.max()) + 1
-            cohort = Cohort.of(seeded, outcome, assigned, fold_count, training_rows, rng)
+            cohort = Cohort.with_training_rows(
+                seeded, outcome, assigned, fold_count, training_rows, rng
+            )
             _check_host_memory(analysis, cohort, len(folds))
             yield cohort
 

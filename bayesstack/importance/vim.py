@@ -23,7 +23,7 @@ from bayesstack.importance.inputs.two_phase import TwoPhase
 from bayesstack.importance.oracles.fitted import FittedOracles
 from bayesstack.importance.pipeline import Analysis
 from bayesstack.importance.results.assembly import assemble
-from bayesstack.importance.results.columns import Inference
+from bayesstack.importance.results.columns import InferenceSettings
 from bayesstack.importance.results.result import ImportanceResult
 from bayesstack.importance.results.tables import Question
 from bayesstack.importance.running import Stages, run_repeats
@@ -107,7 +107,7 @@ def vim(
         start: Importance is for those who are event-free at this time. By default that is 0,
             unless entry is late and hardly anybody is observed so early.
     """
-    how = Inference.read(inference, alpha, clip, bootstrap, correction)
+    how = InferenceSettings.read(inference, alpha, clip, bootstrap, correction)
     if two_phase is not None and how.bootstrap:
         raise InputError("two_phase does not work with bootstrap.")
     earlier = nuisance.encoder if isinstance(nuisance, FittedNuisance) else None
@@ -131,7 +131,9 @@ def vim(
         source = replace(CurveSource.read(nuisance, study), fine=grid is None)
         given = source.grid if grid is None else read_grid(grid)
         floor, onward = read_floor(censoring_floor), question.inverts_test
-        time_grid = Grid.of(outcome, study.sample.weight, question.times, given, floor, onward)
+        time_grid = Grid.for_landmarks(
+            outcome, study.sample.weight, question.times, given, floor, onward
+        )
         fixed = [] if source.folds is None else [source.folds]
     elif not (nuisance is None and grid is None and censoring_floor is None):
         raise InputError("y is not censored, so nuisance, grid and censoring_floor have no use.")

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesstack.compute.arrays import pad, stack
 from bayesstack.core.risk_table import RiskTable
-from bayesstack.survival.replicates import Training
+from bayesstack.survival.replicates import TrainingData
 from bayesstack.survival.stacked.stacked_curves import Blend
 
 type Fields = dict[str, Any]
@@ -77,7 +77,7 @@ def _training_rows(fields: Fields) -> Fields:
     if fields.get("training_") is None:
         return fields
     features, spans, labels = fields["training_"]
-    return fields | {"training_": Training(features, spans, spans.weight.max(0), labels, None)}
+    return fields | {"training_": TrainingData(features, spans, spans.weight.max(0), labels, None)}
 
 
 def _level_tail(fields: Fields) -> Fields:

@@ -11,7 +11,7 @@ from bayesstack import learners
 from bayesstack.bayes.design import Program
 from bayesstack.bayes.detail import Detail
 from bayesstack.core.least_squares import LinearModel
-from bayesstack.core.network import Network
+from bayesstack.core.network import NetworkWeights
 from bayesstack.core.pooled import Knots, Spans, Terms
 from bayesstack.core.risk_table import RiskTable
 from bayesstack.core.sample import Features, Survival
@@ -30,7 +30,7 @@ from bayesstack.importance.curves.nuisance import (
 )
 from bayesstack.importance.inputs.comparisons import Comparisons
 from bayesstack.importance.oracles.fitted import FittedOracles, OracleFit
-from bayesstack.importance.predictiveness.shares import Shares
+from bayesstack.importance.predictiveness.shares import ShapleyTerms
 from bayesstack.importance.results.diagnostics import Diagnostics
 from bayesstack.importance.results.influence import Influence
 from bayesstack.importance.results.result import ImportanceResult
@@ -46,13 +46,14 @@ from bayesstack.learners.trees.in_time import TreesInTime
 from bayesstack.survival.cox import CoxNet, CoxNetCV
 from bayesstack.survival.kaplan_meier import KaplanMeier
 from bayesstack.survival.neural import DeepHit, DeepSurv
-from bayesstack.survival.replicates import Training
+from bayesstack.survival.replicates import TrainingData
 from bayesstack.survival.stacked.hazards import Hazards
 from bayesstack.survival.stacked.stacked_curves import Blend, StackedCurves
 from bayesstack.survival.stacking import GlobalStacking, LocalStacking
 
-# These names and their records' fields are the file format. A class may move or be renamed, but a
-# change to its fields, or to what they mean, needs a new format version and a migration.
+# These names and their records' fields are the file format, which tests/data/format.json pins. A
+# class may move or be renamed, and _STORED_AS lets a field be renamed. Any other change to the
+# fields, or to what they mean, needs a new format version and a migration.
 RECORDS: dict[str, type] = {
     "additive": learners.Additive,
     "basis": Basis,
@@ -89,7 +90,7 @@ RECORDS: dict[str, type] = {
     "mean": learners.Mean,
     "mlp": learners.MLP,
     "nested_fit": NestedFit,
-    "network": Network,
+    "network": NetworkWeights,
     "network_inputs": NetworkInputs,
     "nuisance": Nuisance,
     "oracle_fit": OracleFit,
@@ -102,18 +103,20 @@ RECORDS: dict[str, type] = {
     "ridge": learners.Ridge,
     "risk_table": RiskTable,
     "scaling": Scaling,
-    "shares": Shares,
+    "shares": ShapleyTerms,
     "spans": Spans,
     "stacked_curves": StackedCurves,
     "super_learner": learners.SuperLearner,
     "survival": Survival,
     "terms": Terms,
-    "training": Training,
+    "training": TrainingData,
     "trees": Trees,
     "trees_fit": TreesFit,
     "trees_in_time": TreesInTime,
 }
 _NAMES = {cls: name for name, cls in RECORDS.items()}
+# For each record, the fields whose names in a file are not those in the class.
+_STORED_AS = {"basis": {"transformed_columns": "carriers"}}
 _PRIORS = {
     "Cauchy", "Exponential", "Gamma", "HalfCauchy", "HalfNormal", "InverseGamma", "Laplace",
     "Logistic", "LogNormal", "Normal", "StudentT", "Uniform",
@@ -157,7 +160,8 @@ def describe(value: Any) -> tuple[str, dict[str, Any]] | None:
     """A value's record name and fields, if it is one."""
     kind = type(value)
     if kind in _NAMES:
-        return _NAMES[kind], _fields(value)
+        stored_as = _STORED_AS.get(_NAMES[kind], {})
+        return _NAMES[kind], {stored_as.get(k, k): field for k, field in _fields(value).items()}
     if kind is _UsersModel:
         return "users_model", {"name": value.name}
     if kind.__module__.startswith("bayesstack.bayes."):
@@ -179,7 +183,8 @@ def rebuild(name: str, fields: dict[str, Any], model: Callable[..., Any] | None)
         from numpyro import distributions
 
         return getattr(distributions, fields.pop("family"))(**fields)
-    cls = RECORDS[name]
+    cls, ours = RECORDS[name], {stored: k for k, stored in _STORED_AS.get(name, {}).items()}
+    fields = {ours.get(stored, stored): field for stored, field in fields.items()}
     if not issubclass(cls, Estimator):
         return cls(**fields)
     estimator = cls(**{key: value for key, value in fields.items() if not key.endswith("_")})

@@ -35,7 +35,7 @@ class Learner(Estimator):
         n = len(features)
         outcome = read_uncensored(align(y, n, index_of(X), "y"))
         weight = read_weights(sample_weight, n, index_of(X))
-        sample = Sample.of(features, weight, index_of(X), seed=0)
+        sample = Sample.whole(features, weight, index_of(X), seed=0)
         self.offset_ = None
         problem: Problem
         if set(np.unique(outcome[weight > 0])) == {0, 1}:

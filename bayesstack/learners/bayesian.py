@@ -81,7 +81,7 @@ class PosteriorSolver(Solver):
         found = infer(program, design, (views, data), self.settings, rng)
         detail = None
         if is_ours(program) and isinstance(problem, PooledProblem):
-            detail = Detail.of(design, leading, found.sites, rng)
+            detail = Detail.draw(design, leading, found.sites, rng)
         return PosteriorFit(
             program=program,
             basis=basis,

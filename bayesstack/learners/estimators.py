@@ -16,27 +16,29 @@ from bayesstack.data.folds import inner_folds
 from bayesstack.data.values import number_in
 from bayesstack.errors import InputError
 from bayesstack.learners.base import Learner
-from bayesstack.learners.ensembles.super_learner import Mixture
+from bayesstack.learners.ensembles.super_learner import SuperLearnerSolver
 from bayesstack.learners.outside import as_solver
 from bayesstack.learners.ridge import RidgeSolver
-from bayesstack.learners.smooth.screening import Shape
+from bayesstack.learners.smooth.screening import AllowedTerms
 from bayesstack.learners.smooth.solver import TermSolver
 from bayesstack.learners.trees.boosting import LEARNING_RATE, TreeSolver
 
 
 class TermLearner(Learner):
-    """A learner that is a ``Shape``: a choice of terms and of how they are penalised."""
+    """A learner that is a ``AllowedTerms``: a choice of terms and of how they are penalised."""
 
     _uses: ClassVar[dict[str, bool]]
 
     def __init__(self, penalty: float | None = None) -> None:
         self.penalty = penalty
 
-    def shape(self) -> Shape:
+    def shape(self) -> AllowedTerms:
         """What this learner may use."""
         if self.penalty is None:
-            return Shape(**self._uses)
-        return Shape(**self._uses, penalty=number_in(self.penalty, "penalty", 0, np.inf, "[)"))
+            return AllowedTerms(**self._uses)
+        return AllowedTerms(
+            **self._uses, penalty=number_in(self.penalty, "penalty", 0, np.inf, "[)")
+        )
 
     def solver(self) -> TermSolver:
         """See ``Learner``."""
@@ -49,9 +51,9 @@ class Mean(TermLearner):
     def __init__(self) -> None:
         pass
 
-    def shape(self) -> Shape:
+    def shape(self) -> AllowedTerms:
         """No terms."""
-        return Shape()
+        return AllowedTerms()
 
     def __sklearn_tags__(self) -> Tags:
         """It ignores the features, so scikit-learn should expect no good score of it."""
@@ -77,7 +79,7 @@ class Linear(TermLearner):
         self.penalty = penalty
         self.normal_scores = normal_scores
 
-    def shape(self) -> Shape:
+    def shape(self) -> AllowedTerms:
         """The features, or their carriers."""
         return replace(super().shape(), scores=bool(self.normal_scores))
 
@@ -169,10 +171,10 @@ class SuperLearner(Learner):
         self.learners = learners
         self.folds = folds
 
-    def solver(self) -> Mixture:
+    def solver(self) -> SuperLearnerSolver:
         """See ``Learner``."""
         if self.learners is None:
-            return Mixture(folds=inner_folds(self.folds))
+            return SuperLearnerSolver(folds=inner_folds(self.folds))
         if not isinstance(self.learners, list | tuple) or not self.learners:
             raise InputError(f"learners is {self.learners!r}. Give a list of at least one learner.")
-        return Mixture(tuple(map(as_solver, self.learners)), inner_folds(self.folds))
+        return SuperLearnerSolver(tuple(map(as_solver, self.learners)), inner_folds(self.folds))

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from bayesstack.compute.arrays import Array, take
 from bayesstack.compute.mapping import map_over
 from bayesstack.core.curves import ratio
-from bayesstack.core.network import Network, forward
+from bayesstack.core.network import NetworkWeights, forward
 from bayesstack.core.pooled import stacked_counts
 from bayesstack.core.sample import Features
 from bayesstack.core.streams import Stream
@@ -20,8 +20,8 @@ from bayesstack.learners.batches.problems import PooledProblem, Problem
 from bayesstack.learners.batches.solver import Fit, Solver
 from bayesstack.learners.training import (
     NetworkInputs,
+    NetworkSettings,
     Plan,
-    Training,
     run_plan,
 )
 
@@ -34,7 +34,7 @@ def _forward(network: Any, x: Array) -> Array:
     return network(x) if callable(network) else forward(network, x)
 
 
-def _deviation(parameters: tuple[Network, Array], x: Array, knots: Any) -> Array:
+def _deviation(parameters: tuple[NetworkWeights, Array], x: Array, knots: Any) -> Array:
     network, baseline = parameters
     by_subject = knots.trend @ _forward(network, x).T
     return by_subject + (knots.baseline @ baseline)[:, None]
@@ -57,7 +57,7 @@ def _fit_real(item: Any, x: Array, masks: Array, plan: Plan) -> Any:
     targets, weight = item
 
     def fit_set(mask: Array) -> Any:
-        def loss(network: Network, rows: Array, weight: Array) -> Array:
+        def loss(network: NetworkWeights, rows: Array, weight: Array) -> Array:
             error = _forward(network, x[rows] * mask) - targets.T[rows]
             return ratio(weight @ (error**2).mean(1), weight.sum())
 
@@ -72,7 +72,7 @@ class PooledNetworkFit:
     """A network for each fit, whose outputs are a subject's effect on each shape in time."""
 
     inputs: NetworkInputs
-    parameters: tuple[Network, np.ndarray]
+    parameters: tuple[NetworkWeights, np.ndarray]
     knots: Any
 
     def at(self, features: Features) -> Partial:
@@ -91,7 +91,7 @@ class RealNetworkFit:
     """A network for each fit and set, with an output for each target."""
 
     inputs: NetworkInputs
-    networks: Network
+    networks: NetworkWeights
     masks: np.ndarray
 
     def at(self, features: Features) -> Partial:
@@ -99,7 +99,7 @@ class RealNetworkFit:
         return Partial(_real_at, self.inputs(features.values), self.networks, self.masks)
 
 
-def _real_at(x: Array, networks: Network, masks: Array, fit: Array) -> Array:
+def _real_at(x: Array, networks: NetworkWeights, masks: Array, fit: Array) -> Array:
     values = jax.lax.map(lambda a: _forward(a[0], x * a[1]).T, (take(networks, fit), masks))
     return values.reshape(1, -1, len(x))
 
@@ -108,7 +108,7 @@ def _real_at(x: Array, networks: Network, masks: Array, fit: Array) -> Array:
 class NetworkSolver(Solver):
     """Trains a network for each regression."""
 
-    training: Training
+    training: NetworkSettings
     name: str
     may_fail: ClassVar[bool] = True
 
@@ -166,4 +166,4 @@ class MLP(Learner):
 
     def solver(self) -> NetworkSolver:
         """See ``Learner``."""
-        return NetworkSolver(Training.read(self), self._label)
+        return NetworkSolver(NetworkSettings.read(self), self._label)

@@ -15,7 +15,7 @@ from bayesstack.compute.runtime import numerics
 from bayesstack.errors import InputError
 from bayesstack.learners.base import Learner
 from bayesstack.learners.mlp import NetworkSolver
-from bayesstack.learners.training import Training
+from bayesstack.learners.training import NetworkSettings
 
 
 @jax.tree_util.register_dataclass
@@ -102,4 +102,6 @@ class Network(Learner):
         """See ``Learner``."""
         if not (callable(self.init) and callable(self.apply)):
             raise InputError("Network needs two functions: init(key, x) and apply(parameters, x).")
-        return NetworkSolver(Training.read(self, _UsersStart(self.init, self.apply)), self._label)
+        return NetworkSolver(
+            NetworkSettings.read(self, _UsersStart(self.init, self.apply)), self._label
+        )

@@ -14,7 +14,7 @@ from bayesstack.core.sample import Features
 from bayesstack.errors import InputError
 from bayesstack.learners.batches.problems import PooledProblem, Problem, RealProblem
 from bayesstack.learners.batches.solver import Fit, Solver
-from bayesstack.learners.ensembles.super_learner import Mixture
+from bayesstack.learners.ensembles.super_learner import SuperLearnerSolver
 from bayesstack.limits import check_memory
 from bayesstack.progress import steps
 
@@ -165,7 +165,7 @@ class _SoftLabels:
 
 
 @dataclass(frozen=True)
-class Outside(Solver):
+class ScikitLearnSolver(Solver):
     """A scikit-learn estimator behind the learner interface."""
 
     estimator: Any
@@ -250,7 +250,7 @@ class Outside(Solver):
 def as_solver(learner: Any, name: str = "learner") -> Solver:
     """What fits one of our learners, a scikit-learn estimator or, for ``None``, the default."""
     if learner is None:
-        return Mixture()
+        return SuperLearnerSolver()
     if inspect.ismethod(getattr(learner, "solver", None)):
         return learner.solver()
     if isinstance(learner, type) or not hasattr(learner, "__sklearn_tags__"):
@@ -267,4 +267,4 @@ def as_solver(learner: Any, name: str = "learner") -> Solver:
         raise InputError(
             f"{learner!r} gives no probabilities. Use a classifier with predict_proba."
         )
-    return Outside(learner, " ".join(repr(learner).split()))
+    return ScikitLearnSolver(learner, " ".join(repr(learner).split()))

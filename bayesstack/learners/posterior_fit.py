@@ -38,9 +38,9 @@ def design_of(basis: Basis, features: Features, used: np.ndarray) -> Design:
     """The subjects' part of a design, from the used columns. Time is added for each fit."""
     values, owners = features.values[:, used], features.owner[used]
     columns = basis.columns(values)
-    carrier = np.zeros(values.shape[1], int)  # a constant column has none
-    carrier[basis.source[basis.carriers]] = basis.carriers
-    linear = columns[carrier].T * (carrier > 0)
+    transformed = np.zeros(values.shape[1], int)  # a constant column has none
+    transformed[basis.source[basis.transformed_columns]] = basis.transformed_columns
+    linear = columns[transformed].T * (transformed > 0)
     curved = basis.shape >= SQUARE
     return Design(
         features=linear,

@@ -93,8 +93,8 @@ def _standardised_within_memory(sample: Sample) -> tuple[Scaling, Array]:
 
 
 def _fit_across_folds(item: Tree, design: Array) -> Tree:
-    outcomes, weights, judges = item
-    found = fit_dense(loss_of(outcomes), weights, judges, design, design.any(1))
+    outcomes, weights, validation = item
+    found = fit_dense(loss_of(outcomes), weights, validation, design, design.any(1))
     constant = found.fitted[..., 0] - found.coefficients @ design[:, 0]
     return found.coefficients, constant, found.baseline, found.penalty
 
@@ -103,8 +103,8 @@ def ridge_across_folds(problem: Problem) -> RidgeFit:
     """Fits of the same outcomes, whose shared penalty is judged by the subjects that each lacks."""
     scaling, design = _standardised_within_memory(problem.sample)
     weights = problem.fit_weights
-    judges = (problem.sample.weight - weights) * weights.any()
-    item = outcomes_of(problem, 0), padded(weights), padded(judges)
+    validation = (problem.sample.weight - weights) * weights.any()
+    item = outcomes_of(problem, 0), padded(weights), padded(validation)
     found = each(_fit_across_folds, lambda _: item, (1,), padded(design))
     coefficients, constant, baseline, penalty = take(found, 0)
     penalties = namespace(penalty).tile(penalty, (len(weights), 1))
@@ -129,7 +129,7 @@ class RidgeSolver(Solver):
 
     def fit(self, problem: Problem) -> Fit:
         """See ``Solver``."""
-        return self.cross_validate(problem, Layout.of(problem, self.folds))[0]
+        return self.cross_validate(problem, Layout.by_inner_fold(problem, self.folds))[0]
 
     def cross_validate(self, problem: Problem, layout: Layout) -> tuple[Fit, Array]:
         """See ``Solver``."""

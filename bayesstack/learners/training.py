@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesstack.compute.arrays import Array, bucket, pad
 from bayesstack.core.clusters import shuffled_rows
-from bayesstack.core.network import Network, Schedule, initial_network, train
+from bayesstack.core.network import NetworkWeights, Schedule, initial_network, train
 from bayesstack.data.counts import read_count
 from bayesstack.data.values import number_in, whole_number
 from bayesstack.learners.smooth.basis import Basis
@@ -30,11 +30,13 @@ class NetworkInputs:
     @property
     def source(self) -> Array:
         """The encoded column behind each input."""
-        return self.basis.source[self.basis.carriers]
+        return self.basis.source[self.basis.transformed_columns]
 
     def __call__(self, values: Array) -> Array:
         """Subject x input."""
-        return self.basis.columns(values)[self.basis.carriers].T * (self.basis.carriers > 0)
+        return self.basis.columns(values)[self.basis.transformed_columns].T * (
+            self.basis.transformed_columns > 0
+        )
 
 
 class Plan(NamedTuple):
@@ -63,13 +65,13 @@ class Layers:
         """From one width, or several."""
         return cls(tuple(read_count(h, "hidden") for h in np.atleast_1d(hidden).tolist()))
 
-    def __call__(self, x: Array, outputs: int, rng: np.random.Generator) -> Network:
+    def __call__(self, x: Array, outputs: int, rng: np.random.Generator) -> NetworkWeights:
         """See ``Start``."""
         return initial_network((x.shape[1], *self.hidden, outputs), rng)
 
 
 @dataclass(frozen=True)
-class Training:
+class NetworkSettings:
     """A neural model's validated settings."""
 
     start: Start
@@ -78,7 +80,7 @@ class Training:
     validation_fraction: float
 
     @classmethod
-    def read(cls, model: Any, start: Start | None = None) -> "Training":
+    def read(cls, model: Any, start: Start | None = None) -> "NetworkSettings":
         """Those of an estimator, which by default has ``hidden`` layers."""
         schedule = Schedule(
             number_in(model.learning_rate, "learning_rate", 0, np.inf, "()"),

@@ -62,7 +62,7 @@ def _at_each(score: _AtOneTime, subjects: Subjects, risks: np.ndarray, times: np
     found = [score(risk, time, censoring) for risk, time in zip(columns, times, strict=True)]
     estimate, influence = map(np.array, zip(*found, strict=True))
     size = [min(cases_and_controls(subjects, censoring, time)) for time in times]
-    return Score.of(estimate, influence, subjects.clusters(), np.array(size))
+    return Score.from_influence(estimate, influence, subjects.clusters(), np.array(size))
 
 
 def auc_of(subjects: Subjects, risks: np.ndarray, times: np.ndarray) -> Score:

@@ -30,7 +30,7 @@ class _Steps(NamedTuple):
     per_survivor: np.ndarray  # one over the weight that is left, or 0 if none is
 
     @classmethod
-    def of(cls, counts: RiskTable, events: np.ndarray) -> "_Steps":
+    def from_counts(cls, counts: RiskTable, events: np.ndarray) -> "_Steps":
         at_risk, hazard = counts.at_risk[0], counts.any_hazard
         before = np.append(1, (1 - hazard).cumprod()[:-1])
         left = np.where(hazard < 1, at_risk * (1 - hazard), np.inf)
@@ -67,12 +67,12 @@ def robust_variance(outcome: Survival, weight: np.ndarray, clusters: Clusters) -
     """The infinitesimal jackknife: of survival, and then of any competing causes' incidences."""
     used = weight > 0
     outcome, weight, cluster = outcome[used], weight[used], clusters.number[used]
-    counts = RiskTable.of(outcome, weight)
+    counts = RiskTable.count(outcome, weight)
     last = counts.passed(outcome.time) - 1
     first = np.zeros_like(last) if outcome.entry is None else counts.passed(outcome.entry)
 
     def variance(ended: np.ndarray) -> np.ndarray:
-        steps = _Steps.of(counts, np.bincount(last, weight * ended))
+        steps = _Steps.from_counts(counts, np.bincount(last, weight * ended))
         total, direct = steps.incidence, steps.before * steps.per_present
         # While at risk, a row's influence is F(t) {b(t) - b(entry)} - {a(t) - a(entry)}.
         b = running_total(steps.hazard * steps.per_survivor)
@@ -102,9 +102,9 @@ def life_table(
     """The curves, with limits on the log scale. By default the variances are Greenwood's."""
     z = special.ndtri(1 - number_in(alpha, "alpha", 0, 1, "()") / 2)
     events, survival = counts.exits[:-1].sum(0), counts.curves[0]
-    by_cause = [_Steps.of(counts, own) for own in counts.exits[:-1] if len(causes) > 1]
+    by_cause = [_Steps.from_counts(counts, own) for own in counts.exits[:-1] if len(causes) > 1]
     if variance is None:
-        steps = _Steps.of(counts, events)
+        steps = _Steps.from_counts(counts, events)
         greenwood = survival**2 * (steps.hazard * steps.per_survivor).cumsum()
         variance = np.array([greenwood, *map(_counted_variance, by_cause)])
     table = {"at_risk": counts.at_risk[0], "events": events, "censored": counts.exits[-1]}
@@ -120,9 +120,9 @@ def life_table(
 def marginal_curve(subjects: Subjects, alpha: float, kind: str) -> pd.DataFrame:
     """``"survival"``, or the scored cause's ``"incidence"``, by time and with its limits."""
     outcome, weight, clusters = subjects.outcome, subjects.weight, subjects.sampled()
-    outcome = outcome.any_cause() if kind == "survival" else outcome.with_one_rival()
+    outcome = outcome.any_cause() if kind == "survival" else outcome.with_one_competing_cause()
     variance = None if clusters is None else robust_variance(outcome, weight, clusters)
-    life = life_table(RiskTable.of(outcome, weight), alpha, outcome.causes, variance)
+    life = life_table(RiskTable.count(outcome, weight), alpha, outcome.causes, variance)
     if outcome.cause is not None:
         curve = life[["incidence_1", "ci_low_1", "ci_high_1"]]
     elif kind == "incidence":

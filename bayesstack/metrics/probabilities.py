@@ -119,7 +119,7 @@ class Predicted(NamedTuple):
                     "is one, say so with is_risk=True. If not, give one minus it, and say the same."
                 )
             return values if self.trend > 0 else 1 - values
-        marginal = _Marginal.of(subjects, self.times)
+        marginal = _Marginal.fit(subjects, self.times)
         is_rising = self.trend > 0 if self.trend else _is_incidence(values, marginal, subjects)
         risks = values if is_rising else 1 - values
         if not self.causes:
@@ -143,8 +143,8 @@ class _Marginal(NamedTuple):
     noise: float
 
     @classmethod
-    def of(cls, subjects: Subjects, times: np.ndarray) -> "_Marginal":
-        table = RiskTable.of(subjects.outcome, subjects.weight)
+    def fit(cls, subjects: Subjects, times: np.ndarray) -> "_Marginal":
+        table = RiskTable.count(subjects.outcome, subjects.weight)
         risks = 1 - step_values(table.times, table.curves, times)
         own, weight = risks[0 if len(risks) == 2 else 2], subjects.weight
         seen = weight * subjects.outcome.wanted * (subjects.outcome.time <= times.max())
@@ -169,7 +169,7 @@ def _is_survival(values: np.ndarray, times: np.ndarray, subjects: Subjects) -> b
     """Whether values that should be risks rank the wrong way, and have the size of survival."""
     if not _are_probabilities(values).all() or np.isin(values, (0, 1)).all():
         return False
-    marginal = _Marginal.of(subjects, times)
+    marginal = _Marginal.fit(subjects, times)
     if _gap(1 - values, marginal.own, subjects) > 0.1 + 2 * marginal.noise:
         return False
     return direction_of(subjects, values.mean(1), times.max()) < 0

@@ -87,7 +87,7 @@ def concordance_of(
     influence = contrast @ (as_case + as_control + as_later + as_rival)
     if censoring is not None:
         influence += censoring.influence(contrast @ (2 * as_case + as_later + as_rival))
-    return Score.of(estimate, influence)
+    return Score.from_influence(estimate, influence)
 
 
 def ranked(subjects: Subjects, risk: np.ndarray, tau: float, uno: bool) -> Score:
@@ -99,7 +99,7 @@ def ranked(subjects: Subjects, risk: np.ndarray, tau: float, uno: bool) -> Score
     found = concordance_of(outcome, risk, weight, tau, censoring)
     cases = outcome.wanted & (outcome.time <= tau)
     size = subjects.size_of(cases if censoring is None else cases * censoring.at_exit)
-    score = Score.of(found.estimate, found.influence, subjects.clusters(), size)
+    score = Score.from_influence(found.estimate, found.influence, subjects.clusters(), size)
     return score.limited(intervals.of_pairs)
 
 

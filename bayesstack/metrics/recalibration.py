@@ -36,7 +36,7 @@ class Landmark(NamedTuple):
     size: float  # the effective number of cases or of controls, whichever is smaller
 
     @classmethod
-    def of(cls, subjects: Subjects, time: float) -> "Landmark":
+    def at_time(cls, subjects: Subjects, time: float) -> "Landmark":
         """Those whose state is not known have no share."""
         outcome, weight = subjects.outcome, subjects.weight
         censoring = CensoringWeights(outcome, weight)
@@ -52,7 +52,7 @@ class Landmark(NamedTuple):
 
     def score(self, estimate: Any, influence: np.ndarray) -> Score:
         """An estimate with the standard error that these subjects give it."""
-        return Score.of(estimate, influence, self.subjects.clusters(), self.size)
+        return Score.from_influence(estimate, influence, self.subjects.clusters(), self.size)
 
     def mean(self, values: np.ndarray) -> Score:
         """The mean that some function of the states would have with no censoring."""
@@ -91,7 +91,7 @@ def slope(landmark: Landmark, risk: np.ndarray) -> Score:
     """The calibration slope; NaN if everybody has one prediction, or one state."""
     index = cloglog(risk)
     if not landmark.size or np.ptp(index[landmark.share > 0]) < 1e-9:
-        return Score.of(np.nan, np.full(len(risk), np.nan))
+        return Score.from_influence(np.nan, np.full(len(risk), np.nan))
     design = np.c_[np.ones(len(risk)), index - index.mean()]
     return landmark.regression(design).mapped(lambda part: part[1])
 

@@ -56,7 +56,7 @@ class Score(Report):
     bounds: tuple[float, float] = field(default=(-np.inf, np.inf), compare=False)
 
     @classmethod
-    def of(
+    def from_influence(
         cls,
         estimate: Any,
         influence: np.ndarray,
@@ -80,7 +80,9 @@ class Score(Report):
     def mapped(self, linear: Callable[[Any], Any], size: Any = None) -> "Score":
         """The score of a linear function of the times. By default it has their least size."""
         size = np.min(self.size) if size is None else size
-        return Score.of(linear(self.estimate), linear(self.influence), self.clusters, size)
+        return Score.from_influence(
+            linear(self.estimate), linear(self.influence), self.clusters, size
+        )
 
     def __sub__(self, other: "Score") -> "Score":
         """The paired difference from a score of the same subjects."""
@@ -93,7 +95,7 @@ class Score(Report):
             raise InputError("Two scores must share their subjects, clusters and times.")
         influence = self.influence - other.influence
         size = np.minimum(self.size, other.size)
-        gap = Score.of(self.estimate - other.estimate, influence, self.clusters, size)
+        gap = Score.from_influence(self.estimate - other.estimate, influence, self.clusters, size)
         gap = gap.limited(intervals.student, *np.subtract(self.bounds, other.bounds[::-1]))
         names = " and ".join(dict.fromkeys(measure_name(score.name) for score in (self, other)))
         return replace(gap, name=f"difference in {names}", times=self.times, outcome=self.outcome)
@@ -150,7 +152,7 @@ class CensoringWeights:
 
     def __init__(self, outcome: Survival, weight: np.ndarray) -> None:
         self.outcome, self.weight = outcome, weight
-        self.table = table = RiskTable.of(outcome, weight)
+        self.table = table = RiskTable.count(outcome, weight)
         self.curve = table.curves[1]
         self._own = np.searchsorted(table.times, outcome.time).clip(max=len(table.times) - 1)
         self._left = table.at_risk[-1] - table.exits[-1]

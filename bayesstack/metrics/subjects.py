@@ -84,8 +84,10 @@ class Subjects:
         return replace(self, weight=self.weight * (self.outcome.time > start))
 
     def clusters(self, means: int = 1) -> Clusters | None:
-        """See ``Clusters.of``."""
-        return None if self.cluster is None else Clusters.of(self.cluster, self.weight, means)
+        """See ``Clusters.from_labels``."""
+        return (
+            None if self.cluster is None else Clusters.from_labels(self.cluster, self.weight, means)
+        )
 
     def sampled(self) -> Clusters | None:
         """The clusters or, with weights, each row as its own: counts then give no variance."""

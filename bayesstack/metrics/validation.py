@@ -149,7 +149,7 @@ def validate(
     predicted = Predicted.read(survival, time, subjects)
     subjects.require_enough(predicted.times)
     risk = predicted.risks(subjects, index_of(y), is_risk)[:, 0].clip(0, 1)
-    landmark, used = Landmark.of(subjects, time), subjects.weight > 0
+    landmark, used = Landmark.at_time(subjects, time), subjects.weight > 0
     _warn_of_certain_errors(landmark, risk, index_of(y))
     uncertain = landmark.among(~is_certain(risk))
     return Validation(

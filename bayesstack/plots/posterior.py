@@ -87,7 +87,7 @@ def predictive_check(
     )
 
     def draw(outcome: Survival, **style: Any) -> None:
-        table = RiskTable.of(outcome, np.ones(len(outcome)))
+        table = RiskTable.count(outcome, np.ones(len(outcome)))
         ax.step(np.append(start, table.times), np.append(1, table.curves[0]), where="post", **style)
 
     for k in np.linspace(0, len(event) - 1, read_count(replicates, "replicates")).astype(int):

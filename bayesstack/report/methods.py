@@ -6,7 +6,7 @@ from bayesstack.errors import listing
 from bayesstack.importance.results.diagnostics import doubts
 from bayesstack.importance.results.result import ImportanceResult
 from bayesstack.learners.ensembles.short_stacking import DEFAULT_NAME
-from bayesstack.learners.ensembles.super_learner import Mixture
+from bayesstack.learners.ensembles.super_learner import SuperLearnerSolver
 from bayesstack.text import measure_name
 
 _SOURCES = {
@@ -185,8 +185,8 @@ class Methods:
             )
         return (
             " ".join(found)
-            .replace(Mixture().name, _LIBRARY, 1)
-            .replace(Mixture().name, "the same library")
+            .replace(SuperLearnerSolver().name, _LIBRARY, 1)
+            .replace(SuperLearnerSolver().name, "the same library")
             .replace(DEFAULT_NAME, _DEFAULT_LIBRARY, 1)
             .replace(DEFAULT_NAME, "the same library")
         )

@@ -114,7 +114,7 @@ class CurveEstimator(Estimator):
         numbers = clusters_of(cluster, features.values, outcome, index)
         if cluster is not None and numbers is not None and self._judges_evidence:
             weight = weight * information_share(features.values, outcome, weight, numbers)
-        return encoder, Sample.of(features, weight, index, seed, numbers), outcome
+        return encoder, Sample.whole(features, weight, index, seed, numbers), outcome
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, cluster: Any = None) -> Self:
         """Fit the model.

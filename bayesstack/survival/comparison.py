@@ -96,7 +96,7 @@ def _cross_validated(
     count, size = len(estimates), np.sum(sizes, 0)
     left = size - count + 1  # each further fold's own mean takes up one case
     influence *= np.sqrt(size / left)[:, None] / count
-    return Score.of(np.mean(estimates, 0), influence, subjects.clusters(count), left)
+    return Score.from_influence(np.mean(estimates, 0), influence, subjects.clusters(count), left)
 
 
 def compare_models(

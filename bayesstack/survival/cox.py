@@ -330,7 +330,7 @@ class CoxNetCV(CoxPath):
                 )
 
         # A saturated model's likelihood is not 1 where events tie.
-        tied = [RiskTable.of(outcome, weight).exits[0] for weight in weights]
+        tied = [RiskTable.count(outcome, weight).exits[0] for weight in weights]
         saturated = np.array([-(d[d > 0] @ np.log(d[d > 0])) for d in tied])
         sizes = np.bincount(folds, sample.weight)
         by_fold = 2 * (saturated[0] - saturated[1:] - np.array(scores)) / sizes

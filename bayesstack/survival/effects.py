@@ -19,7 +19,7 @@ from bayesstack.core.sample import Survival
 from bayesstack.data.features import Encoder
 from bayesstack.learners.posterior_fit import PosteriorFit
 from bayesstack.survival.drawn import in_batches
-from bayesstack.survival.replicates import Training
+from bayesstack.survival.replicates import TrainingData
 
 _ROWS, _SUBJECTS = 4096, (16, 128)  # in all, and the least and most for each side of a comparison
 
@@ -35,7 +35,7 @@ class _Comparison(NamedTuple):
 
 
 def _comparisons(
-    encoder: Encoder, training: Training, names: Sequence[Hashable]
+    encoder: Encoder, training: TrainingData, names: Sequence[Hashable]
 ) -> Iterator[_Comparison]:
     values, labels = training.features.values, training.features.labels
     for feature in map(encoder.names.index, names):
@@ -78,7 +78,7 @@ def effect_table(
     number: int,
     is_hazard: bool,
     encoder: Encoder,
-    training: Training,
+    training: TrainingData,
     names: Sequence[Hashable],
     level: float,
 ) -> pd.DataFrame:

@@ -53,7 +53,7 @@ class KaplanMeier(CurveEstimator):
         return super().fit(_no_features(X, len(read_survival(y))), y, sample_weight, cluster)
 
     def _fit(self, sample: Sample, outcome: Survival) -> None:
-        self.table_ = RiskTable.of(outcome, sample.weight)
+        self.table_ = RiskTable.count(outcome, sample.weight)
         self.times_ = self.table_.times
         self.variance_ = self.continued_ = None
         if (clusters := sample.clusters()) is not None:

@@ -12,12 +12,12 @@ from bayesstack.compute.chunks import row_chunks
 from bayesstack.compute.mapping import map_over
 from bayesstack.core.cox import cox_loss, risk_sets
 from bayesstack.core.curves import ratio
-from bayesstack.core.network import Network, forward, map_outputs
+from bayesstack.core.network import NetworkWeights, forward, map_outputs
 from bayesstack.core.risk_table import RiskTable, share_of, step_values, thinned_times
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.data.outcome import has_roles, read_causes
 from bayesstack.data.values import generator, number_in
-from bayesstack.learners.training import NetworkInputs, Plan, Training, run_plan
+from bayesstack.learners.training import NetworkInputs, NetworkSettings, Plan, run_plan
 from bayesstack.survival.base import CurveEstimator
 from bayesstack.survival.cox import ProportionalHazards
 from bayesstack.survival.cox_path import time_ranks
@@ -31,7 +31,7 @@ def _canonical_order(sample: Sample, outcome: Survival) -> np.ndarray:
     return np.lexsort((*sample.features.values.T, sample.weight, *entry, *ending))
 
 
-def _outputs(inputs: NetworkInputs, network: Network, features: Features) -> Any:
+def _outputs(inputs: NetworkInputs, network: NetworkWeights, features: Features) -> Any:
     if isinstance(features.values, Array):
         return forward(take(network, 0), inputs(features.values))
     chunks = row_chunks(len(features), 256 + 4 * features.values.shape[1])
@@ -41,7 +41,7 @@ def _outputs(inputs: NetworkInputs, network: Network, features: Features) -> Any
 
 
 def _train_cox(weight: Array, x: Array, outcome: Any, plan: Plan, efron: bool) -> Any:
-    def loss(network: Network, rows: Array, weight: Array) -> Array:
+    def loss(network: NetworkWeights, rows: Array, weight: Array) -> Array:
         time, event, entry = take(outcome, rows)
         return cox_loss(
             forward(network, x[rows])[:, 0], risk_sets(time, event, weight, entry, efron=efron)
@@ -87,7 +87,7 @@ class DeepSurv(ProportionalHazards):
         sample, outcome = sample[order], outcome[order]
         self.inputs_ = NetworkInputs.fit(sample.features.values, sample.weight)
         x = self.inputs_(sample.features.values)
-        plan = Training.read(self).plan(x, 1, generator(sample.seed), sample.cluster)
+        plan = NetworkSettings.read(self).plan(x, 1, generator(sample.seed), sample.cluster)
         self.network_, steps = map_over(
             _train_cox, sample.weight[None], x, time_ranks(outcome), plan, efron=self._efron
         )
@@ -111,7 +111,7 @@ def _train_hit(
 ) -> Any:
     causes, bins, _ = shares.shape
 
-    def loss(network: Network, rows: Array, weight: Array) -> Array:
+    def loss(network: NetworkWeights, rows: Array, weight: Array) -> Array:
         cause, interval, position = take(subjects, rows)
         mass = jax.nn.softmax(offset + forward(network, x[rows]) @ _shared_shapes(causes, bins))
         cells = mass[:, :-1].reshape(-1, causes, bins)
@@ -191,7 +191,7 @@ class DeepHit(CurveEstimator):
         sample, outcome = sample[order], outcome[order]
         self.times_ = times = thinned_times(outcome.time, 1024)
         cause = outcome.columns()[-1].astype(int) - 1
-        table = RiskTable.of(outcome.any_cause(), sample.weight)
+        table = RiskTable.count(outcome.any_cause(), sample.weight)
         before = step_values(table.times, table.curves[0], outcome.time, before=True)
         jump = sample.weight * before / table.at_risk[0, table.passed(outcome.time) - 1]
         cell = np.searchsorted(times, outcome.time)
@@ -212,7 +212,9 @@ class DeepHit(CurveEstimator):
         self.inputs_ = NetworkInputs.fit(sample.features.values, sample.weight)
         x = self.inputs_(sample.features.values)
         shapes = _shared_shapes(*self.shares_.shape[:2])
-        plan = Training.read(self).plan(x, len(shapes), generator(sample.seed), sample.cluster)
+        plan = NetworkSettings.read(self).plan(
+            x, len(shapes), generator(sample.seed), sample.cluster
+        )
         position = np.where(
             outcome.event, cell, (np.searchsorted(times, outcome.time, "right") - 1)
         )

@@ -28,7 +28,7 @@ from bayesstack.survival import drawn
 from bayesstack.survival.base import CurveEstimator, median_of
 from bayesstack.survival.between_steps import between_steps
 from bayesstack.survival.effects import effect_table
-from bayesstack.survival.replicates import Training
+from bayesstack.survival.replicates import TrainingData
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class PosteriorCurves(CurveEstimator):
     curves_: StackedCurves
     reflected_: bool
     episodes_: bool
-    training_: Training | None
+    training_: TrainingData | None
 
     def _grid(self) -> np.ndarray:
         """The padded grid on which the fitted curves are read."""

@@ -32,7 +32,7 @@ _AFTERWARDS = 0.05  # the share of follow-up over which times beyond its end are
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingData:
     """The subjects of a Bayesian fit.
 
     Attributes:
@@ -92,7 +92,7 @@ def _pointwise(exposure: _Exposure, curves: Array) -> Array:
     return jnp.log(chance) - (exposure.outlived * hazards).sum((0, 2))
 
 
-def log_likelihood(curves: StackedCurves, training: Training, censoring: bool) -> np.ndarray:
+def log_likelihood(curves: StackedCurves, training: TrainingData, censoring: bool) -> np.ndarray:
     """Draw x subject, or draw x cluster: that of the events' hazards, or of censoring's."""
     outcome, weight = training.outcome, training.weight
     if isinstance(outcome, Spans):
@@ -119,7 +119,7 @@ def log_likelihood(curves: StackedCurves, training: Training, censoring: bool) -
 
 
 def new_times(
-    curves: StackedCurves, training: Training, censoring: bool, rng: np.random.Generator
+    curves: StackedCurves, training: TrainingData, censoring: bool, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw x subject: a time of an event of any cause, or of censoring, after the subject's entry.
 

@@ -22,7 +22,7 @@ from bayesstack.metrics.ranks import concordance_of
 from bayesstack.progress import display, stage
 from bayesstack.survival.base import warn_if_risk_set_empties
 from bayesstack.survival.posterior import PosteriorCurves
-from bayesstack.survival.replicates import Training
+from bayesstack.survival.replicates import TrainingData
 from bayesstack.survival.stacked.regressions import Bins
 from bayesstack.survival.stacked.stacker import Stacker
 from bayesstack.survival.summary import stacking_table
@@ -88,7 +88,9 @@ class Stacking(PosteriorCurves):
             if labels is None or not labels.is_unique:
                 labels = pd.RangeIndex(sample.cohort)
             labels = labels[sample.subjects].to_flat_index()
-            self.training_ = Training(sample.features, seen, sample.weight, labels, sample.cluster)
+            self.training_ = TrainingData(
+                sample.features, seen, sample.weight, labels, sample.cluster
+            )
 
     def _counts(self) -> RiskTable | None:
         return None if self.reflected_ else take(self.curves_.tables, 0)

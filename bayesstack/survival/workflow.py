@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray
 
-from bayesstack.bayes.export import Regression, by_draw, joined, sample_stats
+from bayesstack.bayes.export import RegressionSites, by_draw, joined, sample_stats
 from bayesstack.compute.arrays import take
 from bayesstack.core.sample import Survival
 from bayesstack.errors import InputError, listing
@@ -14,7 +14,7 @@ from bayesstack.learners.posterior_fit import PosteriorFit
 from bayesstack.limits import check_memory
 from bayesstack.progress import stage
 from bayesstack.survival.drawn import fit_of, parts_of, regressions_of, with_fits
-from bayesstack.survival.replicates import Training, log_likelihood, new_times
+from bayesstack.survival.replicates import TrainingData, log_likelihood, new_times
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 from bayesstack.version import __version__
 
@@ -25,14 +25,14 @@ def _sites(
     values = {id(fit): values_of(fit) for fit in map(fit_of, parts_of(curves))}
     variables: dict[str, Any] = {}
     for name, (fit, number) in regressions_of(curves).items():
-        regression = Regression(name, fit.notes(number).axes, fit.design().labels)
+        regression = RegressionSites(name, fit.notes(number).axes, fit.design().labels)
         variables |= regression.variables(take(values[id(fit)], number))
     return joined(variables)
 
 
 def datatree(
     curves: StackedCurves,
-    training: Training,
+    training: TrainingData,
     censoring: bool,
     reflected: bool,
     rng: np.random.Generator,

@@ -13,57 +13,62 @@ from bayesstack.importance.covariance.span import MOST_A_STEP, SHORTLIST
 _LEAST_BOX, _LEAST_CUT = 10, 14
 
 
-class Batch(NamedTuple):
+class CandidateTerms(NamedTuple):
     """Candidates as rows, with zeros as padding, and how many there were before any screening."""
 
     rows: Array
-    rivals: Array
+    candidate_count: Array
 
 
-def joined(batches: list[Batch]) -> Batch:
+def joined(batches: list[CandidateTerms]) -> CandidateTerms:
     """Several as one."""
-    rows, rivals = zip(*batches, strict=True)
-    return Batch(namespace(rows).vstack(rows), sum(rivals))
+    rows, candidate_count = zip(*batches, strict=True)
+    return CandidateTerms(namespace(rows).vstack(rows), sum(candidate_count))
 
 
-def shapes(words: Dictionary, columns: Array, strength: Array) -> Batch:
+def shapes(dictionary: Dictionary, columns: Array, strength: Array) -> CandidateTerms:
     """The strongest functions of some columns."""
-    usable = words.functions_of(columns)
+    usable = dictionary.functions_of(columns)
     best = strongest(namespace(strength).where(usable, strength, -np.inf), SHORTLIST)
-    return Batch(best.of(words.rows), usable.sum())
+    return CandidateTerms(best.gather(dictionary.rows), usable.sum())
 
 
-def links(fitted: Array) -> Batch:
+def links(fitted: Array) -> CandidateTerms:
     """Four bent functions of each standardised fit."""
     xp, squares = namespace(fitted), fitted**2
     waves = xp.cos(2 * fitted) * squares.any(1, keepdims=True)
     rows = xp.vstack([squares, squares * fitted, xp.tanh(fitted), waves])
-    return Batch(rows, rows.any(1).sum())
+    return CandidateTerms(rows, rows.any(1).sum())
 
 
-def likely_products(words: Dictionary, trends: Picked, targets: Array) -> Batch:
+def likely_products(dictionary: Dictionary, trends: Picked, targets: Array) -> CandidateTerms:
     """The products of two trends that go most with some standardised targets."""
-    xp, rows = namespace(words, trends), words.rows[trends.of(words.trends)]
-    strength = over(lambda target: ((rows * target) @ rows.T) ** 2, targets * words.weight).sum(0)
+    xp, rows = namespace(dictionary, trends), dictionary.rows[trends.gather(dictionary.trends)]
+    strength = over(
+        lambda target: ((rows * target) @ rows.T) ** 2, targets * dictionary.weight
+    ).sum(0)
     allowed = xp.triu(trends.real[:, None] & trends.real, 1)
     best = strongest(xp.where(allowed, strength, -np.inf).ravel(), MOST_A_STEP)
-    one, other = (Picked(at, best.real).of(rows) for at in xp.divmod(best.positions, len(rows)))
-    return Batch(one * other, allowed.sum())
+    one, other = (Picked(at, best.real).gather(rows) for at in xp.divmod(best.positions, len(rows)))
+    return CandidateTerms(one * other, allowed.sum())
 
 
-def crossed(words: Dictionary, columns: Array) -> Batch:
+def crossed(dictionary: Dictionary, columns: Array) -> CandidateTerms:
     """Every product of two columns' functions. A column of -1 has none."""
-    first, second = (kept((words.source == c) & (c >= 0), words.each) for c in columns)
-    rows = first.of(words.rows)[:, None] * second.of(words.rows)
-    return Batch(rows.reshape(-1, len(words.weight)), first.number * second.number)
+    first, second = (kept((dictionary.source == c) & (c >= 0), dictionary.each) for c in columns)
+    rows = first.gather(dictionary.rows)[:, None] * second.gather(dictionary.rows)
+    return CandidateTerms(rows.reshape(-1, len(dictionary.weight)), first.number * second.number)
 
 
-def boxes(words: Dictionary, trends: Picked, targets: Array) -> Batch:
+def boxes(dictionary: Dictionary, trends: Picked, targets: Array) -> CandidateTerms:
     """The nodes of a small regression tree for each standardised target, as centred indicators."""
-    xp, weight = namespace(words, targets), words.weight
-    values, order = words.rows[trends.of(words.trends)], words.order[trends.positions]
+    xp, weight = namespace(dictionary, targets), dictionary.weight
+    values, order = (
+        dictionary.rows[trends.gather(dictionary.trends)],
+        dictionary.order[trends.positions],
+    )
     ranked = xp.take_along_axis(values, order, 1)
-    can_cut, least = xp.diff(ranked, append=-np.inf) > 0, (_LEAST_BOX - 0.01) / words.size
+    can_cut, least = xp.diff(ranked, append=-np.inf) > 0, (_LEAST_BOX - 0.01) / dictionary.size
 
     def tree(target: Array) -> Array:
         """Node x subject: who is in each. Those below a node that is not split are empty."""
@@ -77,7 +82,7 @@ def boxes(words: Dictionary, trends: Picked, targets: Array) -> Batch:
             allowed = can_cut & (mass >= least) & (total - mass >= least)
             gains = total * sums**2 / xp.where(allowed, mass * (total - mass), np.inf)
             column, place = xp.divmod(gains.argmax(), len(weight))
-            found = gains[column, place] * words.size > _LEAST_CUT
+            found = gains[column, place] * dictionary.size > _LEAST_CUT
             below, children = values[column] <= ranked[column, place], 2 * node + np.array([1, 2])
             nodes = put(nodes, children, xp.stack([below, ~below]) & nodes[node] & found)
             return nodes, put(put(waiting, node, False), children, found & (children < NODES))
@@ -88,5 +93,5 @@ def boxes(words: Dictionary, trends: Picked, targets: Array) -> Batch:
 
     sides = over(tree, targets).reshape(-1, len(weight))
     found = kept(sides.any(1))
-    rows = found.of(sides).astype(weight.dtype)
-    return Batch(rows - (rows @ weight)[:, None], found.number)
+    rows = found.gather(sides).astype(weight.dtype)
+    return CandidateTerms(rows - (rows @ weight)[:, None], found.number)

@@ -60,14 +60,16 @@ class Dictionary:
     each: int = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, sample: Sample) -> "Dictionary":
+    def fit(cls, sample: Sample) -> "Dictionary":
         """With fewer curves in a very large table."""
         values, weight = sample.values, sample.weight / sample.weight.sum()
         curves = int(np.clip(_MOST_NUMBERS // max(values.size, 1) - 2, 0, _MOST_CURVES))
         basis, size = Basis.fit(values, weight, curves), 1 / (weight @ weight)
         if sample.cluster is not None:  # the weights were scaled down by the design effect
             size = min(size, sample.weight.sum())
-        count = min(int(size / 8) + 1, _MOST_COMPONENTS) * (len(basis.carriers) > max(size / 2, 1))
+        count = min(int(size / 8) + 1, _MOST_COMPONENTS) * (
+            len(basis.transformed_columns) > max(size / 2, 1)
+        )
         arrays = basis, basis.columns(values), sample.features.owner, weight, size
         return _dictionary(*arrays, components=int(count), each=2 + curves)
 
@@ -98,7 +100,7 @@ class Dictionary:
         chosen, most, loadings = self.trends_of(columns), self.most_linear, self.loadings
 
         def themselves() -> tuple[Array, Array]:
-            return self.rows[kept(chosen, most).of(self.trends)], chosen.sum()
+            return self.rows[kept(chosen, most).gather(self.trends)], chosen.sum()
 
         def components() -> tuple[Array, Array]:
             rows = (loadings[:most] * chosen) @ self.rows[self.trends]  # type: ignore[index]
@@ -124,7 +126,7 @@ def _dictionary(
 ) -> Dictionary:
     xp, real = namespace(columns), basis.shape >= RAW
     rows, source = standardise(columns, weight) * real[:, None], xp.where(real, basis.source, -1)
-    trends, loadings = rows[basis.carriers], None
+    trends, loadings = rows[basis.transformed_columns], None
     if static["components"]:
         loadings = _principal_components(trends * xp.sqrt(weight), static["components"])
     return Dictionary(
@@ -133,7 +135,7 @@ def _dictionary(
         source,
         owner[source],
         basis.shape == SQUARE,
-        basis.carriers,
+        basis.transformed_columns,
         xp.argsort(trends, axis=1).astype(np.int32),
         loadings,
         weight,

@@ -23,12 +23,17 @@ from bayesstack.compute.control import cond, over
 from bayesstack.compute.mapping import by_size, each
 from bayesstack.core.numbers import tiny
 from bayesstack.core.sample import Sample
-from bayesstack.importance.cohort import Sets
+from bayesstack.importance.cohort import FeatureSets
 from bayesstack.importance.covariance.dictionary import Dictionary, standardise
-from bayesstack.importance.covariance.directions import Directions, Search
+from bayesstack.importance.covariance.directions import Directions, VariationSearch
 from bayesstack.importance.covariance.evidence import Evidence, Part
-from bayesstack.importance.covariance.residualiser import Explainer
-from bayesstack.importance.covariance.scores import DRAWS, Found, Multipliers, Residual
+from bayesstack.importance.covariance.residualiser import Residualiser
+from bayesstack.importance.covariance.scores import (
+    DRAWS,
+    Multipliers,
+    PartWithNull,
+    PredictionError,
+)
 from bayesstack.importance.covariance.span import Span
 from bayesstack.importance.predictiveness.comparison import GUARD
 from bayesstack.importance.predictiveness.measures import Measure
@@ -45,7 +50,7 @@ _LEAST_VARIANCE = 0.1  # of the mean
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Fitted:
+class TestedPredictions:
     """One kind of oracle's held-out values, for the subjects in the test.
 
     Attributes:
@@ -59,19 +64,24 @@ class Fitted:
     measures: tuple[Measure, ...] = field(metadata={"static": True})
 
 
-def _within_set(item: Tree, words: Dictionary) -> Array:
+def _within_set(item: Tree, dictionary: Dictionary) -> Array:
     """Weights that depended on features outside a set would bring in their effects."""
     trust, large = item
 
     def explained() -> Array:
-        return trust - Explainer.of(words, large).explain(trust[None], np.ones(1, bool))[1].own[0]
+        return (
+            trust
+            - Residualiser.from_trends(dictionary, large)
+            .explain(trust[None], np.ones(1, bool))[1]
+            .own[0]
+        )
 
     return cond(~large.all() & (trust.min() < 1), explained, lambda: trust)
 
 
-def _trust(words: Dictionary, followed: Array, large: Array) -> Array:
+def _trust(dictionary: Dictionary, followed: Array, large: Array) -> Array:
     """Large set x time x subject: weights that fall where an outcome is mostly a model's guess."""
-    usual = _WELL_FOLLOWED * followed @ words.weight + tiny(followed)
+    usual = _WELL_FOLLOWED * followed @ dictionary.weight + tiny(followed)
     trust = (followed / usual[:, None]).clip(max=1)
     if not is_traced(large) and large.all():
         return trust[None].clip(1e-6, 1)
@@ -79,21 +89,23 @@ def _trust(words: Dictionary, followed: Array, large: Array) -> Array:
     def item_of(chosen: Array, time: Array) -> Tree:
         return take(trust, time), take(large, chosen)
 
-    return each(_within_set, item_of, (len(large), len(trust)), words, light=True).clip(1e-6, 1)
+    return each(_within_set, item_of, (len(large), len(trust)), dictionary, light=True).clip(
+        1e-6, 1
+    )
 
 
 def _at_one_time(
-    words: Dictionary,
+    dictionary: Dictionary,
     directions: Directions,
     kept: Array,
     multipliers: Multipliers,
     measures: tuple[Measure, ...],
     values: Tree,
-) -> Found:
+) -> PartWithNull:
     """One group's parts, given the kept columns; and the trust, outcome, large and small."""
-    xp, (trust, outcome, large, small) = namespace(words, values), values
-    weight, risk = words.weight * trust, standardise(small[None], words.weight)[0]
-    span = Span.of(weight, xp.stack([risk, risk**2]), 2)
+    xp, (trust, outcome, large, small) = namespace(dictionary, values), values
+    weight, risk = dictionary.weight * trust, standardise(small[None], dictionary.weight)[0]
+    span = Span.from_variables(weight, xp.stack([risk, risk**2]), 2)
     # A held-out error is not independent of the others in directions that the oracle has fitted.
     # Outside the span, where the tests look, its size shows their variance.
     error = directions.span.residuals(outcome - small)
@@ -101,13 +113,13 @@ def _at_one_time(
     variance = xp.maximum(
         squares - span.residuals(squares), _LEAST_VARIANCE * squares @ span.weight
     )
-    worths = [xp.asarray(m.worth(small, outcome, words.weight)) for m in measures if m.worth]
+    worths = [xp.asarray(m.worth(small, outcome, dictionary.weight)) for m in measures if m.worth]
     cost = xp.stack([weight * trust / worth for worth in worths])
-    residual = Residual(error, squares, variance, weight, cost, multipliers)
+    residual = PredictionError(error, squares, variance, weight, cost, multipliers)
 
-    with_risk = abs(words.rows[words.trends] @ (risk * words.weight))
-    partners = strongest(xp.where(words.trends_of(kept), with_risk, -np.inf), _PARTNERS)
-    rows = words.rows[partners.of(words.trends)]
+    with_risk = abs(dictionary.rows[dictionary.trends] @ (risk * dictionary.weight))
+    partners = strongest(xp.where(dictionary.trends_of(kept), with_risk, -np.inf), _PARTNERS)
+    rows = dictionary.rows[partners.gather(dictionary.trends)]
     products, count = directions.products(rows, partners.real, weight * error)
     families = dict(zip(SHARES, (*directions[:3], products), strict=False))
     total = SHARES["learned"] + sum(
@@ -126,32 +138,36 @@ def _at_one_time(
     gap = directions.span.residuals(large - small)
     found.append(residual.learned(gap, GUARD, SHARES["learned"] / total))
     parts, null = jax.tree.map(lambda *a: xp.concatenate(a), *found)
-    return Found(parts, null.min(0))
+    return PartWithNull(parts, null.min(0))
 
 
 def _test_group(
-    item: Tree, search: Search, multipliers: Multipliers, widest: int
-) -> tuple[list[Found], Array, Array]:
+    item: Tree, search: VariationSearch, multipliers: Multipliers, widest: int
+) -> tuple[list[PartWithNull], Array, Array]:
     """Each fit's parts by time; whether the group has a test; and its own share."""
-    words, ((large, small), trust, fits) = search.words, item
-    xp, group = namespace(words, item), search.trends(large, small, widest)
+    dictionary, ((large, small), trust, fits) = search.dictionary, item
+    xp, group = namespace(dictionary, item), search.trends(large, small, widest)
 
-    def tested() -> list[Found]:
-        at_one_time = partial(_at_one_time, words, Directions.of(group), small, multipliers)
+    def tested() -> list[PartWithNull]:
+        at_one_time = partial(
+            _at_one_time, dictionary, Directions.from_trends(group), small, multipliers
+        )
         return [
             over(partial(at_one_time, fit.measures), (trust, fit.outcome, *fit.predictions))
             for fit in fits
         ]
 
-    def untested() -> list[Found]:
+    def untested() -> list[PartWithNull]:
         parts = [stack([Part.none(xp.zeros(len(fit.measures)))] * _PARTS) for fit in fits]
-        return [stack([Found(part, xp.ones(DRAWS, np.float32))] * len(trust)) for part in parts]
+        return [
+            stack([PartWithNull(part, xp.ones(DRAWS, np.float32))] * len(trust)) for part in parts
+        ]
 
     return cond(group.free.any(), tested, untested), group.free.any(), group.own_share
 
 
 def covariance_tests(
-    sample: Sample, sets: Sets, followed: Array, fits: Sequence[Fitted]
+    sample: Sample, sets: FeatureSets, followed: Array, fits: Sequence[TestedPredictions]
 ) -> dict[str, Evidence]:
     """Each measure's evidence, by name. Measures that judge the same predictions share one test.
 
@@ -161,18 +177,21 @@ def covariance_tests(
         followed: Time x subject: the fitted chance of being uncensored.
         fits: What is tested.
     """
-    search = Search.of(sample)
-    words = search.words
-    shared = search, Multipliers.of(len(sample), sample.seed, sample.clusters())
+    search = VariationSearch.for_sample(sample)
+    dictionary = search.dictionary
+    shared = search, Multipliers.draw(len(sample), sample.seed, sample.clusters())
     large_sets, large_of = distinct(sets.large)
-    trust, widths = _trust(words, followed, sets.masks[large_sets]), sets.added.sum(1)
+    trust, widths = _trust(dictionary, followed, sets.masks[large_sets]), sets.added.sum(1)
     pairs = namespace(sets).stack([sets.large, sets.small], axis=1)
 
     at_a_time = 1 if len(sample) > _MANY_ROWS else None
 
     def item_of(group: Array) -> Tree:
         pair = take(pairs, group)
-        own = [Fitted(fit.outcome, take(fit.predictions, pair), fit.measures) for fit in fits]
+        own = [
+            TestedPredictions(fit.outcome, take(fit.predictions, pair), fit.measures)
+            for fit in fits
+        ]
         return take(sets.masks, pair), take(trust, take(large_of, group)), own
 
     def test(widest: int, wanted: Array | None = None) -> Tree:
@@ -187,7 +206,9 @@ def covariance_tests(
             widest=widest,
         )
 
-    if on_device(words):  # a program pads each group to the widest, so those of a size share one
+    if on_device(
+        dictionary
+    ):  # a program pads each group to the widest, so those of a size share one
         sizes = 4 ** np.ceil(np.log2(np.maximum(widths, 1)) / 2)
         found, used, own_share = by_size(test, np.minimum(sizes, max(widths.max(), 1)).astype(int))
     else:

@@ -22,7 +22,7 @@ from bayesstack.compute.arrays import (
 )
 from bayesstack.compute.control import cond, switch, while_loop
 from bayesstack.importance.covariance import candidates
-from bayesstack.importance.covariance.candidates import Batch
+from bayesstack.importance.covariance.candidates import CandidateTerms
 from bayesstack.importance.covariance.dictionary import Dictionary, standardise
 from bayesstack.importance.covariance.span import MOST_A_STEP, Span
 
@@ -34,7 +34,7 @@ _CROSSED = (0, 1), (0, 2), (1, 2)  # those, by rank, whose every curve is
 _TERMS, _TERMS_NUMBERS, _LEADERS, _LEADERS_NUMBERS = (48, 128), 6_400_000, (8, 32), 1_600_000
 
 
-class Remainder(NamedTuple):
+class Residuals(NamedTuple):
     """Some variables, each as a row, taken apart.
 
     Attributes:
@@ -47,9 +47,9 @@ class Remainder(NamedTuple):
     formula: Array
     real: Array
 
-    def only(self, rows: Picked) -> "Remainder":
+    def only(self, rows: Picked) -> "Residuals":
         """Some of them."""
-        return Remainder._make(map(rows.of, self))
+        return Residuals._make(map(rows.gather, self))
 
 
 class _Search(NamedTuple):
@@ -66,11 +66,11 @@ class _Trying(NamedTuple):
     left: Array
 
 
-class Explainer(NamedTuple):
+class Residualiser(NamedTuple):
     """Regresses variables on the kept columns: their trends, and then selected terms of many kinds.
 
     Attributes:
-        words: The functions of all columns.
+        dictionary: The functions of all columns.
         kept: A mask of those that may explain.
         span: The terms so far. Those selected for some variables stay for later ones.
         linear: How many of them are the constant and the trends.
@@ -78,7 +78,7 @@ class Explainer(NamedTuple):
         earlier: The fits of the last variables.
     """
 
-    words: Dictionary
+    dictionary: Dictionary
     kept: Array
     span: Span
     linear: Array
@@ -86,33 +86,40 @@ class Explainer(NamedTuple):
     earlier: Array
 
     @classmethod
-    def of(cls, words: Dictionary, kept: Array) -> "Explainer":
+    def from_trends(cls, dictionary: Dictionary, kept: Array) -> "Residualiser":
         """With only the trends."""
-        xp, n = namespace(words, kept), len(words.weight)
-        span = Span.of(words.weight, *words.linear_part(kept), _most_terms(n) + MOST_A_STEP)
-        return cls(words, kept, span, span.size, xp.zeros(len(kept)), xp.zeros((0, n)))
+        xp, n = namespace(dictionary, kept), len(dictionary.weight)
+        span = Span.from_variables(
+            dictionary.weight, *dictionary.linear_part(kept), _most_terms(n) + MOST_A_STEP
+        )
+        return cls(dictionary, kept, span, span.size, xp.zeros(len(kept)), xp.zeros((0, n)))
 
     def unexplained(self, left: Array) -> Array:
         """The variances of the latest residuals, adjusted for the number of terms."""
-        return left**2 @ self.words.weight * self.words.size / self._freedom(self.span)
+        return left**2 @ self.dictionary.weight * self.dictionary.size / self._freedom(self.span)
 
     def _freedom(self, span: Span) -> Array:
-        return (self.words.size - span.size).clip(1)
+        return (self.dictionary.size - span.size).clip(1)
 
     def _leaders(self, left: Array, real: Array) -> Picked:
         """The targets that have been explained best."""
         most = int(np.clip(_LEADERS_NUMBERS // left.shape[1], *_LEADERS))
-        return strongest(namespace(left).where(real, -(left**2 @ self.words.weight), -np.inf), most)
+        return strongest(
+            namespace(left).where(real, -(left**2 @ self.dictionary.weight), -np.inf), most
+        )
 
     def explain(
         self, targets: Array, real: Array, cuts: bool = True
-    ) -> tuple["Explainer", Remainder]:
+    ) -> tuple["Residualiser", Residuals]:
         """Select terms for the real targets, with or without searching for cut-offs."""
-        xp, possible = namespace(self, targets), self.words.trends_of(self.kept).any() & real.any()
+        xp, possible = (
+            namespace(self, targets),
+            self.dictionary.trends_of(self.kept).any() & real.any(),
+        )
         found = _Search(
             xp.array(0), self.span, self.span.residuals(targets), self.relevance, possible
         )
-        if len(targets) and len(self.words.trends):
+        if len(targets) and len(self.dictionary.trends):
             found = while_loop(
                 lambda search: search.growing & (search.number < _ROUNDS),
                 lambda search: self._round(search, targets, real, cuts),
@@ -121,50 +128,54 @@ class Explainer(NamedTuple):
         span, left = found.span, found.left
         is_selected = xp.arange(len(span.rows)) >= self.linear
         selected = (targets * span.weight) @ span.rows.T * is_selected
-        earlier = self._leaders(left, real).of(targets - left)
+        earlier = self._leaders(left, real).gather(targets - left)
         after = self._replace(span=span, relevance=found.relevance, earlier=earlier)
-        return after, Remainder(left, selected @ span.rows, real)
+        return after, Residuals(left, selected @ span.rows, real)
 
     def _round(self, search: _Search, targets: Array, real: Array, cuts: bool) -> _Search:
         """Try each batch of terms. The costly ones wait until a first round has found something."""
-        words, left, first = self.words, search.left, search.number == 0
-        xp = namespace(words, left)
-        clues = strength = words.strength(left).sum(0)
+        dictionary, left, first = self.dictionary, search.left, search.number == 0
+        xp = namespace(dictionary, left)
+        clues = strength = dictionary.strength(left).sum(0)
         if cuts:  # a trend has left no trace in the residuals; a product shows only in their size
             others = xp.vstack([targets, abs(left)])
-            clues = cond(first, lambda: strength + words.strength(others).sum(0), lambda: strength)
-        relevance = search.relevance + sums_by(words.source.clip(0), clues, len(self.kept))
+            clues = cond(
+                first, lambda: strength + dictionary.strength(others).sum(0), lambda: strength
+            )
+        relevance = search.relevance + sums_by(dictionary.source.clip(0), clues, len(self.kept))
         by_trend = xp.where(
-            words.trends_of(self.kept), relevance[words.source[words.trends]], -np.inf
+            dictionary.trends_of(self.kept),
+            relevance[dictionary.source[dictionary.trends]],
+            -np.inf,
         )
         trends, leaders = strongest(by_trend, _PAIRED), self._leaders(left, real)
         most = max(len(leaders.real), len(self.earlier))
         fitted = cond(
             first,
             lambda: widened(self.earlier, most),
-            lambda: widened(leaders.of(targets - left), most),
+            lambda: widened(leaders.gather(targets - left), most),
         )
-        leading = standardise(leaders.of(left), words.weight)
-        found = [candidates.shapes(words, self.kept, strength)]
-        found += [candidates.boxes(words, trends, leading)] if cuts else []
-        found += [candidates.links(standardise(fitted, words.weight))]
-        ready = candidates.joined(found), candidates.likely_products(words, trends, leading)
+        leading = standardise(leaders.gather(left), dictionary.weight)
+        found = [candidates.shapes(dictionary, self.kept, strength)]
+        found += [candidates.boxes(dictionary, trends, leading)] if cuts else []
+        found += [candidates.links(standardise(fitted, dictionary.weight))]
+        ready = candidates.joined(found), candidates.likely_products(dictionary, trends, leading)
         count = xp.where(first, len(ready), len(ready) + len(_CROSSED))
 
         def next_batch(state: _Trying) -> _Trying:
-            return self._try(state, _batch(words, trends, ready, state.number), real.sum())
+            return self._try(state, _batch(dictionary, trends, ready, state.number), real.sum())
 
         start = _Trying(xp.array(0), search.span, left)
         _, span, left = while_loop(lambda state: state.number < count, next_batch, start)
         return _Search(search.number + 1, span, left, relevance, span.size > search.span.size)
 
-    def _try(self, state: _Trying, batch: Batch, targets: Array) -> _Trying:
+    def _try(self, state: _Trying, batch: CandidateTerms, targets: Array) -> _Trying:
         """Take what is significant in a batch for so many targets, if there is room."""
         number, span, left = state
-        has_room = span.size <= _MOST_SPENT * self.words.size + 1e-3
+        has_room = span.size <= _MOST_SPENT * self.dictionary.size + 1e-3
         has_room &= span.size - self.linear <= _most_terms(left.shape[1])
         wider = cond(
-            has_room & (batch.rivals > 0),
+            has_room & (batch.candidate_count > 0),
             lambda: span.with_best(*batch, left, targets / self._freedom(span)),
             lambda: span,
         )
@@ -172,19 +183,21 @@ class Explainer(NamedTuple):
         return _Trying(number + 1, wider, still_left)
 
 
-def _batch(words: Dictionary, trends: Picked, ready: tuple[Batch, ...], number: Array) -> Batch:
+def _batch(
+    dictionary: Dictionary, trends: Picked, ready: tuple[CandidateTerms, ...], number: Array
+) -> CandidateTerms:
     """One that is ready or, after those, two leading columns crossed; all of one traced length."""
-    length = max(words.each**2, *(len(batch.rows) for batch in ready))
-    columns = pad(trends.of(words.source[words.trends] + 1), _PAIRED) - 1
+    length = max(dictionary.each**2, *(len(batch.rows) for batch in ready))
+    columns = pad(trends.gather(dictionary.source[dictionary.trends] + 1), _PAIRED) - 1
 
-    def as_long(batch: Batch) -> Batch:
-        return Batch(widened(batch.rows, length), batch.rivals)
+    def as_long(batch: CandidateTerms) -> CandidateTerms:
+        return CandidateTerms(widened(batch.rows, length), batch.candidate_count)
 
-    def crossed() -> Batch:
+    def crossed() -> CandidateTerms:
         pair = take(np.array(_CROSSED), number - len(ready))
-        return as_long(candidates.crossed(words, columns[pair]))
+        return as_long(candidates.crossed(dictionary, columns[pair]))
 
-    branches: list[Callable[[], Batch]] = [partial(as_long, batch) for batch in ready]
+    branches: list[Callable[[], CandidateTerms]] = [partial(as_long, batch) for batch in ready]
     return switch(number, [*branches, crossed])
 
 

@@ -15,20 +15,20 @@ DRAWS, _BUCKETS = 2000, 256
 _UNKNOWN = 0.25  # the share of a formula that is taken to have been missed
 
 
-class Found(NamedTuple):
+class PartWithNull(NamedTuple):
     """A part, and its p-value in each null draw."""
 
     part: Part
     null: Array
 
     @classmethod
-    def of(cls, part: Part, sizes: Array) -> "Found":
+    def from_null_sizes(cls, part: Part, sizes: Array) -> "PartWithNull":
         """From its size in each draw."""
         part = part.as_arrays()
         return cls(part, part.rough_p_values(sizes).astype(np.float32))
 
     @classmethod
-    def none(cls, unit: Array) -> "Found":
+    def none(cls, unit: Array) -> "PartWithNull":
         """One that never rejects."""
         return cls(Part.none(unit), namespace(unit).ones(DRAWS, np.float32))
 
@@ -44,7 +44,7 @@ class Multipliers(NamedTuple):
     clusters: Clusters | None
 
     @classmethod
-    def of(cls, subjects: int, seed: int, clusters: Clusters | None) -> "Multipliers":
+    def draw(cls, subjects: int, seed: int, clusters: Clusters | None) -> "Multipliers":
         """A sign for each subject or cluster, and bucket x draw more."""
         rng, signs = Stream.MULTIPLIERS.generator(seed), np.array([-1, 1], np.int8)
         own = rng.choice(signs, subjects if clusters is None else len(clusters.starts))
@@ -82,7 +82,7 @@ def chi_squared_like(terms: Array) -> tuple[Array, Array]:
     return xp.sqrt(second / df), df
 
 
-class Residual(NamedTuple):
+class PredictionError(NamedTuple):
     """What the small set leaves unexplained at one time.
 
     Attributes:
@@ -107,7 +107,7 @@ class Residual(NamedTuple):
 
     def family(
         self, directions: Array, real: Array, misfit: Array, share: Array, among: Array | None
-    ) -> Found:
+    ) -> PartWithNull:
         """Two parts: the largest covariance and, if there are several, their sum of squares.
 
         Args:
@@ -117,7 +117,7 @@ class Residual(NamedTuple):
             share: The family's share of the level.
             among: If these are the likeliest of more, how many. Their sum is then not tested.
         """
-        xp, none, count = namespace(self), Found.none(self.cost[:, 0]), real.sum()
+        xp, none, count = namespace(self), PartWithNull.none(self.cost[:, 0]), real.sum()
         if not len(real):
             return stack([none, none])
         # The robust variance is too small where a few subjects carry a direction and happen to
@@ -136,12 +136,14 @@ class Residual(NamedTuple):
         summed = (count > 1) & (among is None)
         parts = (1 + summed) * ratio(1, share)
 
-        def largest() -> Found:
+        def largest() -> PartWithNull:
             best, factor = abs(z).argmax(), parts * (count if among is None else among)
             unit = self._unit(directions[best] * precision[best])
-            return Found.of(Part(z[best] ** 2, 0, 1, 1, factor, unit), null.max(0))
+            return PartWithNull.from_null_sizes(
+                Part(z[best] ** 2, 0, 1, 1, factor, unit), null.max(0)
+            )
 
-        def sum_of_squares() -> Found:
+        def sum_of_squares() -> PartWithNull:
             spread = self.weight * xp.sqrt(self.squares + self.variance)
             scale, df = chi_squared_like(
                 _unit_rows(directions * spread if clusters is None else apart)
@@ -149,7 +151,7 @@ class Residual(NamedTuple):
             mean = robust @ precision**2
             unit = z @ z * self._unit((z * precision) @ directions)
             part = Part(z @ z, mean - scale * df, scale, df, parts, unit)
-            return Found.of(part, null.sum(0) - count + mean)
+            return PartWithNull.from_null_sizes(part, null.sum(0) - count + mean)
 
         second = (
             none
@@ -158,7 +160,7 @@ class Residual(NamedTuple):
         )
         return stack([cond(count > 0, largest, lambda: none), second])
 
-    def learned(self, gap: Array, guard: float, share: Array) -> Found:
+    def learned(self, gap: Array, guard: float, share: Array) -> PartWithNull:
         """Test the direction that the oracles found, large less small, by its guarded gain.
 
         The residual is taken from halfway between the two, or the small oracle's own noise would be
@@ -169,4 +171,6 @@ class Residual(NamedTuple):
         apart, noise = (independent(a, self.multipliers.clusters) for a in (terms, noise))
         precision = ratio(1, xp.sqrt(apart @ apart + 4 * guard**2 * (noise @ noise)))
         size, unit = (terms.sum() * precision).clip(0) ** 2, self._unit(2 * gap * precision)
-        return stack([Found.of(Part(size, 0, 1, 1, 0.5 / share, unit), xp.zeros(DRAWS))])
+        return stack(
+            [PartWithNull.from_null_sizes(Part(size, 0, 1, 1, 0.5 / share, unit), xp.zeros(DRAWS))]
+        )

@@ -23,7 +23,9 @@ class Span(NamedTuple):
     size: Array
 
     @classmethod
-    def of(cls, weight: Array, values: Array, count: Array | int, more: int = 0) -> "Span":
+    def from_variables(
+        cls, weight: Array, values: Array, count: Array | int, more: int = 0
+    ) -> "Span":
         """That of some variables, with room for so many more."""
         xp = namespace(weight, values)
         constant = widened(xp.ones((1, len(weight))), 1 + len(values) + more)
@@ -49,7 +51,9 @@ class Span(NamedTuple):
         new = xp.linalg.inv(xp.linalg.cholesky(gram + xp.diag(ridge))) @ new
         return Span(self.weight, appended(self.rows, self.size, new), self.size + count)
 
-    def with_best(self, candidates: Array, rivals: Array, left: Array, noise: Array) -> "Span":
+    def with_best(
+        self, candidates: Array, candidate_count: Array, left: Array, noise: Array
+    ) -> "Span":
         """With the candidates that forward selection finds significant, if there are any.
 
         Args:
@@ -61,21 +65,21 @@ class Span(NamedTuple):
         xp, weight = namespace(self, candidates), self.weight
         targets = standardise(left, weight)
         df = _independent_rows(targets * xp.sqrt(weight))
-        least = noise * chi_squared_critical(df, _FALSE_TERMS / rivals) / df
+        least = noise * chi_squared_critical(df, _FALSE_TERMS / candidate_count) / df
         moments = candidates @ (targets * weight).T
         norms = xp.einsum("kn,kn,n->k", candidates, candidates, weight)
         gains = ratio((moments**2).sum(1), norms)
         count = (gains > _PROMISING * least).sum().clip(_FEWEST)
         best = strongest(xp.where(norms > 0, gains, -np.inf), SHORTLIST, count)
-        scale = ratio(1, xp.sqrt(best.of(norms)))[:, None]
-        candidates = best.of(candidates) * scale
+        scale = ratio(1, xp.sqrt(best.gather(norms)))[:, None]
+        candidates = best.gather(candidates) * scale
         weighted = candidates * weight
         known = weighted @ self.rows.T
         gram = weighted @ candidates.T - known @ known.T
-        chosen = kept(_forward_selection(gram, best.of(moments) * scale, least), MOST_A_STEP)
+        chosen = kept(_forward_selection(gram, best.gather(moments) * scale, least), MOST_A_STEP)
         return cond(
             chosen.number > 0,
-            lambda: self.extended(chosen.of(candidates), chosen.number),
+            lambda: self.extended(chosen.gather(candidates), chosen.number),
             lambda: self,
         )
 
@@ -86,7 +90,7 @@ def _independent_rows(rows: Array) -> Array:
     return ratio(gram.trace() ** 2, (gram**2).sum()).clip(1)
 
 
-class _Selection(NamedTuple):
+class _SelectionOfTerms(NamedTuple):
     gram: Array
     moments: Array
     chosen: Array
@@ -96,23 +100,25 @@ def _forward_selection(gram: Array, moments: Array, least: Array) -> Array:
     """A mask of terms, taken while the best explains more than ``least``, summed over targets."""
     xp = namespace(gram)
 
-    def gains(state: _Selection) -> Array:
+    def gains(state: _SelectionOfTerms) -> Array:
         own = xp.diagonal(state.gram)
         return (state.moments**2).sum(1) / xp.where(
             own > by_precision(own, 1e-6, 1e-3), own, np.inf
         )
 
-    def add(state: _Selection) -> _Selection:
+    def add(state: _SelectionOfTerms) -> _SelectionOfTerms:
         best = gains(state).argmax()
         slopes = state.gram[best, :, None] / state.gram[best, best]
         chosen = state.chosen | (xp.arange(len(gram)) == best)
-        return _Selection(
+        return _SelectionOfTerms(
             state.gram - slopes * state.gram[best],
             state.moments - slopes * state.moments[best],
             chosen,
         )
 
-    def unfinished(state: _Selection) -> Array:
+    def unfinished(state: _SelectionOfTerms) -> Array:
         return (state.chosen.sum() < MOST_A_STEP) & (gains(state) > least).any()
 
-    return while_loop(unfinished, add, _Selection(gram, moments, xp.zeros(len(gram), bool))).chosen
+    return while_loop(
+        unfinished, add, _SelectionOfTerms(gram, moments, xp.zeros(len(gram), bool))
+    ).chosen

@@ -33,7 +33,7 @@ def follow_up(outcome: Survival, weight: np.ndarray, grid: Array) -> FollowUp:
     plain = FollowUp.on(grid, outcome.time, outcome.event)._replace(wanted=outcome.wanted)
     if outcome.entry is None:
         return plain
-    xp, table = namespace(outcome, grid), RiskTable.of(outcome, weight)
+    xp, table = namespace(outcome, grid), RiskTable.count(outcome, weight)
     clock, ends = running_total(table.any_hazard), xp.append(0, grid)
 
     def place(time: Array) -> Array:

@@ -29,7 +29,7 @@ def _looked_up(curves: Partial, passed: Array, within: tuple | None, *which: Arr
 
 def _cell_means(entries: Entries, steps: np.ndarray, times: np.ndarray) -> tuple:
     """How to average the chance of observation up to each time, weighted by the marginal hazard."""
-    table = RiskTable.of(*to_host((entries.outcome, entries.weight)))
+    table = RiskTable.count(*to_host((entries.outcome, entries.weight)))
     cell, hazard = np.searchsorted(times, steps), table.by_cell(table.any_hazard, steps)
     total = np.bincount(cell, hazard, len(times) + 1)
     holding = np.searchsorted(steps, times).clip(max=len(steps) - 1)

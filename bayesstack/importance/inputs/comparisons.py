@@ -11,8 +11,8 @@ from bayesstack.core.streams import Stream
 from bayesstack.data.features import Encoder
 from bayesstack.data.groups import FeatureNames
 from bayesstack.errors import InputError, listing
-from bayesstack.importance.cohort import Sets
-from bayesstack.importance.predictiveness.shares import Shares
+from bayesstack.importance.cohort import FeatureSets
+from bayesstack.importance.predictiveness.shares import ShapleyTerms
 
 _MOST_SHARING, _FEWEST_PAIRS = 200, 4
 
@@ -37,16 +37,16 @@ class Comparisons:
     small: np.ndarray
     description: str
     flags: np.ndarray
-    shares: Shares | None = None
+    shares: ShapleyTerms | None = None
 
     def identities(self) -> list[bytes]:
         """For each set, something that equals another analysis's only if the sets are the same."""
         return [row.tobytes() for row in np.hstack([self.sets, self.flags])]
 
-    def encoded(self, encoder: Encoder) -> Sets:
+    def encoded(self, encoder: Encoder) -> FeatureSets:
         """The same sets, as masks on the encoded columns."""
         masks = np.where(encoder.is_flag, self.flags[:, encoder.owner], self.sets[:, encoder.owner])
-        return Sets(masks, self.large, self.small, self.shares)
+        return FeatureSets(masks, self.large, self.small, self.shares)
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Sharing:
     groups: Any
     sets: int
 
-    def plan(self, count: int, seed: int) -> tuple[Shares, np.ndarray]:
-        """See ``Shares``."""
+    def plan(self, count: int, seed: int) -> tuple[ShapleyTerms, np.ndarray]:
+        """See ``ShapleyTerms``."""
         if count > _MOST_SHARING:
             raise InputError(
                 f"There are {count:,} groups, and at most {_MOST_SHARING} can share. Put features "
@@ -65,8 +65,8 @@ class Sharing:
             )
         pairs = max(self.sets // (2 * max(count - 1, 1)), _FEWEST_PAIRS)
         if 2**count <= max(self.sets, 2 * pairs * (count - 1)):
-            return Shares.exact(count)
-        return Shares.along_orders(count, pairs, Stream.ORDERS.generator(seed))
+            return ShapleyTerms.exact(count)
+        return ShapleyTerms.along_orders(count, pairs, Stream.ORDERS.generator(seed))
 
 
 def read_comparisons(

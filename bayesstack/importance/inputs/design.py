@@ -25,7 +25,7 @@ def weights_from_start(
 
 
 @dataclass(frozen=True)
-class Design:
+class StudyDesign:
     """What the estimator is given of the subjects, beside their features.
 
     Attributes:
@@ -41,14 +41,14 @@ class Design:
     notes: dict[str, Any]
 
     @classmethod
-    def of(
+    def apply(
         cls,
         values: np.ndarray,
         outcome: Outcome,
         weight: np.ndarray,
         cluster: np.ndarray | None,
         start: float | None,
-    ) -> "Design":
+    ) -> "StudyDesign":
         """From validated parts. The clusters' design effect is measured on the values."""
         if are_episodes(outcome, cluster):
             raise InputError(
@@ -59,7 +59,7 @@ class Design:
         if isinstance(outcome, Survival):
             if outcome.cause is not None:
                 notes |= {"cause": outcome.causes[0], "competing": list(outcome.causes[1:])}
-            outcome = from_start(outcome.with_one_rival(), start)
+            outcome = from_start(outcome.with_one_competing_cause(), start)
             if start is not None or outcome.entry is not None:
                 notes |= {"start": start or 0.0, "late_entry": outcome.entry is not None}
         if cluster is not None:

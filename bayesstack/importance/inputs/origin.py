@@ -57,7 +57,7 @@ def refuse_entry_in(features: Features, outcome: Survival) -> None:
 
 def refuse_empty_risk_set(outcome: Survival, weight: np.ndarray, end: float) -> None:
     """Refuse a landmark beyond a time at which everybody at risk had an event."""
-    table = RiskTable.of(outcome, weight)
+    table = RiskTable.count(outcome, weight)
     if len(emptied := table.times[(table.any_hazard == 1) & (table.times <= end)]):
         raise InputError(
             f"Everybody at risk at time {emptied[-1]:g} had an event then, so the data say nothing "

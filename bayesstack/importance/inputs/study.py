@@ -24,7 +24,7 @@ from bayesstack.importance.inputs.arguments import (
     read_outcome,
     strata_of,
 )
-from bayesstack.importance.inputs.design import Design, weights_from_start
+from bayesstack.importance.inputs.design import StudyDesign, weights_from_start
 from bayesstack.importance.inputs.origin import refuse_entry_in
 from bayesstack.importance.inputs.two_phase import FirstPhase, TwoPhase, is_complete
 
@@ -92,10 +92,10 @@ class Study:
                 "Rows of the subsample are copies, but two_phase cannot tell which other rows go "
                 "with them. Give cluster, or cluster=False if they are different subjects."
             )
-        design = Design.of(features.values, outcome, weight, numbers, origin)
+        design = StudyDesign.apply(features.values, outcome, weight, numbers, origin)
         notes = design.notes | ({} if numbers is None else {"copies": cluster is None})
         notes |= {"weighted": sample_weight is not None, "two_phase": two_phase is not None}
-        sample = Sample.of(features, design.weight, index, seed, numbers)
+        sample = Sample.whole(features, design.weight, index, seed, numbers)
         return cls(sample, design.outcome, encoder, labels, first_phase, notes)
 
     @cached_property

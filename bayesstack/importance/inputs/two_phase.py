@@ -19,7 +19,7 @@ from bayesstack.importance.inputs.arguments import outcome_columns
 from bayesstack.importance.predictiveness.evaluation import Predictiveness
 from bayesstack.learners.batches.problems import RealProblem, binary_problem
 from bayesstack.learners.batches.solver import solve
-from bayesstack.learners.ensembles.super_learner import SMOOTH, Mixture
+from bayesstack.learners.ensembles.super_learner import SMOOTH, SuperLearnerSolver
 
 _LEAST_PROBABILITY = 0.01
 
@@ -86,10 +86,10 @@ class FirstPhase:
             if isinstance(outcome, Survival):
                 columns = [*columns[:-1], *outcome.strata[:-1]]
             known = known.assign(**{f"y{k}": column for k, column in enumerate(columns)})
-        sample = Sample.of(Encoder.fit(known)[1], weight, None, seed, cluster)
+        sample = Sample.whole(Encoder.fit(known)[1], weight, None, seed, cluster)
         if design.probability is None:
             problem = binary_problem(sample, sampled.astype(float), weight[None])
-            deviation = solve(Mixture(), problem).predict(sample.features)[0, 0]
+            deviation = solve(SuperLearnerSolver(), problem).predict(sample.features)[0, 0]
             probability = special.expit(problem.knots.offset[0, 0] + deviation)
             least = min(_LEAST_PROBABILITY, sampled.mean() / 10)
             if (low := probability < least).mean() > 0.05:
@@ -143,7 +143,7 @@ class FirstPhase:
             weights = (sample.weight * members * apart)[:, sampled]
             targets = np.broadcast_to(own[cells][:, sampled], (count, cells.sum(), sampled.sum()))
             problem = RealProblem.on_all(sample[np.flatnonzero(sampled)], targets, weights)
-            expected = solve(Mixture(SMOOTH), problem).predict_by(sample.features, folds)
+            expected = solve(SuperLearnerSolver(SMOOTH), problem).predict_by(sample.features, folds)
             correction = expected * balance * members
             values[cells] += correction.sum(1)
             full[cells] += correction

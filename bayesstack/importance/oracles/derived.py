@@ -25,9 +25,9 @@ from bayesstack.compute.control import cond, over, while_loop
 from bayesstack.compute.mapping import each
 from bayesstack.core.numbers import extremes, has_two_values, ratio, special
 from bayesstack.core.sample import Sample
-from bayesstack.importance.cohort import Sets
-from bayesstack.importance.covariance.directions import Search
-from bayesstack.importance.covariance.residualiser import Explainer
+from bayesstack.importance.cohort import FeatureSets
+from bayesstack.importance.covariance.directions import VariationSearch
+from bayesstack.importance.covariance.residualiser import Residualiser
 
 _WIDEST_GROUP, _MOST_COLUMNS = 32, 32
 _FIRST_LOOK = 2048  # rows; of a larger cohort, only groups that look derived in these are searched
@@ -48,18 +48,22 @@ class Derived(NamedTuple):
     sets: Array
 
 
-def _by_boundary(explainer: Explainer, column: Array) -> Array:
+def _by_boundary(residualiser: Residualiser, column: Array) -> Array:
     """A two-valued column by logistic regression, with each half of the rows fitted on the other.
 
     Least squares cannot follow a cut-off on a sum of columns, as in a flag for a high score.
     """
-    xp, span, weight = namespace(explainer, column), explainer.span, explainer.words.weight
-    is_linear = xp.arange(len(span.rows)) < explainer.linear
+    xp, span, weight = (
+        namespace(residualiser, column),
+        residualiser.span,
+        residualiser.dictionary.weight,
+    )
+    is_linear = xp.arange(len(span.rows)) < residualiser.linear
     design, (low, high) = (
         (span.rows * is_linear[:, None])[narrowed(is_linear)],
         extremes(column, weight),
     )
-    ridge = _RIDGE / explainer.words.size * xp.eye(len(design))
+    ridge = _RIDGE / residualiser.dictionary.size * xp.eye(len(design))
 
     def fitted_on(own: Array) -> Array:
         def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -76,39 +80,43 @@ def _by_boundary(explainer: Explainer, column: Array) -> Array:
     return low + (high - low) * special(design).expit(xp.where(is_even, from_odd, from_even))
 
 
-def _computed(explainer: Explainer, values: Array, item: Tree) -> Array:
+def _computed(residualiser: Residualiser, values: Array, item: Tree) -> Array:
     """One column, on its own scale, from its trend and the trend's own part."""
-    xp, words, (function, own) = namespace(explainer, item), explainer.words, item
-    trend, column = words.rows[function], values[:, words.source[function]]
-    left_out = trend - own / explainer.span.freedom(words.size)  # as if fitted without the subject
+    xp, dictionary, (function, own) = namespace(residualiser, item), residualiser.dictionary, item
+    trend, column = dictionary.rows[function], values[:, dictionary.source[function]]
+    left_out = trend - own / residualiser.span.freedom(
+        dictionary.size
+    )  # as if fitted without the subject
     order = xp.argsort(trend)
     found = xp.interp(left_out, trend[order], column[order])
 
     def the_better() -> Array:
-        other = _by_boundary(explainer, column)
-        is_better = (other - column) ** 2 @ words.weight < (found - column) ** 2 @ words.weight
+        other = _by_boundary(residualiser, column)
+        is_better = (other - column) ** 2 @ dictionary.weight < (
+            found - column
+        ) ** 2 @ dictionary.weight
         return xp.where(is_better, other, found)
 
-    return cond(has_two_values(column, words.weight), the_better, lambda: found)
+    return cond(has_two_values(column, dictionary.weight), the_better, lambda: found)
 
 
-def _search(item: Tree, search: Search, values: Array | None, widest: int) -> Tree:
+def _search(item: Tree, search: VariationSearch, values: Array | None, widest: int) -> Tree:
     """One group's columns, which of them are derived and, given the features, those as computed."""
-    words, (large, small) = search.words, item
-    xp, group = namespace(words, item), search.trends(large, small, widest)
+    dictionary, (large, small) = search.dictionary, item
+    xp, group = namespace(dictionary, item), search.trends(large, small, widest)
     is_derived = group.found.real & ~group.free
-    found = pad(words.source[group.functions], widest), pad(is_derived, widest)
+    found = pad(dictionary.source[group.functions], widest), pad(is_derived, widest)
     if values is None:
         return found
     both = group.functions, group.found.own
 
     def computed() -> Array:
-        return pad(over(partial(_computed, group.explainer, values), both), widest)
+        return pad(over(partial(_computed, group.residualiser, values), both), widest)
 
     return *found, cond(is_derived.any(), computed, lambda: xp.zeros((widest, len(values))))
 
 
-def find_derived(sample: Sample, sets: Sets) -> Derived | None:
+def find_derived(sample: Sample, sets: FeatureSets) -> Derived | None:
     """The columns of each group that its small set can compute. When traced, some are padding."""
     xp, widths = namespace(sets, sample.values), sets.added.sum(1)
     wanted = (widths <= _WIDEST_GROUP) & take(sets.masks, sets.small).any(1)
@@ -116,7 +124,7 @@ def find_derived(sample: Sample, sets: Sets) -> Derived | None:
     pairs = take(sets.masks, sets.large), take(sets.masks, sets.small)
 
     def search(rows: Sample, values: Array | None, wanted: Array) -> Tree:
-        shared = Search.of(rows), values
+        shared = VariationSearch.for_sample(rows), values
         item_of = partial(take, pairs)
         return each(
             _search, item_of, wanted.shape, *shared, wanted=wanted, light=True, widest=widest
@@ -134,10 +142,10 @@ def find_derived(sample: Sample, sets: Sets) -> Derived | None:
     if is_none(is_derived):
         return None
     chosen = kept(is_derived.ravel() & (is_derived.cumsum() <= _MOST_COLUMNS), _MOST_COLUMNS)
-    columns, needed = chosen.of(columns.ravel()), take(pairs[1], chosen.positions // widest)
+    columns, needed = chosen.gather(columns.ravel()), take(pairs[1], chosen.positions // widest)
     can_compute = (sets.masks[:, None] >= needed).all(2) & chosen.real
     lacks = ~xp.asarray(sets.masks)[:, columns]
-    return Derived(columns, chosen.of(values.reshape(-1, len(sample))), can_compute & lacks)
+    return Derived(columns, chosen.gather(values.reshape(-1, len(sample))), can_compute & lacks)
 
 
 def with_derived(values: Array, derived: Derived, chosen: Array) -> tuple[Array, Array]:

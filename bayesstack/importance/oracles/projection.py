@@ -27,7 +27,7 @@ from bayesstack.core.numbers import by_precision, ratio, standardisation
 from bayesstack.core.sample import Features
 from bayesstack.core.streams import Stream
 from bayesstack.core.trees import Trees, fit_trees, predict_trees
-from bayesstack.importance.cohort import Cohort, Sets
+from bayesstack.importance.cohort import Cohort, FeatureSets
 from bayesstack.importance.oracles.derived import Derived, find_derived, with_derived
 from bayesstack.importance.oracles.smoothers import BrokenLine, SmoothFit
 from bayesstack.learners.batches.indices import LEAST_NOISE
@@ -215,7 +215,7 @@ def _rows_to_fit(cohort: Cohort) -> np.ndarray:
     return np.sort(rows)
 
 
-def project(first: FirstFit, cohort: Cohort, sets: Sets) -> tuple[Array, Array]:
+def project(first: FirstFit, cohort: Cohort, sets: FeatureSets) -> tuple[Array, Array]:
     """Every set's predictions, as ``Cohort.held_out_and_seen`` gives them."""
     rows, masks, derived = _rows_to_fit(cohort), sets.masks, find_derived(cohort.sample, sets)
     padded, folds = pad(rows, bucket(len(rows), 32), mode="edge"), np.arange(cohort.count)
@@ -232,7 +232,7 @@ def project(first: FirstFit, cohort: Cohort, sets: Sets) -> tuple[Array, Array]:
     def item_of(fold: Array, chosen: Array) -> Tree:
         return take(by_fold, fold), take(values, (fold, chosen)), take(masks, chosen)
 
-    binned = Binned.of(sample, _TREES)
+    binned = Binned.from_sample(sample, _TREES)
     shared = first.basis, first.basis.columns(features.values), binned
     everybody, shape = len(rows) == len(cohort.sample), (cohort.count, len(masks))
     found = each(_fit_set, item_of, shape, *shared, is_risk=first.is_risk, keep_values=everybody)

@@ -15,7 +15,7 @@ from bayesstack.compute.arrays import Array, is_traced, namespace, take
 from bayesstack.compute.mapping import compiled
 from bayesstack.core.numbers import special
 from bayesstack.core.sample import Features
-from bayesstack.importance.cohort import Cohort, Sets
+from bayesstack.importance.cohort import Cohort, FeatureSets
 from bayesstack.importance.debiasing import RISK, TIME, Debiased
 from bayesstack.importance.oracles.fitted import OracleFit
 from bayesstack.importance.oracles.projection import FirstFit, project
@@ -59,7 +59,11 @@ def _default_regression(
 
 
 def _named_regressions(
-    learner: Solver, cohort: Cohort, sets: Sets, summaries: np.ndarray, debiased: Debiased | None
+    learner: Solver,
+    cohort: Cohort,
+    sets: FeatureSets,
+    summaries: np.ndarray,
+    debiased: Debiased | None,
 ) -> dict[str, Ensemble]:
     """Both regressions by the user's learner. Each fold has its own curves' pseudo-outcomes.
 
@@ -95,7 +99,7 @@ def _tidy(predictions: Array, *, double: bool) -> Array:
 def fit_oracles(
     learner: Solver | None,
     cohort: Cohort,
-    sets: Sets,
+    sets: FeatureSets,
     targets: Collection[str],
     landmarks: Array,
     debiased: Debiased | None = None,

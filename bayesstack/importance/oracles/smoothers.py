@@ -66,7 +66,10 @@ class SmoothFit(NamedTuple):
     ) -> "SmoothFit":
         """Regress standardised targets, given as output x subject."""
         seen, room = basis.only(visible), _MAIN_EFFECTS + _PRODUCTS
-        plan = Budget(_MAIN_EFFECTS, _PRODUCTS, 0), Slots(room, 0, 0, len(basis.carriers) > 1)
+        plan = (
+            Budget(_MAIN_EFFECTS, _PRODUCTS, 0),
+            Slots(room, 0, 0, len(basis.transformed_columns) > 1),
+        )
         terms = screen(seen, columns, target, weight, *plan)
         prior = term_prior(seen, terms, INTERACTIONS.shapes[0], pooled=False)
         design = terms.design(columns)

@@ -12,7 +12,7 @@ from bayesstack.compute.arrays import Array, distinct, namespace, take
 from bayesstack.compute.control import indices, over
 from bayesstack.compute.mapping import compiled
 from bayesstack.core.streams import Stream
-from bayesstack.importance.cohort import Sets
+from bayesstack.importance.cohort import FeatureSets
 from bayesstack.importance.intervals import unnoticed_share
 from bayesstack.importance.predictiveness.evaluation import Evaluation
 
@@ -46,7 +46,9 @@ def memorises(held_out: Array, seen: Array, target: Array, weight: Array, traine
     return (outside - inside > trained * outside / 10).any(0)
 
 
-def instability(sets: Sets, held_out: Array, seen: Array, weight: np.ndarray, folds: int) -> Array:
+def instability(
+    sets: FeatureSets, held_out: Array, seen: Array, weight: np.ndarray, folds: int
+) -> Array:
     """Time x group: the variance, from one training set to another, of the change in prediction.
 
     Each subject is predicted by two folds' fits, which differ in one part in ``folds - 1`` of their

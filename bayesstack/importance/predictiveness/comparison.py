@@ -72,7 +72,7 @@ class Pooled(NamedTuple):
     spread: Array
 
     @classmethod
-    def of(cls, repeats: Sequence[Comparison]) -> "Pooled":
+    def from_repeats(cls, repeats: Sequence[Comparison]) -> "Pooled":
         """Their spread counts towards the standard error, as far as averaging leaves it."""
         every, count = stack(repeats), len(repeats)
         spread = (every.large - every.small).std(0, ddof=int(count > 1))

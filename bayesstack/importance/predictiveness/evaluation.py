@@ -10,8 +10,8 @@ from bayesstack.compute.arrays import Array, Tree, bucket, distinct, namespace, 
 from bayesstack.compute.mapping import Function, each
 from bayesstack.core.folds import fold_sizes, side_by_side
 from bayesstack.core.measures import influence, predictiveness
-from bayesstack.importance.cohort import Sets
-from bayesstack.importance.predictiveness.shares import Shares
+from bayesstack.importance.cohort import FeatureSets
+from bayesstack.importance.predictiveness.shares import ShapleyTerms
 
 
 class Contrasts(NamedTuple):
@@ -56,10 +56,10 @@ class Evaluation(NamedTuple):
     rows: Array
     real: Array
     places: Array
-    shares: Shares | None = None
+    shares: ShapleyTerms | None = None
 
     @classmethod
-    def of(cls, sets: Sets, folds: Array, count: int, split: bool) -> "Evaluation":
+    def plan(cls, sets: FeatureSets, folds: Array, count: int, split: bool) -> "Evaluation":
         """With ``split``, the lower half of the folds evaluate large sets, and the others small."""
         xp, n_sets = namespace(sets), len(sets.masks)
         large, small = (sets.large, sets.small) if sets.shares is None else sets.shares[:2]

@@ -13,9 +13,9 @@ from bayesstack.core.numbers import extremes, ratio
 from bayesstack.core.sample import Sample
 from bayesstack.core.streams import Stream
 from bayesstack.errors import InputError
-from bayesstack.importance.cohort import Cohort, Sets
+from bayesstack.importance.cohort import Cohort, FeatureSets
 from bayesstack.importance.covariance.evidence import Evidence
-from bayesstack.importance.covariance.groups import Fitted, covariance_tests
+from bayesstack.importance.covariance.groups import TestedPredictions, covariance_tests
 from bayesstack.importance.debiasing import CENSORING, RISK, TIME, Debiased, Grid, observed_by
 from bayesstack.importance.inputs.two_phase import FirstPhase
 from bayesstack.importance.oracles.fitted import OracleFit
@@ -52,7 +52,7 @@ class Scoring:
     """
 
     cohort: Cohort
-    sets: Sets
+    sets: FeatureSets
     mode: str
     plan: Evaluation
     grid: Grid | None
@@ -61,17 +61,17 @@ class Scoring:
     first_phase: FirstPhase | None
 
     @classmethod
-    def of(
+    def prepare(
         cls,
         cohort: Cohort,
-        sets: Sets,
+        sets: FeatureSets,
         mode: str,
         grid: Grid | None,
         debiased: Debiased | None,
         first_phase: FirstPhase | None = None,
     ) -> "Scoring":
         """Plan the evaluations."""
-        plan = Evaluation.of(sets, cohort.folds, cohort.count, mode == "split")
+        plan = Evaluation.plan(sets, cohort.folds, cohort.count, mode == "split")
         # In a two-phase design, those outside the subsample have influence values too.
         clusters = (first_phase or cohort).sample.clusters(cohort.count)
         return cls(cohort, sets, mode, plan, grid, debiased, clusters, first_phase)
@@ -152,7 +152,7 @@ class Scoring:
         cohort, weight = self.cohort, sample.weight * oracles.trained
         if plan.shares is not None:  # what could go unnoticed is judged beside all other groups
             left_out = self.sets._replace(shares=None)
-            plan = Evaluation.of(left_out, cohort.folds, cohort.count, split=False)
+            plan = Evaluation.plan(left_out, cohort.folds, cohort.count, split=False)
         low, high = sample.once(_ranges)
         widths = (self.sets.added & (low < high)).sum(1)
         marker = plan, judge, held_out, target, weight, widths
@@ -209,7 +209,7 @@ def covariance_evidence(
         return own[0] if len(own) == 1 else sum(own[1:], own[0]) / len(own)
 
     fits = [
-        Fitted(
+        TestedPredictions(
             mean([scoring.target(target) for scoring, _ in repeats]),
             mean([oracles.predictions[target] for _, oracles in repeats]),
             tuple(measure for measure in tested if measure.target == target),
@@ -226,7 +226,9 @@ def covariance_evidence(
     if sets.shares is not None:
         assert sets.shares.alone is not None
         with_it, without_it = sets.shares.alone
-        sets = Sets(sets.masks, np.append(sets.large, with_it), np.append(sets.small, without_it))
+        sets = FeatureSets(
+            sets.masks, np.append(sets.large, with_it), np.append(sets.small, without_it)
+        )
     # Indexing would make a new sample, without the search that the oracles have already made.
     subjects = sample if len(rows) == len(sample) else sample[rows]
     found = covariance_tests(subjects, sets, followed, fits)
@@ -238,11 +240,13 @@ def covariance_evidence(
 
 
 @compiled
-def _with_outcome(fit: Fitted, outcome: Array, weight: Array) -> Fitted:
+def _with_outcome(fit: TestedPredictions, outcome: Array, weight: Array) -> TestedPredictions:
     """One more outcome, as a last time. A set predicts it by a line in its mean prediction."""
     xp, share, index = namespace(fit, outcome), weight / weight.sum(), fit.predictions.mean(1)
     index = index - (index @ share)[:, None]
     slope = ratio((index * outcome) @ share, index**2 @ share)
     predicted = outcome @ share + slope[:, None] * index
     predictions = xp.concatenate([fit.predictions, predicted[:, None]], 1)
-    return Fitted(xp.concatenate([fit.outcome, outcome[None]]), predictions, fit.measures)
+    return TestedPredictions(
+        xp.concatenate([fit.outcome, outcome[None]]), predictions, fit.measures
+    )

@@ -9,7 +9,7 @@ from bayesstack.compute.arrays import Array
 from bayesstack.core.numbers import ratio
 
 
-class Shares(NamedTuple):
+class ShapleyTerms(NamedTuple):
     """Each group's share, as a weighted mean of its gains over several sets.
 
     Attributes:
@@ -27,7 +27,7 @@ class Shares(NamedTuple):
     alone: np.ndarray | None = None
 
     @classmethod
-    def exact(cls, groups: int) -> tuple["Shares", np.ndarray]:
+    def exact(cls, groups: int) -> tuple["ShapleyTerms", np.ndarray]:
         """Over every set. They come too, as set x group."""
         members = (np.arange(2**groups)[:, None] >> np.arange(groups)) % 2 == 1
         small = np.array([np.flatnonzero(~column) for column in members.T])
@@ -37,7 +37,7 @@ class Shares(NamedTuple):
     @classmethod
     def along_orders(
         cls, groups: int, pairs: int, rng: np.random.Generator
-    ) -> tuple["Shares", np.ndarray]:
+    ) -> tuple["ShapleyTerms", np.ndarray]:
         """Groups are added one by one, so the shares still sum to the gain from all of them.
 
         With an order's reverse, each of two groups comes first as often as the other.

@@ -11,16 +11,16 @@ from bayesstack.data.counts import read_count
 from bayesstack.data.values import number_in
 from bayesstack.errors import choose, warn
 from bayesstack.importance.covariance.evidence import Evidence
-from bayesstack.importance.intervals import MODES, Findings, conclude
+from bayesstack.importance.intervals import MODES, IntervalInputs, conclude
 from bayesstack.importance.predictiveness.comparison import Pooled
-from bayesstack.importance.predictiveness.shares import Shares
+from bayesstack.importance.predictiveness.shares import ShapleyTerms
 from bayesstack.importance.results.multiplicity import CORRECTIONS, at_any_time
 
 _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Inference:
+class InferenceSettings:
     """How uncertainty is reported."""
 
     mode: str
@@ -32,7 +32,7 @@ class Inference:
     @classmethod
     def read(
         cls, mode: Any, alpha: Any, clip: Any, bootstrap: Any, correction: Any = "fwer"
-    ) -> "Inference":
+    ) -> "InferenceSettings":
         """Validate the settings."""
         return cls(
             choose("inference", mode, {name: name for name in MODES}),
@@ -62,15 +62,15 @@ class Inference:
             f"{name}_high": (np.maximum(value, held_out) + half).clip(*bounds),
         }
 
-    def columns(self, found: Findings, is_shared: bool = False) -> dict[str, Array]:
+    def columns(self, found: IntervalInputs, is_shared: bool = False) -> dict[str, Array]:
         """The numeric columns of the table, each as time x group.
 
         ``is_shared`` marks Shapley shares, which must sum to the gain from all of the groups.
         """
-        pooled, evidence = Pooled.of(found.repeats), found.evidence
+        pooled, evidence = Pooled.from_repeats(found.repeats), found.evidence
         estimate, se, limits = conclude(found, self.mode, self.alpha)
         if is_shared and evidence is not None:
-            estimate = Shares.rebalanced(estimate, limits.lower_bound, pooled.estimate.sum(1))
+            estimate = ShapleyTerms.rebalanced(estimate, limits.lower_bound, pooled.estimate.sum(1))
         large, small, p_value = pooled.mean.large, pooled.mean.small, limits.p_value
         p_adjusted, p_overall, p_overall_adjusted = self._corrected(p_value, evidence)
         if below := int((limits[1] < -_ROUNDING * np.abs(large)).sum()):
@@ -96,7 +96,7 @@ class Inference:
         } | ({"spread": pooled.spread} if len(found.repeats) > 1 else {})
 
     def bands(
-        self, levels: np.ndarray, columns: dict[str, Array], found: Findings
+        self, levels: np.ndarray, columns: dict[str, Array], found: IntervalInputs
     ) -> dict[str, Array]:
         """The limits at each group's level for all times at once."""
         low, high = columns["ci_low"].copy(), columns["ci_high"].copy()

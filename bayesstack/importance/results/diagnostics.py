@@ -64,7 +64,7 @@ def landmark_table(
     used, share = weight > 0, weight / weight.sum()
     ended = (outcome.time <= times[:, None]) & used
     at_risk = outcome.time >= times[:, None]
-    table = RiskTable.of(outcome, weight)
+    table = RiskTable.count(outcome, weight)
     by_time = zip(held_out[CENSORING], held_out[SURVIVAL], at_risk, strict=True)
     if outcome.entry is None:
         unfollowed = np.array([_unfollowed(*one, weight, floor) for one in by_time])

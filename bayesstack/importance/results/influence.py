@@ -52,7 +52,8 @@ class Influence:
         if self.cluster is None:
             return values
         return (
-            Clusters.of(self.cluster, np.ones(len(self.cluster))).sums(values) * self.inflation**0.5
+            Clusters.from_labels(self.cluster, np.ones(len(self.cluster))).sums(values)
+            * self.inflation**0.5
         )
 
     def _covariance(

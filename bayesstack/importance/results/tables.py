@@ -10,13 +10,13 @@ import pandas as pd
 from bayesstack.compute.arrays import Array, to_host
 from bayesstack.importance.covariance.evidence import Evidence
 from bayesstack.importance.inputs.comparisons import Comparisons
-from bayesstack.importance.intervals import Findings
+from bayesstack.importance.intervals import IntervalInputs
 from bayesstack.importance.predictiveness import bootstrap
 from bayesstack.importance.predictiveness.comparison import Comparison
 from bayesstack.importance.predictiveness.evaluation import Predictiveness
 from bayesstack.importance.predictiveness.measures import Measure
 from bayesstack.importance.predictiveness.scoring import Scored, Scoring
-from bayesstack.importance.results.columns import Inference
+from bayesstack.importance.results.columns import InferenceSettings
 from bayesstack.importance.results.influence import Influence
 from bayesstack.importance.results.result import long_table
 from bayesstack.version import __version__
@@ -61,7 +61,7 @@ class Question:
     measures: list[Measure]
     comparisons: Comparisons
     times: np.ndarray
-    inference: Inference
+    inference: InferenceSettings
     has_baseline: bool = False
     given_predictions: bool = False
 
@@ -102,7 +102,7 @@ class Question:
         how, comparisons = self.inference, [finding.comparison for finding in repeats]
         resampled = [finding.resampled for finding in repeats if finding.resampled is not None]
         own = self.measures[measure]
-        findings = Findings(comparisons, resampled, evidence, own.largest_gain)
+        findings = IntervalInputs(comparisons, resampled, evidence, own.largest_gain)
         columns = how.columns(findings, is_shared=self.comparisons.shares is not None)
         if evidence is not None:
             columns |= _sets_apart(columns, own.bounds, self.has_baseline)

@@ -55,7 +55,7 @@ class Cells:
     words: pd.Index
 
     @classmethod
-    def of(cls, sheet: Sheet) -> "Cells":
+    def parse(cls, sheet: Sheet) -> "Cells":
         """Most cells of a large file are plain numbers. Others are read once for each spelling."""
         text, shape = sheet.text, (len(sheet.index), len(sheet.names))
         point = _floats(text, _flags(arrow.match_substring_regex(text, _PLAIN)))

@@ -79,7 +79,7 @@ def _column(text: pd.Series, numbers: pd.Series, sheet: Sheet, uses: Uses) -> pd
 
 def read_table(sheet: Sheet, uses: Uses, decimal: str | None, order: str | None) -> pd.DataFrame:
     """The columns, indexed by line or row number. No row is empty."""
-    cells, names = Cells.of(sheet), pd.Index(sheet.names)
+    cells, names = Cells.parse(sheet), pd.Index(sheet.names)
     blank_heading_rows(cells)
     _check_names(cells)
     if not cells.is_filled().any():

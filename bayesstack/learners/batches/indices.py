@@ -31,7 +31,7 @@ def outcomes_of(problem: Problem, fit: Array) -> Tree:
 
 def loss_of(outcomes: Tree) -> Loss:
     """The loss, traceably."""
-    return outcomes if isinstance(outcomes, SquaredError) else PooledLogLoss.of(*outcomes)
+    return outcomes if isinstance(outcomes, SquaredError) else PooledLogLoss.from_spans(*outcomes)
 
 
 def shifts(problem: Problem, baseline: Array) -> Array:

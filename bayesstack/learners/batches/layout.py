@@ -25,7 +25,7 @@ class Layout(NamedTuple):
     real: np.ndarray
 
     @classmethod
-    def of(cls, problem: Problem, folds: InnerFolds = 1) -> "Layout":
+    def by_inner_fold(cls, problem: Problem, folds: InnerFolds = 1) -> "Layout":
         """A problem's subjects by inner fold. A pooled chunk is narrower, as it has many knots."""
         sample, numbers = problem.sample, _fold_numbers(problem.sample, folds)
         count, largest = int(numbers.max()) + 1, int(np.bincount(numbers).max())

@@ -21,7 +21,7 @@ from bayesstack.learners.batches.layout import Layout
 from bayesstack.learners.batches.problems import Problem, RealProblem
 from bayesstack.learners.batches.solver import Candidates, Ensemble, predict_some
 from bayesstack.learners.ensembles.super_learner import ADDITIVE, INTERACTIONS, LINEAR, weigh
-from bayesstack.learners.ensembles.weights import Even
+from bayesstack.learners.ensembles.weights import EqualWeightsPreference
 from bayesstack.learners.ridge import RidgeSolver, ridge_across_folds
 from bayesstack.learners.smooth.solver import TermSolver
 from bayesstack.learners.trees.boosting import TreeSolver
@@ -50,18 +50,20 @@ def short_stack(problem: Problem, folds: Array) -> Ensemble:
     jobs = [partial(fit, problem) for fit in (smooth.fit, ridge_across_folds, trees_in_time)]
     parts = tuple(at_once(jobs, sample.values))
 
-    judges = Layout.of(problem).first()
-    rows = judges.rows.ravel()
+    validation = Layout.by_inner_fold(problem).first()
+    rows = validation.rows.ravel()
     of_chunk = partial(predict_some, Candidates(parts), sample.features[rows])
     width = 32 * len(NAMES) + 8 * sample.values.shape[1]
     # Rows that are padding are spread over the folds, so that those keep their usual sizes.
     own = namespace(folds).where(
-        judges.real.ravel(), take(folds, rows), np.arange(len(rows)) % count
+        validation.real.ravel(), take(folds, rows), np.arange(len(rows)) % count
     )
     held_out = by_own_fold(of_chunk, own, count, width, sample.values)
     # Each fit's weights are judged on its own training subjects, so not on the fold it predicts.
     for_each_fit = namespace(held_out).broadcast_to(held_out, (count, *held_out.shape))
-    weights, losses = weigh(problem, judges, [for_each_fit], Even(np.full(count, EVENNESS)))[:2]
+    weights, losses = weigh(
+        problem, validation, [for_each_fit], EqualWeightsPreference(np.full(count, EVENNESS))
+    )[:2]
     one = np.ones((count, 1))
     return Ensemble(parts, NAMES, weights, losses, {}, 0 * one, one)
 

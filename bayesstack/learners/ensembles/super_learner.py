@@ -16,20 +16,24 @@ from bayesstack.learners.batches.layout import Layout
 from bayesstack.learners.batches.problems import PooledProblem, Problem
 from bayesstack.learners.batches.solver import Ensemble, Fit, NestedFit, Solver
 from bayesstack.learners.ensembles.weights import (
-    Anchor,
-    Even,
+    EqualWeightsPreference,
+    RidgePreference,
     log_loss_weights,
     squared_error_weights,
 )
 from bayesstack.learners.ridge import RidgeSolver
-from bayesstack.learners.smooth.screening import Shape
+from bayesstack.learners.smooth.screening import AllowedTerms
 from bayesstack.learners.smooth.solver import TermSolver, sharing_programs
 from bayesstack.learners.trees.boosting import TreeSolver
 
-LINEAR = TermSolver((Shape(linear=True, lenient=True, scores=True),), "Linear(normal_scores=True)")
-ADDITIVE = TermSolver((Shape(linear=True, curves=True),), "Additive()")
-INTERACTIONS = TermSolver((Shape(linear=True, curves=True, products=True),), "Interactions()")
-SMOOTH: tuple[Solver, ...] = TermSolver((Shape(),), "Mean()"), LINEAR, ADDITIVE, INTERACTIONS
+LINEAR = TermSolver(
+    (AllowedTerms(linear=True, lenient=True, scores=True),), "Linear(normal_scores=True)"
+)
+ADDITIVE = TermSolver((AllowedTerms(linear=True, curves=True),), "Additive()")
+INTERACTIONS = TermSolver(
+    (AllowedTerms(linear=True, curves=True, products=True),), "Interactions()"
+)
+SMOOTH: tuple[Solver, ...] = TermSolver((AllowedTerms(),), "Mean()"), LINEAR, ADDITIVE, INTERACTIONS
 """The learners that select smooth terms."""
 
 LIBRARY = *SMOOTH, RidgeSolver(), TreeSolver()
@@ -37,7 +41,7 @@ LIBRARY = *SMOOTH, RidgeSolver(), TreeSolver()
 
 
 @dataclass(frozen=True)
-class Mixture(Solver):
+class SuperLearnerSolver(Solver):
     """Cross-validates its members on inner folds, and mixes them."""
 
     members: tuple[Solver, ...] = LIBRARY
@@ -72,7 +76,9 @@ class Mixture(Solver):
 
     def fit(self, problem: Problem) -> Fit:
         """See ``Solver``."""
-        return NestedFit(self.mix(problem, Layout.of(problem, self.folds), keep=False)[0])
+        return NestedFit(
+            self.mix(problem, Layout.by_inner_fold(problem, self.folds), keep=False)[0]
+        )
 
     def mix(self, problem: Problem, layout: Layout, keep: bool = True) -> tuple[Ensemble, Array]:
         """The ensemble and, if kept, the first chunk's held-out values as fit x output x row."""
@@ -95,8 +101,12 @@ class Mixture(Solver):
         if not parts:
             raise InputError(f"Every learner of the Super Learner failed: {failures}")
         is_ridge = np.array([isinstance(self.members[k], RidgeSolver) for k in positions])
-        crowding = _crowding(problem.sample.values, problem.sample.weight, problem.fit_weights)
-        anchors = Anchor(np.tile(is_ridge, (len(crowding), 1)), crowding)
+        columns_per_subject = _columns_per_subject(
+            problem.sample.values, problem.sample.weight, problem.fit_weights
+        )
+        anchors = RidgePreference(
+            np.tile(is_ridge, (len(columns_per_subject), 1)), columns_per_subject
+        )
         weights, losses, mixed = weigh(problem, layout.first(), held_out, anchors, keep)
         names, one = tuple(self.names[k] for k in positions), np.ones((len(weights), 1))
         return Ensemble(tuple(parts), names, weights, losses, failures, 0 * one, one), mixed
@@ -116,21 +126,21 @@ def _attempt(solver: Solver, problem: Problem, layout: Layout) -> tuple[Fit, Arr
 
 
 @compiled
-def _crowding(values: Array, weight: Array, fit_weights: Array) -> Array:
+def _columns_per_subject(values: Array, weight: Array, fit_weights: Array) -> Array:
     low, high = extremes(values, weight)
     return (low < high).sum() / fit_weights.sum(1).clip(1)
 
 
 def weigh(
     problem: Problem,
-    judges: Layout,
+    validation: Layout,
     held_out: list[Array],
-    beliefs: Anchor | Even,
+    beliefs: RidgePreference | EqualWeightsPreference,
     keep: bool = False,
 ) -> tuple[Array, Array, Array]:
     """Every fit's weights and losses, and its mixed held-out values if they are to be kept."""
-    rows, count = judges.rows.ravel(), len(problem.fit_weights)
-    weights = judges.weights(problem.fit_weights).reshape(count, -1)
+    rows, count = validation.rows.ravel(), len(problem.fit_weights)
+    weights = validation.weights(problem.fit_weights).reshape(count, -1)
     if isinstance(problem, PooledProblem):
         outcomes: Tree = take(problem.spans, np.s_[:, rows])._replace(weight=weights), problem.knots
     else:

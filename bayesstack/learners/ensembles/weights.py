@@ -11,7 +11,7 @@ from bayesstack.core.numbers import by_precision, ratio, special, tiny
 _MOST_PIVOTS, _NEWTON_STEPS = 200, 3
 
 
-class Anchor(NamedTuple):
+class RidgePreference(NamedTuple):
     """A prior on the weights that favours ridge regression, until another candidate clearly wins.
 
     With few events, cross-validation is too noisy to tell six candidates apart, and weight that
@@ -19,27 +19,27 @@ class Anchor(NamedTuple):
 
     Attributes:
         is_ridge: Which candidates are. With none, there is no prior.
-        crowding: The number of columns for each subject.
+        columns_per_subject: The number of columns for each subject.
     """
 
     is_ridge: Array
-    crowding: Array
+    columns_per_subject: Array
 
     def prior(self, losses: Array) -> Array:
         """A matrix A, where ``w' A w`` is minus the log prior; from minus log likelihoods."""
         xp, others = namespace(self, losses), ~self.is_ridge & self.is_ridge.any()
         behind = xp.where(others, np.inf, losses).min(-1) - losses.min(-1)
-        strength = (4 + 8 * xp.minimum(2 * self.crowding, 1)) * xp.exp(-behind / 8)
+        strength = (4 + 8 * xp.minimum(2 * self.columns_per_subject, 1)) * xp.exp(-behind / 8)
         return strength[..., None, None] * xp.outer(others, others)
 
 
-class Even(NamedTuple):
+class EqualWeightsPreference(NamedTuple):
     """A prior of some strength that favours equal weights."""
 
     strength: Array | float
 
     def prior(self, losses: Array) -> Array:
-        """See ``Anchor``."""
+        """See ``RidgePreference``."""
         return self.strength * namespace(self, losses).eye(losses.shape[-1])
 
 
@@ -77,7 +77,7 @@ def simplex_minimum(gram: Array) -> Array:
 
 
 def squared_error_weights(
-    held_out: Array, targets: Array, weight: Array, belief: Anchor | Even
+    held_out: Array, targets: Array, weight: Array, belief: RidgePreference | EqualWeightsPreference
 ) -> tuple[Array, Array]:
     """One fit's weights and losses as candidate x output, from candidate x output x row."""
     xp, total = namespace(held_out), weight.sum()
@@ -101,7 +101,7 @@ def log_loss_weights(
     offset: Array,
     counts: tuple[Array, Array],
     weight: Array,
-    belief: Anchor | Even,
+    belief: RidgePreference | EqualWeightsPreference,
 ) -> tuple[Array, Array]:
     """One fit's weights and losses as candidate x 1, mixing log odds by Newton's method.
 

@@ -77,10 +77,10 @@ def _profiles(values: Array, weight: Array, *, scores: bool) -> _Profile:
         z = (ranked - centre) / scale
         plain, squares = z[0] + (z[-1] - z[0]) * xp.linspace(0, 1, len(_LEVELS)), share * z * z
         skewed = (levels > 2) & ((abs(squares @ z) > 0.8) | (squares @ z**2 > 5))
-        carrier = cond(
+        transformed = cond(
             skewed, lambda: _normal_scores(z, share, plain), lambda: (plain, plain, skewed)
         )
-        return _Profile(centre, scale, *carrier, levels)
+        return _Profile(centre, scale, *transformed, levels)
 
     return over(profile, (values.T, centre, scale))
 
@@ -100,7 +100,7 @@ class Basis:
         scores: The carrier at each knot.
         source: The feature behind each column.
         shape: What each column is, such as ``RAW``. Column 0 is ``ONE``.
-        carriers: The columns that are carriers, padded with 0.
+        transformed_columns: The columns that are carriers, padded with 0.
     """
 
     centre: Array
@@ -109,7 +109,7 @@ class Basis:
     scores: Array
     source: Array
     shape: Array
-    carriers: Array
+    transformed_columns: Array
 
     @classmethod
     def fit(cls, values: Array, weight: Array, curves: int, *, scores: bool = True) -> "Basis":
@@ -119,17 +119,22 @@ class Basis:
         skewed, varies = found.skewed[:, None], xp.isfinite(found.scale)[:, None]
         curved = np.arange(curves) < found.levels[:, None] - 2
         columns = kept((xp.hstack([varies, skewed, curved]) & varies).ravel())
-        is_carrier = columns.of((shapes == xp.where(skewed, SCORE, RAW)).ravel())
-        carriers = kept(is_carrier, values.shape[1])
+        is_transformed = columns.gather((shapes == xp.where(skewed, SCORE, RAW)).ravel())
+        transformed_columns = kept(is_transformed, values.shape[1])
         xp = namespace(columns)
         shape = xp.where(columns.real, take(shapes, columns.positions % len(shapes)), PADDING)
         source, shape = xp.append(0, columns.positions // len(shapes)), xp.append(ONE, shape)
-        return cls(*found[:4], source, shape, (1 + carriers.positions) * carriers.real)
+        return cls(
+            *found[:4],
+            source,
+            shape,
+            (1 + transformed_columns.positions) * transformed_columns.real,
+        )
 
     @property
-    def is_carrier(self) -> Array:
+    def is_transformed(self) -> Array:
         """For each column."""
-        return Picked(self.carriers, self.carriers > 0).mask(len(self.shape))
+        return Picked(self.transformed_columns, self.transformed_columns > 0).mask(len(self.shape))
 
     def is_seen(self, visible: Array) -> Array:
         """Which columns are those of the features in a mask."""
@@ -139,7 +144,11 @@ class Basis:
         """The same columns, with those of the features outside a mask marked as padding."""
         xp, kept = namespace(self, visible), self.is_seen(visible)
         shape = xp.where(kept | (self.shape == ONE), self.shape, PADDING)
-        return replace(self, shape=shape, carriers=self.carriers * kept[self.carriers])
+        return replace(
+            self,
+            shape=shape,
+            transformed_columns=self.transformed_columns * kept[self.transformed_columns],
+        )
 
     def padded(self) -> "Basis":
         """With further columns of zeros. A resample may have a column more or less than its
@@ -157,14 +166,14 @@ class Basis:
 def _columns(basis: Basis, values: Array, *, last: int) -> Array:
     xp, source, shape, size = namespace(basis, values), basis.source, basis.shape, len(basis.shape)
     is_one = xp.broadcast_to((xp.arange(size) == 0)[:, None], (size, len(values)))
-    if not len(basis.carriers):
+    if not len(basis.transformed_columns):
         return is_one.astype(float)
     table = [((values - basis.centre) / basis.scale).T]
     if last >= SCORE and basis.knots.size:
-        carrier = over(lambda one: xp.interp(*one), (table[0], basis.knots, basis.scores))
-        table += [carrier, (carrier**2 - 1) / 2**0.5]
+        transformed = over(lambda one: xp.interp(*one), (table[0], basis.knots, basis.scores))
+        table += [transformed, (transformed**2 - 1) / 2**0.5]
         if last >= WAVE:
-            first = xp.cos(np.pi * special(carrier).ndtr(carrier))
+            first = xp.cos(np.pi * special(transformed).ndtr(transformed))
             waves = [2**0.5, 2**0.5 * first]
             for _ in range(last - WAVE):  # Chebyshev's recurrence spares the other cosines
                 waves.append(2 * first * waves[-1] - waves[-2])

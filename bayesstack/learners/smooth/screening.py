@@ -35,7 +35,7 @@ _PARENT_BONUS = 1  # times the log of the best score among the same feature's co
 
 
 @dataclass(frozen=True)
-class Shape:
+class AllowedTerms:
     """What one candidate may use.
 
     Attributes:
@@ -83,7 +83,7 @@ class Slots(NamedTuple):
 
 
 def _budget(
-    mains: Any, features: Any, shapes: tuple[Shape, ...], rows: int, pooled: bool
+    mains: Any, features: Any, shapes: tuple[AllowedTerms, ...], rows: int, pooled: bool
 ) -> Budget:
     xp, room = namespace(mains, features), 48 if pooled else int(np.clip(np.sqrt(rows), 48, 96))
     if shapes[0].penalty is None:
@@ -96,20 +96,24 @@ def _budget(
 
 
 def plan_terms(
-    basis: Basis, shapes: tuple[Shape, ...], rows: int, knots: int
+    basis: Basis, shapes: tuple[AllowedTerms, ...], rows: int, knots: int
 ) -> tuple[Budget, Slots]:
     """More rows can support more terms. A pooled fit builds its matrix many times.
 
     ``knots`` is 0 for real targets, 1 for a binary outcome and more for one pooled over time.
     """
     settings = shapes, rows, knots > 0
-    budget = most = _budget((basis.shape >= RAW).sum(), (basis.carriers > 0).sum(), *settings)
+    budget = most = _budget(
+        (basis.shape >= RAW).sum(), (basis.transformed_columns > 0).sum(), *settings
+    )
     if is_traced(budget):
-        most = _budget(len(basis.shape) - 1, np.arange(len(basis.carriers) + 1), *settings)
+        most = _budget(
+            len(basis.shape) - 1, np.arange(len(basis.transformed_columns) + 1), *settings
+        )
     selects = any(shape.products and shape.penalty is None for shape in shapes)
     wavy = selects and (knots <= 1 or any(shape.waves for shape in shapes))
     plain, varying = int(np.max(most.mains + most.pairs)), int(np.max(most.varying))
-    products = any(shape.products for shape in shapes) and len(basis.carriers) > 1
+    products = any(shape.products for shape in shapes) and len(basis.transformed_columns) > 1
     return budget, Slots(plain, varying, _WAVY_TERMS * wavy, products)
 
 
@@ -143,7 +147,7 @@ def _main_effects(basis: Basis, rows: Array, targets: Array, weight: Array) -> t
     xp, norms, real = namespace(rows), (rows**2).sum(1), basis.shape != PADDING
     marginal = _strength(targets @ rows.T, norms, targets, weight)
     best = _best(marginal, real, _LEADING, (weight.sum() + 0.01) // 10)
-    lead = xp.vstack([rows[:1], Picked(best.positions, best.positions > 0).of(rows)])
+    lead = xp.vstack([rows[:1], Picked(best.positions, best.positions > 0).gather(rows)])
     gram = lead @ lead.T
     gram = gram + xp.diag(by_precision(gram, 1e-6, 1e-4) * xp.diagonal(gram) + 1e-9)
     residual = targets - xp.linalg.solve(gram, lead @ targets.T).T @ lead
@@ -193,7 +197,7 @@ def screen(
     masked effects stay. A product is scored after them, with a bonus for strong parents. Products
     of cosines, for interactions that turn back on themselves, are tried for the strongest features.
     """
-    xp, used, is_carrier = namespace(basis, columns), narrowed(weight > 0), basis.is_carrier
+    xp, used, is_transformed = namespace(basis, columns), narrowed(weight > 0), basis.is_transformed
     columns, targets, weight = columns[: len(basis.shape), used], targets[:, used], weight[used]
     root = xp.sqrt(weight)
     score, residual = _main_effects(basis, columns * root, targets * root, weight)
@@ -207,31 +211,31 @@ def screen(
     )
     found = [(mains.positions, 0 * mains.positions, mains.real)]
     if slots.products:
-        factors = min(_FACTORS, 2 * len(basis.carriers))
-        pool = _best(parent + 2 * is_carrier, is_carrier | (basis.shape == SQUARE), factors)
-        in_pool = pool.of(columns)
+        factors = min(_FACTORS, 2 * len(basis.transformed_columns))
+        pool = _best(parent + 2 * is_transformed, is_transformed | (basis.shape == SQUARE), factors)
+        in_pool = pool.gather(columns)
         paired = _product_strength(in_pool, residual, weight)
         allowed = _pairs_of(basis, pool) & _supported_products(in_pool, weight)
-        bonus = pool.of(inherited + _PLAIN_BONUS * is_carrier)
+        bonus = pool.gather(inherited + _PLAIN_BONUS * is_transformed)
         scores = paired + bonus[:, None] + bonus
         found.append(_best_pairs(pool, scores, allowed, slots.plain, budget.pairs))
     if slots.products and slots.wavy:
         as_factor = xp.where(allowed | allowed.T, xp.where(allowed, paired, paired.T), 0)
-        of_feature = maxima_by(pool.of(basis.source), as_factor.max(1, initial=0), of_feature)
+        of_feature = maxima_by(pool.gather(basis.source), as_factor.max(1, initial=0), of_feature)
         leading = strongest(of_feature, _WAVY_FEATURES).mask(len(of_feature))[basis.source]
         pool = kept(
-            leading & (is_carrier | (basis.shape >= SQUARE)), _WAVY_FEATURES * (1 + MOST_CURVES)
+            leading & (is_transformed | (basis.shape >= SQUARE)), _WAVY_FEATURES * (1 + MOST_CURVES)
         )
-        wave = pool.of(basis.shape >= WAVE)
-        scores = _product_strength(pool.of(columns), residual, weight)
+        wave = pool.gather(basis.shape >= WAVE)
+        scores = _product_strength(pool.gather(columns), residual, weight)
         allowed = _pairs_of(basis, pool) & (wave[:, None] | wave)
         found.append(_best_pairs(pool, scores, allowed, slots.wavy))
     left, right, real = (
         pad(xp.concatenate(part), 2 * slots.plain + slots.wavy) for part in zip(*found, strict=True)
     )
     chosen = listed(real, slots.plain + slots.wavy)
-    varying = _best(parent, is_carrier, slots.varying, budget.varying).positions
-    return Terms(chosen.of(left), chosen.of(right), pad(varying, slots.varying))
+    varying = _best(parent, is_transformed, slots.varying, budget.varying).positions
+    return Terms(chosen.gather(left), chosen.gather(right), pad(varying, slots.varying))
 
 
 def term_masks(basis: Basis, terms: Terms, masks: Array) -> Array:

@@ -33,8 +33,8 @@ from bayesstack.learners.smooth.basis import Basis
 from bayesstack.learners.smooth.priors import term_prior
 from bayesstack.learners.smooth.screening import (
     SCREENING_ROWS,
+    AllowedTerms,
     Budget,
-    Shape,
     Slots,
     curves_per_feature,
     plan_terms,
@@ -132,7 +132,7 @@ def _screen(
     columns: Array,
     budget: Budget,
     *,
-    shapes: tuple[Shape, ...],
+    shapes: tuple[AllowedTerms, ...],
     slots: Slots,
     pooled: bool,
 ) -> tuple[Terms, Prior]:
@@ -140,7 +140,7 @@ def _screen(
     return terms, stack([term_prior(basis, terms, shape, pooled) for shape in shapes])
 
 
-def _prepare(shapes: tuple[Shape, ...], problem: Problem, layout: Layout) -> _Prepared:
+def _prepare(shapes: tuple[AllowedTerms, ...], problem: Problem, layout: Layout) -> _Prepared:
     sample, rows = problem.sample, row_count(problem.sample.weight)
     curves = curves_per_feature(rows, sample.width) * any(shape.curves for shape in shapes)
     basis = sample.once(_basis_of, curves, any(shape.curves or shape.scores for shape in shapes))
@@ -175,8 +175,8 @@ def _fit_pooled(item: Tree, columns: Array, steps: int | None, width: int) -> Tr
     if width == (size := len(terms.left)):
         return fit_pooled(columns, *item, steps=steps)
     used = listed(jnp.isfinite(prior.cost[:size]), width)
-    terms = Terms(used.of(terms.left), used.of(terms.right), terms.varying)
-    cost = jnp.append(jnp.where(used.real, used.of(prior.cost), np.inf), prior.cost[size:])
+    terms = Terms(used.gather(terms.left), used.gather(terms.right), terms.varying)
+    cost = jnp.append(jnp.where(used.real, used.gather(prior.cost), np.inf), prior.cost[size:])
     precision = jnp.append(prior.precision[used.positions], prior.precision[size:])
     found = fit_pooled(columns, spans, terms, knots, Prior(precision, cost), steps=steps)
     own, rest = found.coefficients[:width], found.coefficients[width:]
@@ -249,12 +249,12 @@ def _real_terms(
 class TermSolver(Solver):
     """Candidates that select terms from one basis. Only the last may have a link."""
 
-    shapes: tuple[Shape, ...]
+    shapes: tuple[AllowedTerms, ...]
     name: str
 
     def fit(self, problem: Problem) -> Fit:
         """See ``Solver``."""
-        return self._fit_with_folds(problem, Layout.of(problem))[0]
+        return self._fit_with_folds(problem, Layout.by_inner_fold(problem))[0]
 
     def cross_validate(self, problem: Problem, layout: Layout) -> tuple[Fit, Array]:
         """See ``Solver``.

@@ -11,7 +11,7 @@ from bayesstack.compute.mapping import compiled
 from bayesstack.core.numbers import in_order, ratio, standardisation, weighted_quantiles
 from bayesstack.core.sample import Sample
 from bayesstack.core.streams import Stream
-from bayesstack.core.trees import Search
+from bayesstack.core.trees import SplitSearch
 from bayesstack.learners.batches.indices import padded
 from bayesstack.learners.smooth.screening import SCREENING_ROWS, row_count
 
@@ -66,7 +66,7 @@ class Binned:
     trends: Array
 
     @classmethod
-    def of(cls, sample: Sample, most_trees: int | None) -> "Binned":
+    def from_sample(cls, sample: Sample, most_trees: int | None) -> "Binned":
         """More subjects get more bins and, by default, more trees."""
         root, rng = np.sqrt(row_count(sample.weight)), Stream.TREES.generator(sample.seed)
         trees = most_trees or bucket(int(np.clip(root, FEWEST_TREES, 2 * FEWEST_TREES)))
@@ -81,7 +81,7 @@ class Binned:
         return self.cuts.shape[1] + 1
 
     @compiled
-    def search(self, visible: Array, scores: Array) -> tuple[Search, Array]:
+    def search(self, visible: Array, scores: Array) -> tuple[SplitSearch, Array]:
         """A search among some columns, and the column in each of its places.
 
         If there are too many, it takes those whose bins go most with the scores (output x subject),
@@ -99,11 +99,11 @@ class Binned:
 
         chosen = cond(usable.sum() > places, screened, lambda: usable) if width > places else usable
         columns, real = listed(chosen, places)
-        rivals = xp.log(xp.maximum(usable.sum(), 4))
-        cost = xp.where(real, rivals + xp.where(cuts[columns] > 1, 0.5, -1), np.inf)
+        log_candidates = xp.log(xp.maximum(usable.sum(), 4))
+        cost = xp.where(real, log_candidates + xp.where(cuts[columns] > 1, 0.5, -1), np.inf)
         # A tree whose drawn roots are all masked may start anywhere.
         roots = self.roots | ~(self.roots & real).any(1, keepdims=True)
-        return Search(self.bins[columns], cost, roots), columns
+        return SplitSearch(self.bins[columns], cost, roots), columns
 
 
 @compiled

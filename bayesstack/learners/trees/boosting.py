@@ -112,7 +112,7 @@ class TreeSolver(Solver):
 
     def fit_each(self, problem: Problem, training: np.ndarray) -> tuple[TreesFit, Array, Array]:
         """The fit to the first training set. Then indices and shifts, by fit, set and training."""
-        binned = problem.sample.once(Binned.of, self.most_trees)
+        binned = problem.sample.once(Binned.from_sample, self.most_trees)
         residual, information = problem.scores(np.arange(len(problem.sample)))
         by_fit = problem.fit_weights, residual * information[:, None]
 

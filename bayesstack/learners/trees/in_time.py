@@ -81,8 +81,11 @@ def trees_in_time(problem: Problem) -> Fit:
     if not isinstance(problem, PooledProblem) or problem.knots.offset.shape[1] == 1:
         return trees
     # So few coefficients need only the rows that also judge the mixture.
-    judges, count = Layout.of(problem).first(), len(problem.fit_weights)
-    rows, weights = judges.rows.ravel(), judges.weights(problem.fit_weights).reshape(count, -1)
+    validation, count = Layout.by_inner_fold(problem).first(), len(problem.fit_weights)
+    rows, weights = (
+        validation.rows.ravel(),
+        validation.weights(problem.fit_weights).reshape(count, -1),
+    )
     spans = take(problem.spans, np.s_[:, rows])._replace(weight=weights)
     by_fit = take(fitted[:, 0, 0, 0], np.s_[:, rows]), trees.shift, spans, problem.knots
     slope, shift = each(_slope_and_shift, lambda fit: take(by_fit, fit), (count,), light=True)

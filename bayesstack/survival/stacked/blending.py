@@ -36,7 +36,7 @@ def both_hazards(
     return direct, say * (stacked - direct)
 
 
-class Judges(NamedTuple):
+class ValidationSet(NamedTuple):
     """Held-out subjects' outcomes, in a few intervals for each curve.
 
     Whole intervals are compared, since a curve can be right while its small steps are rough.
@@ -52,7 +52,9 @@ class Judges(NamedTuple):
     exits: Array
 
     @classmethod
-    def of(cls, outcome: Survival, weight: Array, table: RiskTable, grid: Array) -> "Judges":
+    def count(
+        cls, outcome: Survival, weight: Array, table: RiskTable, grid: Array
+    ) -> "ValidationSet":
         """Count some subjects on a training set's grid."""
         xp = namespace(outcome, weight)
         exits, marginal = table.by_cell(table.exits, grid), table.by_cell(table.hazards, grid)
@@ -69,18 +71,18 @@ class Judges(NamedTuple):
         return cls(intervals, weight[:, None] * exposure, weight[:, None] * left)
 
 
-def judging_grid(table: RiskTable) -> Array:
+def validation_grid(table: RiskTable) -> Array:
     """Quantiles of a training set's follow-up. One that is repeated is an empty step."""
     return weighted_quantiles(table.times, table.exits.sum(0), np.arange(1, _STEPS + 1) / _STEPS)
 
 
 def supported_share(item: Tree) -> Array:
     """Global stacking's share of each curve: its posterior mean, given the held-out hazards."""
-    deviations, readings, judges = item
-    parts = jnp.stack(both_hazards(deviations, readings, HANDOVER)) @ judges.intervals
-    own = (parts * (judges.exits > 0)).sum(-1)  # the hazard of the interval in which each left
-    expected = (parts[1] * judges.exposure).sum((1, 2))
+    deviations, readings, validation = item
+    parts = jnp.stack(both_hazards(deviations, readings, HANDOVER)) @ validation.intervals
+    own = (parts * (validation.exits > 0)).sum(-1)  # the hazard of the interval in which each left
+    expected = (parts[1] * validation.exposure).sum((1, 2))
     shares = jnp.linspace(0, 1, 21)[:, None]
     at_exit = jnp.log(jnp.maximum(own[0] + shares[..., None] * own[1], 1e-8))
-    log_likelihood = (judges.exits.sum(-1) * at_exit).sum(-1) - shares * expected
+    log_likelihood = (validation.exits.sum(-1) * at_exit).sum(-1) - shares * expected
     return (shares * jax.nn.softmax(log_likelihood, axis=0)).sum(0)

@@ -15,8 +15,8 @@ from bayesstack.core.sample import Survival
 from bayesstack.learners.batches.problems import binary_spans
 from bayesstack.survival.stacked.regressions import (
     Bins,
+    PooledRegression,
     Reading,
-    Regression,
     knot_times,
     stratum_names,
 )
@@ -45,7 +45,7 @@ def _shares_in_turn(share: Array) -> Array:
     return share_of(share, from_the_end(share))[:-1]
 
 
-def regressions(outcome: Survival, weight: Array, table: RiskTable, bins: Bins) -> Regression:
+def regressions(outcome: Survival, weight: Array, table: RiskTable, bins: Bins) -> PooledRegression:
     """Those of ``kinds_of_rows``, stacked. A knot at which everyone has one outcome is left out."""
     xp, (share, cdf, entered) = namespace(outcome, weight), _marginals(table)
     length, logit = bins.most(len(table.times)), special(share).logit
@@ -55,7 +55,9 @@ def regressions(outcome: Survival, weight: Array, table: RiskTable, bins: Bins) 
             (xp.arange(length) == 0) & (own > 0) & (own < 1), table.times[0], np.inf
         )
         shares.append(
-            Regression.of(binary_spans(member, weight * is_later), one_knot, logit(own), 1)
+            PooledRegression.padded(
+                binary_spans(member, weight * is_later), one_knot, logit(own), 1
+            )
         )
         is_later = is_later & ~member
     for stratum, member in enumerate(outcome.strata):
@@ -64,7 +66,9 @@ def regressions(outcome: Survival, weight: Array, table: RiskTable, bins: Bins) 
         times = knot_times(table.times, at)
         first = xp.searchsorted(times, outcome.time)
         spans = Spans(weight * member, first, at.number, 0, first)
-        exits.append(Regression.of(spans, times, logit(cdf[stratum, at.positions + 1]), 1))
+        exits.append(
+            PooledRegression.padded(spans, times, logit(cdf[stratum, at.positions + 1]), 1)
+        )
         if outcome.entry is not None:
             at = listed(ends & (entered[stratum] < 1), length)
             times = knot_times(table.times, at)
@@ -72,7 +76,9 @@ def regressions(outcome: Survival, weight: Array, table: RiskTable, bins: Bins) 
                 xp.searchsorted(times, t, "right") for t in (outcome.entry, outcome.time)
             )
             spans = Spans(weight * member, start, stop, 0, start)
-            entries.append(Regression.of(spans, times, logit(entered[stratum, at.positions]), 1))
+            entries.append(
+                PooledRegression.padded(spans, times, logit(entered[stratum, at.positions]), 1)
+            )
     return stack(shares + exits + entries)
 
 
@@ -104,10 +110,12 @@ def readings(table: RiskTable, knots: Array, grid: Array) -> Readings:
     )
     for stratum, times in enumerate(exit_knots):
         offset, at = (logit(cdf[stratum, table.passed(t)]) for t in (grid, times))
-        parts.append(Reading.of(offset, offset.clip(-1e3, 1e3), at, times < np.inf))
+        parts.append(Reading.between_knots(offset, offset.clip(-1e3, 1e3), at, times < np.inf))
     for stratum, times in enumerate(entry_knots):
         offset, at = logit(entered[stratum, (passed - 1).clip(0)]), table.passed(times)
-        parts.append(Reading.of(offset, cdf[stratum, passed], cdf[stratum, at], times < np.inf))
+        parts.append(
+            Reading.between_knots(offset, cdf[stratum, passed], cdf[stratum, at], times < np.inf)
+        )
     # In a cell with several times, some censorings come before an event. Their share is set so
     # that, with no features, the cell's hazard is Kaplan-Meier's.
     exits, marginal = table.by_cell(table.exits, grid), table.cell_hazards(grid)

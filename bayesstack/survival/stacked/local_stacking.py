@@ -17,8 +17,8 @@ from bayesstack.core.risk_table import RiskTable
 from bayesstack.core.sample import Survival
 from bayesstack.survival.stacked.regressions import (
     Bins,
+    PooledRegression,
     Reading,
-    Regression,
     knot_times,
     stratum_names,
 )
@@ -42,7 +42,7 @@ def _log(values: Array) -> Array:
     return xp.where(values > 0, xp.log(xp.where(values > 0, values, 1)), -np.inf)
 
 
-def regressions(outcome: Survival, weight: Array, table: RiskTable, bins: Bins) -> Regression:
+def regressions(outcome: Survival, weight: Array, table: RiskTable, bins: Bins) -> PooledRegression:
     """Those of ``kinds_of_rows``, stacked."""
     xp, length = namespace(outcome, weight), bins.most(len(table.times))
     before = xp.searchsorted(table.times, outcome.time)
@@ -62,7 +62,9 @@ def regressions(outcome: Survival, weight: Array, table: RiskTable, bins: Bins) 
         exposed = position[entered], position[survived.clip(max=len(odds))]
         spans = Spans(weight, interval[own], interval[own] + success, *exposed)
         times = knot_times(table.times, listed(ends, length))
-        result.append(Regression.of(spans, times, _log(ratio(total, count))[:-1], count[:-1]))
+        result.append(
+            PooledRegression.padded(spans, times, _log(ratio(total, count))[:-1], count[:-1])
+        )
     return stack(result)
 
 
@@ -73,7 +75,9 @@ def readings(table: RiskTable, knots: Array, grid: Array) -> Readings:
     marginal = table.cell_hazards(grid)
     offset = xp.where(marginal == 1, np.inf, _log(xp.expm1(xp.log1p(_odds(marginal)) / count)))
     parts = [
-        Reading.of(offset[k], xp.searchsorted(ends, grid), xp.arange(len(ends)), ends < np.inf)
+        Reading.between_knots(
+            offset[k], xp.searchsorted(ends, grid), xp.arange(len(ends)), ends < np.inf
+        )
         for k, ends in enumerate(knots)
     ]
     return stack(parts), count

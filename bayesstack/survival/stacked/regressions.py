@@ -11,7 +11,7 @@ from bayesstack.core.pooled import Spans
 from bayesstack.core.risk_table import from_the_end
 
 
-class Regression(NamedTuple):
+class PooledRegression(NamedTuple):
     """One pooled regression on one training set, with a time, offset and exposure a knot.
 
     Knots that are padding have an infinite time, and no offset or exposure.
@@ -23,7 +23,9 @@ class Regression(NamedTuple):
     exposure: Array
 
     @classmethod
-    def of(cls, spans: Spans, times: Array, offset: Array, exposure: Array) -> "Regression":
+    def padded(
+        cls, spans: Spans, times: Array, offset: Array, exposure: Array
+    ) -> "PooledRegression":
         """From values that may be anything at the padding. With no knots, nobody has weight."""
         xp, real = namespace(spans, times), times < np.inf
         spans = spans._replace(weight=spans.weight * real.any())
@@ -33,8 +35,10 @@ class Regression(NamedTuple):
 
 def stratum_names(count: int, last: str) -> list[str]:
     """What the strata are called in the names of regressions."""
-    rivals = ["competing"] if count == 3 else [f"competing_{k}" for k in range(1, count - 1)]
-    return ["event", *rivals, last]
+    competing_causes = (
+        ["competing"] if count == 3 else [f"competing_{k}" for k in range(1, count - 1)]
+    )
+    return ["event", *competing_causes, last]
 
 
 def knot_times(times: Array, ends: Picked) -> Array:
@@ -78,7 +82,7 @@ class Reading(NamedTuple):
     fraction: Array
 
     @classmethod
-    def of(cls, offset: Array, position: Array, knots: Array, real: Array) -> "Reading":
+    def between_knots(cls, offset: Array, position: Array, knots: Array, real: Array) -> "Reading":
         """Interpolate on any increasing scale, holding the deviation beyond the outer knots."""
         xp = namespace(position, knots, real)
         number = xp.minimum(xp.arange(len(knots)), real.sum() - 1).clip(0)

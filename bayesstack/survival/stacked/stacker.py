@@ -14,9 +14,14 @@ from bayesstack.core.sample import Sample, Survival
 from bayesstack.learners.batches.layout import Layout
 from bayesstack.learners.batches.problems import PooledProblem, time_knots
 from bayesstack.learners.batches.solver import Solver, solve
-from bayesstack.learners.ensembles.super_learner import LINEAR, Mixture
+from bayesstack.learners.ensembles.super_learner import LINEAR, SuperLearnerSolver
 from bayesstack.limits import check_memory
-from bayesstack.survival.stacked.blending import HANDOVER, Judges, judging_grid, supported_share
+from bayesstack.survival.stacked.blending import (
+    HANDOVER,
+    ValidationSet,
+    supported_share,
+    validation_grid,
+)
 from bayesstack.survival.stacked.regressions import Bins
 from bayesstack.survival.stacked.stacked_curves import METHODS, Blend, StackedCurves
 
@@ -29,7 +34,7 @@ class Stacker:
     which end only because the next one starts.
     """
 
-    solver: Solver = field(default_factory=Mixture)
+    solver: Solver = field(default_factory=SuperLearnerSolver)
     method: str = "global"
     bins: Bins = field(default=Bins(0.05))
     dummy: bool = False
@@ -42,7 +47,7 @@ class Stacker:
     ) -> tuple[PooledProblem, Array, RiskTable]:
         """Every training set's regressions as one batch, their knots' times, and the counts."""
         xp, length = namespace(outcome, weights), len(distinct_times(outcome.time))
-        tables = over(lambda weight: RiskTable.of(outcome, weight, length), xp.asarray(weights))
+        tables = over(lambda weight: RiskTable.count(outcome, weight, length), xp.asarray(weights))
         method = METHODS[self.method]
         fitted = tables
         if not self.fits_censoring:
@@ -74,7 +79,11 @@ class Stacker:
             sample = replace(sample, seed=sample.seed + self.seed)
         problem, times, tables = self.problem(sample, outcome, weights)
         solver = self.solver
-        if self.method == "global" and isinstance(solver, Mixture) and solver.takes_weights:
+        if (
+            self.method == "global"
+            and isinstance(solver, SuperLearnerSolver)
+            and solver.takes_weights
+        ):
             return self._blend(solver, problem, times, outcome, weights, tables), problem
         curves = StackedCurves(self.method, self.form, tables, times, solve(solver, problem))
         if self.method == "global" and curves.posterior is not None:
@@ -96,7 +105,7 @@ class Stacker:
 
     def _blend(
         self,
-        solver: Mixture,
+        solver: SuperLearnerSolver,
         problem: PooledProblem,
         times: Array,
         outcome: Survival,
@@ -104,7 +113,7 @@ class Stacker:
         tables: RiskTable,
     ) -> StackedCurves:
         """Both kinds of stacking on the same inner folds, which then weigh them."""
-        layout, local = Layout.of(problem, solver.folds), replace(self, method="local")
+        layout, local = Layout.by_inner_fold(problem, solver.folds), replace(self, method="local")
         ensemble, held_out = solver.mix(problem, layout)
         stacked = StackedCurves("global", self.form, tables, times, ensemble)
         if stacked.posterior is not None:  # the only member is Bayesian
@@ -115,12 +124,16 @@ class Stacker:
 
         folds = len(weights)
         judged = outcome[layout.rows[0].ravel()]
-        grids = over(judging_grid, tables)
-        judging = layout.first().weights(weights).reshape(folds, -1)
+        grids = over(validation_grid, tables)
+        validation_weights = layout.first().weights(weights).reshape(folds, -1)
         items = (
             tuple(a.reshape(folds, -1, *a.shape[1:]) for a in (held_out, hazard_held_out)),
             (stacked.readings(grids), hazards.readings(grids)),
-            over(lambda fold: Judges.of(judged, *fold), (judging, tables, grids)),
+            over(
+                lambda fold: ValidationSet.count(judged, *fold), (validation_weights, tables, grids)
+            ),
         )
-        share = map_over(supported_share, items, brief=judging.size <= runtime.BRIEF_ROWS)
+        share = map_over(
+            supported_share, items, brief=validation_weights.size <= runtime.BRIEF_ROWS
+        )
         return replace(stacked, blend=Blend(hazards, share, HANDOVER))
