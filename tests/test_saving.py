@@ -168,5 +168,6 @@ def test_no_class_has_changed_the_fields_that_a_file_holds():
     fields = {}
     for name, cls in records.RECORDS.items():
         stored_as = records._STORED_AS.get(name, {})
-        fields[name] = sorted(stored_as.get(k, k) for k in inspect.signature(cls).parameters)
+        if not issubclass(cls, dict):
+            fields[name] = sorted(stored_as.get(k, k) for k in inspect.signature(cls).parameters)
     assert fields == json.loads((DATA / "format.json").read_text())

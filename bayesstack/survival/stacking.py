@@ -76,7 +76,7 @@ class Stacking(PosteriorCurves):
         with display("auto"), stage("Fitting survival curves"):
             # The sample already has this estimator's seed.
             stacker = replace(self.stacker(), seed=0, fits_censoring=not self.episodes_)
-            self.curves_ = stacker.fit(sample, seen, sample.weight[None])[0]
+            self.curves_ = stacker.fit(sample, seen, sample.weight[None])
         warn_if_risk_set_empties(take(self.curves_.tables, 0))
         every = self.bin_size is None and self.grid is None
         self.times_ = thinned_times(outcome.time, len(outcome) if every else MOST_STEPS)

@@ -69,7 +69,7 @@ class Entries:
         suits = isinstance(model, Stacker) and model.solver.is_jax and model.solver.takes_weights
         stacker = Stacker(model.solver if suits else ADDITIVE, "local")  # type: ignore[attr-defined]
         entering = Survival(outcome.entry, np.ones(len(outcome), bool))
-        return cls(stacker.fit(sample, entering, weights)[0], outcome, sample.weight)
+        return cls(stacker.fit(sample, entering, weights), outcome, sample.weight)
 
     def _later_shares(self, grid: Array) -> Array:
         """2 x time: the mean share of a cell that comes after an entry in it, or a censoring."""

@@ -151,7 +151,7 @@ def _fit(model: Any, cohort: Cohort, censoring: bool) -> CurveModels:
     if model is None:
         return Hazards.fit(sample, outcome, cohort.fit_weights, cohort.folds[cohort.trained])
     if isinstance(model, Stacker):
-        return model.fit(sample, outcome, cohort.fit_weights)[0]
+        return model.fit(sample, outcome, cohort.fit_weights)
     shift = 0.0
     if censoring:
         # Censoring is now the event. Moving it a little later keeps true events first in a tie.

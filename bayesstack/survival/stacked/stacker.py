@@ -1,6 +1,7 @@
 """Fitting stacking to any number of training sets at once."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -24,6 +25,13 @@ from bayesstack.survival.stacked.blending import (
 )
 from bayesstack.survival.stacked.regressions import Bins
 from bayesstack.survival.stacked.stacked_curves import METHODS, Blend, StackedCurves
+
+
+class _HeldOut(NamedTuple):
+    """A Super Learner's inner folds, and its held-out log odds as regression x knot x subject."""
+
+    layout: Layout
+    values: Array
 
 
 @dataclass(frozen=True)
@@ -71,69 +79,67 @@ class Stacker:
         problem = PooledProblem(sample, spans, knots, size, rows, self.dummy)
         return problem, found.times[..., : max(most, 1)], tables
 
-    def fit(
-        self, sample: Sample, outcome: Survival, weights: Array
-    ) -> tuple[StackedCurves, PooledProblem]:
-        """Fit every training set, each of which is a row of weights."""
+    def fit(self, sample: Sample, outcome: Survival, weights: Array) -> StackedCurves:
+        """Fit every training set, each of which is a row of weights.
+
+        Global stacking is then blended with local stacking's hazards: see ``blending``.
+        """
         if self.seed:
             sample = replace(sample, seed=sample.seed + self.seed)
+        data = sample, outcome, weights
+        curves, validation = self._regress(*data)
+        if self.method == "local":
+            return curves
+
+        local, by_stratum = replace(self, method="local"), curves.tables.exits.shape[:2]
+        if curves.posterior is not None:  # the two kinds of stacking take the draws in turn
+            hazards, share = local._regress(*data)[0], np.full(by_stratum, 0.5)
+        elif validation is None:  # with nothing to judge by, hazards serve where nobody is followed
+            hazards, share = Stacker(LINEAR, "local")._regress(*data)[0], np.ones(by_stratum)
+        else:
+            hazards, of_hazards = local._regress(*data, validation.layout)
+            assert of_hazards is not None
+            share = _validated_share((curves, hazards), (validation, of_hazards), outcome, weights)
+        return replace(curves, blend=Blend(hazards, share, HANDOVER))
+
+    def _regress(
+        self, sample: Sample, outcome: Survival, weights: Array, layout: Layout | None = None
+    ) -> tuple[StackedCurves, _HeldOut | None]:
+        """Fit this method's regressions.
+
+        A Super Learner's held-out values are returned too if they can weigh a blend: for global
+        stacking, and for the hazards that are given its ``layout`` of inner folds.
+        """
         problem, times, tables = self.problem(sample, outcome, weights)
-        solver = self.solver
-        if (
-            self.method == "global"
-            and isinstance(solver, SuperLearnerSolver)
-            and solver.takes_weights
-        ):
-            return self._blend(solver, problem, times, outcome, weights, tables), problem
-        curves = StackedCurves(self.method, self.form, tables, times, solve(solver, problem))
-        if self.method == "global" and curves.posterior is not None:
-            return self._with_drawn_hazards(curves, sample, outcome, weights), problem
-        if self.method == "global":
-            # With no held-out values to judge by, hazards serve only where nobody is followed.
-            hazards = Stacker(LINEAR, "local").fit(sample, outcome, weights)[0]
-            curves = replace(
-                curves, blend=Blend(hazards, np.ones(tables.exits.shape[:2]), HANDOVER)
-            )
-        return curves, problem
+        solver, held_out = self.solver, None
+        is_blended = self.method == "global" or layout is not None
+        if is_blended and isinstance(solver, SuperLearnerSolver) and solver.takes_weights:
+            layout = layout or Layout.by_inner_fold(problem, solver.folds)
+            ensemble, values = solver.mix(problem, layout)
+            held_out = _HeldOut(layout, values)
+        else:
+            ensemble = solve(solver, problem)
+        return StackedCurves(self.method, self.form, tables, times, ensemble), held_out
 
-    def _with_drawn_hazards(
-        self, curves: StackedCurves, sample: Sample, outcome: Survival, weights: Array
-    ) -> StackedCurves:
-        hazards = replace(self, method="local", seed=0).fit(sample, outcome, weights)[0]
-        halves = np.full(curves.tables.exits.shape[:2], 0.5)
-        return replace(curves, blend=Blend(hazards, halves, HANDOVER))
 
-    def _blend(
-        self,
-        solver: SuperLearnerSolver,
-        problem: PooledProblem,
-        times: Array,
-        outcome: Survival,
-        weights: Array,
-        tables: RiskTable,
-    ) -> StackedCurves:
-        """Both kinds of stacking on the same inner folds, which then weigh them."""
-        layout, local = Layout.by_inner_fold(problem, solver.folds), replace(self, method="local")
-        ensemble, held_out = solver.mix(problem, layout)
-        stacked = StackedCurves("global", self.form, tables, times, ensemble)
-        if stacked.posterior is not None:  # the only member is Bayesian
-            return self._with_drawn_hazards(stacked, problem.sample, outcome, weights)
-        hazard_problem, hazard_times, _ = local.problem(problem.sample, outcome, weights)
-        hazard_ensemble, hazard_held_out = solver.mix(hazard_problem, layout)
-        hazards = StackedCurves("local", self.form, tables, hazard_times, hazard_ensemble)
+def _validated_share(
+    curves: tuple[StackedCurves, StackedCurves],
+    held_out: tuple[_HeldOut, _HeldOut],
+    outcome: Survival,
+    weights: Array,
+) -> Array:
+    """Return the share of global stacking that held-out subjects support, as fold x stratum.
 
-        folds = len(weights)
-        judged = outcome[layout.rows[0].ravel()]
-        grids = over(validation_grid, tables)
-        validation_weights = layout.first().weights(weights).reshape(folds, -1)
-        items = (
-            tuple(a.reshape(folds, -1, *a.shape[1:]) for a in (held_out, hazard_held_out)),
-            (stacked.readings(grids), hazards.readings(grids)),
-            over(
-                lambda fold: ValidationSet.count(judged, *fold), (validation_weights, tables, grids)
-            ),
-        )
-        share = map_over(
-            supported_share, items, brief=validation_weights.size <= runtime.BRIEF_ROWS
-        )
-        return replace(stacked, blend=Blend(hazards, share, HANDOVER))
+    Each pair has global stacking's part first, and then local stacking's.
+    """
+    folds, layout, tables = len(weights), held_out[0].layout, curves[0].tables
+    held_out_outcome = outcome[layout.rows[0].ravel()]
+    held_out_weights = layout.first().weights(weights).reshape(folds, -1)
+    grids = over(validation_grid, tables)
+    by_fold = held_out_weights, tables, grids
+    items = (
+        tuple(values.reshape(folds, -1, *values.shape[1:]) for _, values in held_out),
+        tuple(part.readings(grids) for part in curves),
+        over(lambda fold: ValidationSet.count(held_out_outcome, *fold), by_fold),
+    )
+    return map_over(supported_share, items, brief=held_out_weights.size <= runtime.BRIEF_ROWS)
