@@ -12,12 +12,12 @@ from pathlib import Path
 from speed import launch
 
 ROOT = Path(__file__).parents[1]
-NUMERICAL = "arrays core engine extending inference library runtime stacking truth"
+NUMERICAL = "compute", "core", "importance", "learners", "survival", "analyses/test_truth.py"
 GBSG = {"times": [1000, 2000], "inference": "split"}
 
 
 def checks_fail(workers: int) -> bool:
-    files = [f"tests/test_{name}.py" for name in NUMERICAL.split()]
+    files = [f"tests/{name}" for name in NUMERICAL]
     command = [sys.executable, "-m", "pytest", "-q", "-n", str(workers), "-m", "slow or not slow"]
     return subprocess.run([*command, *files], cwd=ROOT).returncode != 0
 

@@ -44,11 +44,11 @@ def test_the_newest_dependencies_pass_a_short_test(run, tmp_path):
     run(UV, "pip", "install", "--python", "env", ROOT)
     run(UV, "pip", "install", "--python", "env", "pytest", "hypothesis", "beartype")
     tests = [
-        "test_files.py",
-        "test_lost_work.py",
-        "test_programs.py",
-        "test_saving.py::test_files_of_every_version_keep_opening_and_can_be_saved_again",
-        "test_cli.py::test_a_run_gives_the_librarys_answer_and_records_itself",
-        "test_plots.py::test_the_forest_plot_draws_the_table",
+        "io/test_files.py",
+        "cli/test_lost_work.py",
+        "compute/test_programs.py",
+        "io/test_saving.py::test_files_of_every_version_keep_opening_and_can_be_saved_again",
+        "cli/test_cli.py::test_a_run_gives_the_librarys_answer_and_records_itself",
+        "plots/test_plots.py::test_the_forest_plot_draws_the_table",
     ]
     run(tmp_path / "env/bin/pytest", "-q", *(ROOT / "tests" / name for name in tests))

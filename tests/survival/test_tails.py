@@ -15,7 +15,7 @@ import bayesstack as bs
 from bayesstack.io import records
 from bayesstack.learners import Bayesian, Linear
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 X, Y = (frame[::4] for frame in bs.datasets.load_gbsg())
 X, LAST = X[["nodes", "age"]], Y["time"].max()
 TIMES = [1000, LAST, LAST + 1, 36500]

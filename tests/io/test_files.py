@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 import bayesstack as bs
 
-CASES = Path(__file__).parent / "data/cases"
+CASES = Path(__file__).parents[1] / "data/cases"
 CLEAN = pd.read_csv(CASES / "clean.csv")
 ROLES = {"time": "time", "event": "status", "drop": "id"}
 GBSG = pd.read_csv(files("bayesstack.datasets") / "gbsg.csv")

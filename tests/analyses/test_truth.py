@@ -10,7 +10,7 @@ from scipy.special import expit
 import bayesstack as bs
 from bayesstack.learners import Interactions, Linear
 
-TRUTH = pd.read_csv(Path(__file__).parent / "data/lognormal_truth.csv")
+TRUTH = pd.read_csv(Path(__file__).parents[1] / "data/lognormal_truth.csv")
 GROUPS = {"x1": ["x1"], "x2": ["x2"], "x6": ["x6"], "x1+x6": ["x1", "x6"]}
 
 

@@ -12,7 +12,7 @@ from scipy import stats
 import bayesstack as bs
 from bayesstack.cli import main
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 GBSG = ROOT / "bayesstack/datasets/gbsg.csv"
 COLUMNS = ["--time", "rfstime", "--event", "status", "--drop", "pid", "--categorical", "grade"]
 VIM = ["vim", GBSG, *COLUMNS, "--times", "1000,2000"]

@@ -50,7 +50,7 @@ def test_true_importances_match_closed_forms():
 
 
 def test_the_truths_of_correlated_groups_match_quadrature():
-    table = pd.read_csv(Path(__file__).parent / "data/lognormal_truth.csv")
+    table = pd.read_csv(Path(__file__).parents[1] / "data/lognormal_truth.csv")
     table = table.query("design == 'correlated' and time == 0.9 and measure == 'brier'")
     found = DESIGNS["lognormal"].true_importance("brier", subjects=40_000, donors=50)
     np.testing.assert_allclose(

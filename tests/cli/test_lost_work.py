@@ -22,7 +22,7 @@ from bayesstack.cli.run_folder import RunFolder
 from bayesstack.importance.inputs.fingerprint import fingerprint
 from bayesstack.io import archive, records
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 MODEL = bs.load(DATA / "saved-2/kaplan_meier.nc")
 
 

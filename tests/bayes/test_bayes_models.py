@@ -25,7 +25,7 @@ moves_on = pytest.mark.filterwarnings("ignore:.*new draws pass")
 
 
 def gallery(name):
-    return runpy.run_path(str(Path(__file__).parents[1] / "models" / f"{name}.py"))["model"]
+    return runpy.run_path(str(Path(__file__).parents[2] / "models" / f"{name}.py"))["model"]
 
 
 def uncensored(times):

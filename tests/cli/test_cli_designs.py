@@ -50,7 +50,7 @@ def test_curves_write_each_cause_from_a_start(run):  # noqa: F811
 
 
 def test_statuses_and_intervals_as_registries_write_them(run):  # noqa: F811
-    faults, quick = Path(__file__).parent / "data/faults", ["--learner", "mean", "--overwrite"]
+    faults, quick = Path(__file__).parents[1] / "data/faults", ["--learner", "mean", "--overwrite"]
     adam = [faults / "cnsr.csv", "--time", "AVAL", "--event", "CNSR", "--id", "USUBJID", *quick]
     assert "--event-value" in run("curves", *adam)
     run("curves", *adam, "--event-value", "0", "--times", "21")

@@ -124,7 +124,7 @@ def test_a_calibration_group_with_no_events_has_the_exact_binomial_limit():
 
 
 def test_a_risk_of_one_is_named_and_does_not_set_the_slope():
-    rows = pd.read_csv(Path(__file__).parent / "data/faults/risk_of_one.csv")
+    rows = pd.read_csv(Path(__file__).parents[1] / "data/faults/risk_of_one.csv")
     y, others = rows[["time", "event"]], rows["given"] < 1
     with pytest.warns(bs.AnalysisWarning, match=r"row\(s\) 443\."):
         found = metrics.validate(y, rows["given"], 1, is_risk=True)

@@ -16,7 +16,7 @@ from bayesstack.compute import programs
 from bayesstack.core import least_squares
 from bayesstack.io import records
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 MAKER = runpy.run_path(str(DATA / "make_saved.py"))
 X, Y = MAKER["X"], MAKER["Y"]
 

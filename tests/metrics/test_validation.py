@@ -9,7 +9,7 @@ from scipy import special
 
 import bayesstack as bs
 
-R = json.loads((Path(__file__).parent / "data/r_validation.json").read_text())
+R = json.loads((Path(__file__).parents[1] / "data/r_validation.json").read_text())
 X, Y = bs.datasets.load_gbsg()
 ROW = np.arange(1, 687)
 RISK = (1 / (1 + np.exp(1.2 - np.log(X["nodes"]) / 2 + X["hormon"] / 3))).to_numpy()

@@ -20,7 +20,7 @@ from bayesstack.core.clusters import Clusters
 from bayesstack.learners import Mean
 from bayesstack.survival.cox import ProportionalHazards
 
-R = json.loads((Path(__file__).parent / "data/r_designs.json").read_text())
+R = json.loads((Path(__file__).parents[1] / "data/r_designs.json").read_text())
 TIMES, CAUSES = np.array(R["times"], float), ["progression", "death"]
 FEATURES, Y = bs.datasets.load_mgus2()
 X = pd.DataFrame({"age": FEATURES["age"], "male": 1.0 * (FEATURES["sex"] == "M")})

@@ -8,7 +8,7 @@ import pytest
 
 import bayesstack as bs
 
-GBSG = Path(__file__).parents[1] / "bayesstack/datasets/gbsg.csv"
+GBSG = Path(__file__).parents[2] / "bayesstack/datasets/gbsg.csv"
 NUMBERS = ["estimate", "se", "large", "small"]
 ALONE = """
 import json, random, sys, numpy, jax, bayesstack as bs

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import bayesstack as bs
 
-FAULTS = Path(__file__).parent / "data/faults"
+FAULTS = Path(__file__).parents[1] / "data/faults"
 ROLES = {"time": "time", "event": "status"}
 DIED = np.arange(30) % 3 > 0
 BASE = pd.DataFrame({"time": np.arange(30.0) + 1, "age": 40.0 + np.arange(30) * 7 % 23})

@@ -10,7 +10,7 @@ from bayesstack.importance.intervals import IntervalInputs
 from bayesstack.importance.predictiveness.comparison import Comparison
 from bayesstack.importance.results.columns import InferenceSettings
 
-R = json.loads((Path(__file__).parent / "data/survml_estimators.json").read_text())
+R = json.loads((Path(__file__).parents[1] / "data/survml_estimators.json").read_text())
 Y = bs.surv(R["time"], R["event"])
 CURVES = {name: R[name] for name in ("grid", "event_survival", "censoring_survival")}
 

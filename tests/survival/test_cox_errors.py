@@ -10,7 +10,7 @@ from scipy import stats
 import bayesstack as bs
 
 X, Y = bs.datasets.load_gbsg()
-SITES = pd.read_csv(Path(__file__).parent / "data/faults/three_sites.csv")
+SITES = pd.read_csv(Path(__file__).parents[1] / "data/faults/three_sites.csv")
 
 
 def trial(rng, cluster):
