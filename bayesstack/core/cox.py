@@ -76,7 +76,9 @@ def risk_totals(relative: Float[Array, " subject"], sets: RiskSets) -> Float[Arr
         total -= _totals(mass, sets.entry_order)[sets.absent]
     if sets.tied_share is not None:
         dying = _totals(mass * sets.event, sets.order)
-        total -= sets.tied_share * (dying[sets.last] - dying[sets.first])
+        tied = dying[sets.last] - dying[sets.first]
+        excluded = sets.tied_share * tied
+        total = total - excluded
     return jnp.where(sets.event > 0, jnp.maximum(total, jnp.finfo(total.dtype).tiny ** 0.4), 1)
 
 

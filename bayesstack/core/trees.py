@@ -206,7 +206,8 @@ def fit_trees(
         splits, leaf = _grow(search.bins, cost, search.roots[k], near, noise, precision)
         chance = _probabilities(splits.evidence)
         effect = splits.effect.clip(-_LARGEST_EFFECT, _LARGEST_EFFECT)
-        effect *= learning_rate * chance[:, None]
+        shrinkage = jnp.asarray(learning_rate) * chance[:, None]
+        effect = effect * shrinkage
         tree = splits.column, splits.cut, splits.share, effect
         grown = (put(whole, k, part) for whole, part in zip(state.trees, tree, strict=False))
         return _Boosting(

@@ -150,7 +150,8 @@ def _nearly_codes_it(features: Features, status: np.ndarray, any_value: bool) ->
 
 def _misfit(differences: np.ndarray, time: np.ndarray) -> np.ndarray:
     """The typical distance from the time of each column, once that is in the time's unit."""
-    unit = np.median(differences / time[:, None], axis=0)
+    quotients = differences / time[:, None]
+    unit = np.median(quotients, axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.quantile(np.abs(differences / unit - time[:, None]), 0.75, axis=0)
 

@@ -154,12 +154,14 @@ def make_beta(
         late = x[:, 0] > 0
         y["entry"] = 100 * rng.beta(np.where(late, 1.5, 1), np.where(late, 1, 1.5))
         seen = np.flatnonzero((y["entry"] < time) == (truncation == "left"))[:n]
-    return Simulation(
-        numbered_frame(x[seen]),
-        y.iloc[seen].reset_index(drop=True),
-        survival,
-        lambda x, t: np.exp(-((t / scale(x)[:, None]) ** 1.5)),
-    )
+
+    def censoring_survival(x: np.ndarray, times: np.ndarray) -> np.ndarray:
+        scaled = times / scale(x)[:, None]
+        hazard = scaled**1.5
+        return np.exp(-hazard)
+
+    outcome = y.iloc[seen].reset_index(drop=True)
+    return Simulation(numbered_frame(x[seen]), outcome, survival, censoring_survival)
 
 
 def make_regression(

@@ -158,7 +158,10 @@ def _widened(observed: np.ndarray, subjects: Subjects, time: float, alpha: float
         return observed
     counts = subjects.size_of(is_known) * np.array([estimate, 1 - estimate])
     low, not_high = np.nan_to_num(special.betaincinv(counts, counts[::-1] + 1, alpha / 2))
-    return np.array([estimate, np.fmin(observed[1], low), np.fmax(observed[2], 1 - not_high)])
+    high = 1 - not_high
+    lower = np.fmin(observed[1], low)
+    upper = np.fmax(observed[2], high)
+    return np.array([estimate, lower, upper])
 
 
 def calibration(

@@ -214,7 +214,9 @@ def concordance_null(
     def shuffled() -> np.ndarray:
         values = scores.copy()
         for block in blocks:
-            values[block] = scores[block[rng.permutation(len(block))]]
+            order = rng.permutation(len(block))
+            shuffled_rows = block[order]
+            values[block] = scores[shuffled_rows]
         return values
 
     def judged(values: np.ndarray) -> float:

@@ -89,7 +89,9 @@ def standard_errors(
     With clusters, ``corrected`` is the robust error that allows for their number. A column has NaN
     if it was not fitted, or if its coefficient has not converged.
     """
-    x = sample.values[:, fitted] - np.average(sample.values[:, fitted], 0, sample.weight)
+    values = sample.values[:, fitted]
+    centre = np.average(values, 0, sample.weight)
+    x = values - centre
     scale, weight = x.std(0), sample.weight
     information, residuals, expected = _information_and_residuals(
         x / scale, x @ coefficients[fitted], outcome, weight, efron

@@ -192,7 +192,9 @@ class CoxPaths:
         if self._rotation is None:
             grams = [(self.columns.T * scale**2) @ self.columns for scale in self.inverse_scale]
             values, vectors = np.linalg.eigh(np.array(grams))
-            roots = np.sqrt(np.where(values > 1e-10 * values[:, -1:], values, 0))[..., None]
+            is_positive = values > 1e-10 * values[:, -1:]
+            positive = np.where(is_positive, values, 0)
+            roots = np.sqrt(positive)[..., None]
             axes = vectors.swapaxes(1, 2)
             self._rotation = [axes * roots, axes / np.where(roots > 0, roots, np.inf), 0 * values]
         design, back, start = self._rotation
@@ -254,7 +256,8 @@ class CoxPaths:
             last = self.coefficients.copy()
             if k > 1 and penalty > 0:
                 # The path is nearly straight in the log of the penalty, so start on its secant.
-                gaps = np.diff(np.log(penalties[k - 2 : k + 1]))
+                logs = np.log(penalties[k - 2 : k + 1])
+                gaps = np.diff(logs)
                 ahead = last + min(gaps[1] / gaps[0], 1) * (last - before)
                 self.coefficients = np.where(ahead * last > 0, ahead, 0)
             with one_blas_thread():

@@ -139,9 +139,12 @@ class Residualiser(NamedTuple):
         clues = strength = dictionary.strength(left).sum(0)
         if cuts:  # a trend has left no trace in the residuals; a product shows only in their size
             others = xp.vstack([targets, abs(left)])
-            clues = cond(
-                first, lambda: strength + dictionary.strength(others).sum(0), lambda: strength
-            )
+
+            def with_others() -> Array:
+                further = dictionary.strength(others).sum(0)
+                return strength + further
+
+            clues = cond(first, with_others, lambda: strength)
         relevance = search.relevance + sums_by(dictionary.source.clip(0), clues, len(self.kept))
         by_trend = xp.where(
             dictionary.trends_of(self.kept),

@@ -29,8 +29,10 @@ def _units(
     if clusters is None:
         return present, positions
     leader = np.zeros(len(clusters.starts), int)
-    leader[clusters.number[rows[present]]] = positions[present]
-    drawn_with = leader[clusters.number[rows]]
+    cluster = clusters.number[rows]
+    of_present = cluster[present]
+    leader[of_present] = positions[present]
+    drawn_with = leader[cluster]
     return present & (drawn_with == positions), drawn_with
 
 

@@ -27,7 +27,9 @@ def missingness_p_values(encoder: Encoder, sample: Sample, outcomes: np.ndarray)
         robust = np.stack(
             [(independent(flags * weight * y, clusters) ** 2).sum(1) for y in outcomes], 1
         )
-    z = np.abs(covariance) / np.sqrt(np.maximum(np.maximum(robust, pooled), 1e-300))
+    variance = np.maximum(robust, pooled)
+    error = np.sqrt(variance.clip(1e-300))
+    z = np.abs(covariance) / error
     p_values = np.full(len(encoder.names), np.nan)
     p_values[encoder.owner[encoder.is_flag]] = np.minimum(2 * z.size * special.ndtr(-z.max(1)), 1)
     return p_values
