@@ -1,11 +1,14 @@
-"""Settings that count pieces of work, and the most of each that can be asked for."""
+"""Upper limits on settings that count pieces of work, such as draws, trees or repeats.
+
+Estimators, scores and importance functions read such settings with ``read_count`` before starting.
+"""
 
 from typing import Any
 
 from bayesstack.data.values import whole_number
 from bayesstack.errors import InputError
 
-# Each is far beyond what a result could gain from, so a larger count is a slip.
+# Each limit is far beyond what a result could gain from, so a larger count is a mistake.
 _MOST = {
     "bootstrap": 1_000_000,
     "chains": 1_000,
@@ -25,7 +28,7 @@ _MOST = {
 
 
 def read_count(value: Any, name: str, least: int = 1) -> int:
-    """A whole number, refused before any work starts if it would exhaust the time or the memory."""
+    """Return a setting as a whole number, or refuse one that would exhaust time or memory."""
     if (count := whole_number(value, name, least)) > _MOST[name]:
         raise InputError(f"{name} is {count:,}, over the limit of {_MOST[name]:,}. Lower it.")
     return count

@@ -1,4 +1,8 @@
-"""Rows that are a subject's (start, stop] intervals: recognising them, and their usual faults."""
+"""Counting-process data, in which a subject has a row for each (start, stop] interval.
+
+``read_clusters`` and ``read_cohort`` check such rows for their usual faults. Estimators and scores
+call ``are_episodes`` to tell them from other clustered rows.
+"""
 
 from typing import Any
 
@@ -7,19 +11,20 @@ import numpy as np
 from bayesstack.core.sample import Survival
 from bayesstack.errors import InputError, listing
 
-# That so many clusters all have their one event in their last row has a chance of one in a million.
+# Overlapping rows are taken for one subject's if this many clusters all have their one event in
+# their last row. The chance of that for different subjects is one in a million.
 _FEWEST_ENDINGS = 20
 
 
 def _successive(outcome: Survival, cluster: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row that has a later one in its cluster, and the next of those."""
+    """Return each row that has a later one in its cluster, and the row that comes next."""
     order = np.lexsort((outcome.time, cluster))
     same = np.diff(cluster[order]) == 0
     return order[:-1][same], order[1:][same]
 
 
 def are_episodes(outcome: Survival | np.ndarray, cluster: np.ndarray | None) -> bool:
-    """Whether a cluster's rows are one subject's (start, stop] intervals: most follow another."""
+    """Return whether clusters are subjects' intervals: most start where the last one stops."""
     if cluster is None or not isinstance(outcome, Survival) or outcome.entry is None:
         return False
     earlier, later = _successive(outcome, cluster)
@@ -41,16 +46,18 @@ def refuse_faulty_episodes(
     if not isinstance(outcome, Survival) or outcome.entry is None:
         return
     earlier, later = _successive(outcome, numbers)
-    gap, ended = outcome.entry[later] - outcome.time[earlier], outcome.event[earlier]
-    overlap, repeated = gap < 0, ended & (gap >= 0)
+    gap = outcome.entry[later] - outcome.time[earlier]
+    ended = outcome.event[earlier]
+    overlap = gap < 0
+    after_event = ended & (gap >= 0)
     if not are_subjects:
-        repeated &= (gap == 0) & are_episodes(outcome, numbers)
+        after_event &= (gap == 0) & are_episodes(outcome, numbers)
         endings = outcome.event[later] & overlap & (outcome.time[later] > outcome.time[earlier])
         overlap &= endings.sum() >= _FEWEST_ENDINGS and not ended.any()
     faults = {
         "overlap. Each must start where the one before it stops, or later. If they are different "
         "subjects, name that column as a cluster and not as an id": overlap,
-        "go on after an event. Only a subject's last interval can end in one": repeated,
+        "go on after an event. Only a subject's last interval can end in one": after_event,
     }
     for fault, rows in faults.items():
         if rows.any():

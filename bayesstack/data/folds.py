@@ -1,4 +1,8 @@
-"""Folds, from a count or from the user's labels."""
+"""The ``folds`` argument, which is a number of folds or a fold's label for each row.
+
+The importance functions, ``compare_models`` and ``CoxNetCV`` read their folds here before fitting.
+Learners use ``inner_folds`` for their own cross-validation.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +18,7 @@ from bayesstack.errors import InputError
 
 
 def fold_numbers(labels: Any, rows: int, index: pd.Index | None, other: str = "X") -> np.ndarray:
-    """The user's fold labels as 0, 1, 2, ... in their sorted order."""
+    """Return the user's fold labels as 0, 1, 2, ..., numbered in their sorted order."""
     return read_labels(labels, "folds", rows, index, other)[0]
 
 
@@ -25,7 +29,10 @@ def read_folds(
     rng: np.random.Generator,
     cluster: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Fold numbers from a count, or from a label per row. Each takes whole clusters."""
+    """Return each row's fold number, from a number of folds or from a label for each row.
+
+    Random folds are balanced over ``strata``. A cluster always lies within one fold.
+    """
     if np.ndim(folds) == 0:
         count = whole_number(folds, "folds", 2)
         if count > len(strata):
@@ -46,6 +53,8 @@ def read_folds(
 
 @dataclass(frozen=True, eq=False)
 class _InnerLabels:
+    """Looks up the user's fold labels for whichever subjects a learner is fitted to."""
+
     labels: Any
 
     def __call__(self, sample: Sample) -> np.ndarray:
@@ -56,5 +65,5 @@ class _InnerLabels:
 
 
 def inner_folds(folds: Any) -> InnerFolds:
-    """A learner's folds, from a count or from a label on each of the user's rows."""
+    """Return a learner's inner folds, from a count or from a label for each of the user's rows."""
     return _InnerLabels(folds) if np.ndim(folds) else whole_number(folds, "folds", 2)

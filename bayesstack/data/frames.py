@@ -1,4 +1,7 @@
-"""Tables and columns of other libraries, such as polars and Arrow, as pandas objects."""
+"""Converting the tables and columns of other libraries, such as polars and Arrow, to pandas.
+
+The other readers in ``data`` call ``to_pandas`` first, so they need handle only pandas and NumPy.
+"""
 
 from typing import Any
 
@@ -7,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow
 
-# Without these, one gap would turn a column of long identifiers into rounded floats.
+# Without nullable types, one missing value would turn long identifiers into rounded floats.
 _NULLABLE = {
     pyarrow.int64(): pd.Int64Dtype(),
     pyarrow.uint64(): pd.UInt64Dtype(),
@@ -24,7 +27,7 @@ def _is_arrow_factor(dtype: Any) -> bool:
 
 
 def to_pandas(values: Any) -> Any:
-    """Convert a table or a column, with its factors, dates, durations and gaps.
+    """Convert a table or a column, keeping its factors, dates, durations and missing values.
 
     A masked array gets NaN where it is masked. Anything else is returned as it is.
     """

@@ -1,4 +1,7 @@
-"""Groups of features, by name."""
+"""Turning the names of features, and groups of them, into boolean masks over the features.
+
+The importance functions use this to read ``groups`` and other arguments that name columns of X.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import compress
@@ -11,7 +14,7 @@ from bayesstack.errors import InputError, listing
 
 
 class FeatureNames:
-    """Finds features by name or, if no name is a whole number, by position too."""
+    """Finds features by name and, unless some name is a whole number, by position too."""
 
     def __init__(self, names: Sequence[Hashable]) -> None:
         self.names = names
@@ -20,13 +23,14 @@ class FeatureNames:
             self._position |= {j: j for j in range(len(names))}
 
     def _listed(self, given: Any) -> list[Any]:
+        """Return one name or several as a list. A tuple that names a feature is one name."""
         single = isinstance(given, Hashable) and given in self._position
         return (
             [given] if single or isinstance(given, str) or not np.iterable(given) else list(given)
         )
 
     def mask(self, given: Any, what: str) -> np.ndarray:
-        """Which features are among one name, or a list of names."""
+        """Return a mask of the features that are named. ``what`` is the argument, for errors."""
         names = [] if given is None else self._listed(given)
         if unknown := [n for n in names if not isinstance(n, Hashable) or n not in self._position]:
             raise InputError(
@@ -38,7 +42,7 @@ class FeatureNames:
         return mask
 
     def groups(self, groups: Any, default: np.ndarray) -> dict[Hashable, np.ndarray]:
-        """Each group's features. With no groups given, each default feature is one."""
+        """Return each group's mask by its label. ``None`` makes each default feature a group."""
         if groups is None:
             groups = list(compress(self.names, default))
         if isinstance(groups, Mapping):

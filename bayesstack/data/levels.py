@@ -1,4 +1,9 @@
-"""Spellings of one level, and of one column's name."""
+"""Recognising different spellings of one factor level, or of one column's name.
+
+Each ``*_key`` function reduces text to a key, and two spellings match if their keys are equal. The
+feature encoder uses the keys to merge levels. The file readers and the command line use them to
+find the columns and values that a user names.
+"""
 
 import math
 import re
@@ -8,24 +13,32 @@ from typing import Any
 
 from bayesstack.errors import InputError, listing
 
+# A level counts as a word if it has three letters in a row, or is one of these short answers.
 _WORD = re.compile(r"[^\W\d_]{3}|^(m|f|y|n|no)$")
+# In lower case, a genotype such as Aa or A/a repeats its allele.
 _GENOTYPE = re.compile(r"((\w)\2\W*)+|(\w+) ?[/|] ?\3")
+# A note lists at most this many merged spellings.
+_MERGES_SHOWN = 5
+# A name with commas in it is recognised if they divide it into at most this many parts.
+_MOST_COMMA_PARTS = 10
 
 
 def _tidied(text: str) -> str:
+    """Return text in one Unicode form, with single spaces and no padding or final full stop."""
     tidy = " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").split())
     return tidy.removesuffix(".") or tidy
 
 
 def level_key(text: str) -> str:
-    """What is left of a level without its letter case, padding, Unicode form or full stop."""
+    """Return a key that ignores letter case, padding, Unicode form and a final full stop."""
     return _tidied(text).casefold()
 
 
 def spelling_key(text: str) -> str:
-    """The same, but letter case is kept unless the level is a word, or M, F, Y or N.
+    """Return a key like ``level_key``'s, but keep the letter case unless the level is a word.
 
-    In a genotype such as ``Aa`` or ``A/a``, and in a code such as ``aB3x``, it is the meaning.
+    M, F, Y and N count as words. In a genotype such as ``Aa`` or ``A/a``, and in a code such as
+    ``aB3x``, the case carries the meaning.
     """
     key = level_key(text)
     is_word = _WORD.search(key) and not (_GENOTYPE.fullmatch(key) or re.search("[a-z][A-Z]", text))
@@ -33,7 +46,7 @@ def spelling_key(text: str) -> str:
 
 
 def value_key(value: Any) -> str | float:
-    """As ``level_key``, but every spelling of a number is that number."""
+    """Return the finite number that a value spells or, if it spells none, its ``level_key``."""
     try:
         number = float(value)
     except (TypeError, ValueError):
@@ -42,23 +55,26 @@ def value_key(value: Any) -> str | float:
 
 
 def usual_spellings(counts: Mapping[str, int], name: Hashable) -> tuple[dict[str, str], str | None]:
-    """For each spelling in a column, the commonest of the same level; and a note of any merged."""
+    """Map each spelling in a column to the commonest spelling of the same level.
+
+    The second result is a note for the user on what was merged, or ``None`` if nothing was.
+    """
     keys = {text: spelling_key(text) for text in counts}
     commonest = {keys[text]: text for text in sorted(counts, key=lambda t: (counts[t], t))}
     usual = {text: commonest[key] for text, key in keys.items()}
     merged = [f"{old!r} ({counts[old]}) as {new!r}" for old, new in usual.items() if old != new]
-    shown = ", ".join(merged[:5]) + ", ..." * (len(merged) > 5)
+    shown = ", ".join(merged[:_MERGES_SHOWN]) + ", ..." * (len(merged) > _MERGES_SHOWN)
     note = f"Merged spellings in {name!r}: {shown}. A categorical column keeps them apart."
     return usual, note if merged else None
 
 
 def name_key(name: Any) -> str:
-    """``Pack years`` and ``pack_years`` are one name."""
+    """Return a key for a column's name, under which ``Pack years`` matches ``pack_years``."""
     return level_key(str(name).replace("_", " "))
 
 
 class Spellings:
-    """Names or values, found as a user types them. An exact match comes first."""
+    """Finds known names or values from what a user typed. An exact match comes first."""
 
     def __init__(self, known: Iterable[Hashable], key: Any = name_key) -> None:
         self.known: dict[Any, None] = dict.fromkeys(known)
@@ -68,7 +84,7 @@ class Spellings:
             self.alike.setdefault(key(name), []).append(name)
 
     def find(self, typed: Hashable) -> Any:
-        """The one that is meant, or ``None``."""
+        """Return the known name that is meant, or ``None``. An ambiguous spelling is refused."""
         if typed in self.known:
             return typed
         alike = self.alike.get(self.key(typed), [None])
@@ -77,19 +93,22 @@ class Spellings:
         return alike[0]
 
     def each(self, given: Any) -> list[Any]:
-        """Those in a list, whose items may hold several with commas between, or a comma of their
-        own. One that is not known stays as it was typed."""
-        found = []
+        """Return the known name for each one given. An unknown name stays as it was typed.
+
+        An item may hold several names with commas between them, and a name may itself have a comma.
+        """
+        names = []
         for item in as_list(given):
             parts = item.split(",") if isinstance(item, str) else [item]
             while parts:
                 name, used = self._longest(parts)
-                found.append(name)
+                names.append(name)
                 del parts[:used]
-        return [name for name in found if name != ""]
+        return [name for name in names if name != ""]
 
     def _longest(self, parts: list[Any]) -> tuple[Any, int]:
-        for count in range(min(len(parts), 10), 1, -1):
+        """Return the longest known name that starts ``parts``, and how many parts it takes."""
+        for count in range(min(len(parts), _MOST_COMMA_PARTS), 1, -1):
             if (name := self.find(",".join(parts[:count]).strip())) is not None:
                 return name, count
         typed = parts[0].strip() if isinstance(parts[0], str) else parts[0]
@@ -97,7 +116,7 @@ class Spellings:
 
 
 def as_list(given: Any) -> list[Any]:
-    """None, one value or several, as a list."""
+    """Return ``None``, one value or several as a list. A string is one value."""
     if given is None:
         return []
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -1,4 +1,9 @@
-"""Outcomes: censored times in any of their usual forms, and uncensored values."""
+"""Reading the outcome y: censored times in any of their usual forms, or uncensored values.
+
+``surv`` is the public way to put a censored outcome together. Estimators, scores and importance
+functions call ``read_survival`` or ``read_uncensored`` to validate y before they use it. The module
+also chooses and checks landmark times, which must lie within follow-up.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -23,17 +28,20 @@ from bayesstack.data.values import (
     refuse_rows,
 )
 from bayesstack.errors import InputError, listing
+from bayesstack.hints import Column, Names
 from bayesstack.limits import check_shape
 
+# Times are tied if they differ by no more than this fraction of a typical time. See ``tied``.
 _SAME_TIME = np.sqrt(np.finfo(float).eps)
 
 
 def _title(values: Any, default: str) -> str:
+    """Return what an error calls a column: its own name if it has one, or else the default."""
     return f"Column {getattr(values, 'name', None) or default!r}"
 
 
 def tied(times: np.ndarray) -> np.ndarray:
-    """Times that differ only by rounding, as 0.1 + 0.2 and 0.3 do, become the earliest of them.
+    """Replace times that differ only by rounding, as 0.1 + 0.2 and 0.3 do, by the earliest.
 
     This is the rule of ``timefix`` in R's survival package, but relative to the median of the
     distinct times and not to their mean, which one outlier can move.
@@ -47,6 +55,11 @@ def tied(times: np.ndarray) -> np.ndarray:
 
 
 def _validated(time: Any, event: Any, entry: Any, *roles: Any, ended_by: Any = None) -> Survival:
+    """Check an outcome's columns and return them as a ``Survival``.
+
+    ``roles`` are ``surv``'s ``event_value``, ``competing`` and ``censored``. ``ended_by`` is the
+    column of causes in an outcome that ``surv`` has made already.
+    """
     times = non_negative(time, _title(time, "time"))
     check_shape(len(times))
     if not len(times):
@@ -72,33 +85,40 @@ def _validated(time: Any, event: Any, entry: Any, *roles: Any, ended_by: Any = N
 
 
 def surv(
-    time: Any,
-    event: Any,
-    entry: Any = None,
-    event_value: Any = None,
-    competing: Any = None,
-    censored: Any = None,
-) -> Any:
-    """Put a censored outcome together.
+    time: Column,
+    event: Column,
+    entry: Column | None = None,
+    event_value: Names | None = None,
+    competing: Names | None = None,
+    censored: Names | None = None,
+) -> pd.DataFrame | np.ndarray:
+    """Put a censored outcome together, to pass as ``y``.
 
-    If ``event`` has more than two values, each needs one of the three roles.
+    If ``event`` has more than two values, each must be given one of three roles: the event, a
+    competing cause, or censoring.
 
     Args:
         time: Follow-up times, zero or more. Time differences are read as days.
-        event: Whether follow-up ended in the event: 0/1, booleans, or the text of either.
+        event: Whether follow-up ended in the event: 0/1, booleans, or the text of either. Any other
+            status values need the roles below.
         entry: When each subject came under observation, if that was after time 0.
-        event_value: The value of ``event``, or list of values, that means the event. Several
-            are one cause, which is known by the first of them.
-        competing: Those that mean another cause, which prevents the event. Each is a cause.
-        censored: Those that mean that follow-up ended with no event. ``""`` is a missing value.
+        event_value: The value of ``event``, or list of values, that means the event. Several count
+            as one cause, which is known by the first of them.
+        competing: The values that mean another cause, which prevents the event. Each value is a
+            cause of its own.
+        censored: The values that mean that follow-up ended with no event. ``""`` stands for a
+            missing value.
 
     Returns:
-        A DataFrame with the index of ``time`` if that is a Series, so that it is paired with X
-        by label. Otherwise a structured array, which is paired by position. ``event`` marks the
-        event alone. With competing causes, ``ended_by`` has each cause's code.
+        A DataFrame with the index of ``time`` if that is a Series, so that it is paired with X by
+        label. Otherwise it is a structured array, which is paired by position. Either has ``time``,
+        ``event`` and any ``entry``. ``event`` marks only the event of interest. With competing
+        causes, ``ended_by`` has the code of the cause that ended each subject's follow-up.
 
-    >>> surv([5, 8], ["dead", "alive"], event_value="dead")["event"].tolist()
-    [True, False]
+    Example:
+        >>> import bayesstack as bs
+        >>> bs.surv([5, 8], ["dead", "alive"], event_value="dead")["event"].tolist()
+        [True, False]
     """
     array = _validated(time, event, entry, event_value, competing, censored).to_array()
     if not isinstance(time, pd.Series):
@@ -108,14 +128,14 @@ def surv(
 
 
 def is_censored(y: Any) -> bool:
-    """Whether ``y`` is in one of the forms of a censored outcome."""
+    """Return whether ``y`` is in one of the forms of a censored outcome."""
     if isinstance(y := to_pandas(y), pd.DataFrame):
         return y.shape[1] != 1
     return isinstance(y, np.ndarray) and y.dtype.names is not None
 
 
 def survival_columns(y: Any) -> tuple[Any, Any, Any]:
-    """The time, event and entry columns of a censored outcome, unchecked."""
+    """Return a censored outcome's time, event and entry columns, with their values unchecked."""
     if not is_censored(y := to_pandas(y)):
         raise InputError(
             "y must be a censored outcome: a DataFrame with columns 'time' and 'event', "
@@ -139,7 +159,7 @@ def survival_columns(y: Any) -> tuple[Any, Any, Any]:
 
 
 def has_roles(y: Any) -> bool:
-    """Whether ``surv`` made this outcome with competing causes."""
+    """Return whether ``surv`` made this outcome with competing causes."""
     y = to_pandas(y)
     return is_censored(y) and "ended_by" in (y.columns if hasattr(y, "columns") else y.dtype.names)
 
@@ -151,10 +171,14 @@ def read_survival(
     no_causes: str | None = None,
     retrospective: bool = False,
 ) -> Survival:
-    """Validate a censored outcome.
+    """Validate a censored outcome, and return it as a ``Survival``.
 
-    ``no_entry`` names a caller that cannot use entry times, and ``no_causes`` one that cannot use
-    competing causes.
+    Args:
+        y: The user's outcome.
+        no_entry: The caller's name, for the error, if it cannot use entry times.
+        no_causes: The caller's name, for the error, if it cannot use competing causes.
+        retrospective: Whether the data are right-truncated. Every row must then be an event, and
+            ``entry`` is the latest time at which that event would have been seen.
     """
     time, event, entry = survival_columns(y := to_pandas(y))
     outcome = _validated(time, event, entry, ended_by=y["ended_by"] if has_roles(y) else None)
@@ -187,7 +211,10 @@ def read_survival(
 
 
 def read_causes(y: Any) -> Survival:
-    """An outcome with roles or, without them, with 0 for censoring and 1, 2, ... for the causes."""
+    """Read DeepHit's outcome, which may have competing causes.
+
+    Unless ``surv`` gave the status values roles, 0 means censoring and 1, 2, ... are the causes.
+    """
     if has_roles(y):
         return read_survival(y, no_entry="DeepHit")
     time, event, entry = survival_columns(y)
@@ -211,7 +238,7 @@ def read_causes(y: Any) -> Survival:
 
 
 def read_uncensored(y: Any) -> np.ndarray:
-    """A continuous or binary outcome, as floats."""
+    """Return a continuous or binary outcome as floats."""
     column = as_series(y, "y")
     name = _title(column, "y")
     if column.dtype.kind not in "biufm" and column.nunique() <= 2:
@@ -239,6 +266,7 @@ def require_events(outcome: Survival, weight: np.ndarray, folds: int = 1) -> Non
 
 
 def _usable_range(outcome: Survival, weight: np.ndarray) -> tuple[float, float]:
+    """Return the first event time and the last follow-up time, among rows that have weight."""
     first, last = outcome.time[outcome.wanted & (weight > 0)].min(), outcome.time[weight > 0].max()
     if first == last:
         raise InputError(
@@ -260,7 +288,10 @@ def check_landmarks(times: np.ndarray, outcome: Survival, weight: np.ndarray) ->
 def default_landmarks(
     outcome: Survival, weight: np.ndarray, levels: Any = (0.25, 0.5, 0.75)
 ) -> np.ndarray:
-    """The usable quantiles of the event times."""
+    """Return the quantiles of the event times at ``levels`` that have follow-up beyond them.
+
+    If none has, the time of the first event is returned.
+    """
     first, last = _usable_range(outcome, weight)
     events = outcome.time[outcome.wanted & (weight > 0)]
     quantiles = np.unique(np.quantile(events, levels))
