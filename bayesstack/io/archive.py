@@ -1,9 +1,13 @@
-"""A tree of plain values, arrays and tables in one netCDF file. Nothing in a file is ever run.
+"""Storing a tree of plain values, arrays and tables in one netCDF file.
 
-Its group ``objects`` has four flat variables: ``manifest``, the tree as UTF-8 JSON, and ``floats``,
-``integers`` and ``flags``, into which it points. Before version 3 they were in the root. The root's
-attributes are ``format``, ``format_version``, ``written_by`` and ``sha256``, the checksum of those
-variables in that order. Its own variables are labelled copies for other programs, and are not read.
+``save`` and ``load`` call ``write`` and ``read``, and tell them how to take our own objects apart
+and rebuild them. Nothing in a file is ever run.
+
+The file's group ``objects`` has four flat variables. ``manifest`` is the tree as UTF-8 JSON, and it
+points into ``floats``, ``integers`` and ``flags``. Before version 3 these were in the root. The
+root's attributes are ``format``, ``format_version``, ``written_by`` and ``sha256``, which is the
+checksum of the four variables in that order. The root's own variables are labelled copies for other
+programs, and are not read.
 """
 
 import hashlib
@@ -23,16 +27,21 @@ from bayesstack.io.replacing import replacing
 from bayesstack.version import __version__
 
 FORMAT_VERSION = 5
+# Arrays are kept in three flat stores. These give each store's type, and each NumPy kind's store.
 _STORES = {"floats": "<f8", "integers": "<i8", "flags": "u1"}
 _STORE_OF = {"f": "floats", "i": "integers", "u": "integers", "b": "flags"}
+# Any of these errors in reading is reported as a damaged file.
 _DAMAGE = OSError, LookupError, ValueError, TypeError, RuntimeError, AttributeError, OverflowError
 
 type Describe = Callable[[Any], tuple[str, dict[str, Any]] | None]
+"""Gives a value's record name and fields, or ``None`` if the value is not a record."""
+
 type Rebuild = Callable[[str, dict[str, Any]], Any]
+"""Builds an object from a record's name and fields."""
 
 
 class Unsavable(InputError):
-    """Something that cannot be saved without saving code."""
+    """The error for an object that cannot be saved without saving code."""
 
 
 def _checksum(variables: dict[str, np.ndarray]) -> str:
@@ -43,12 +52,15 @@ def _checksum(variables: dict[str, np.ndarray]) -> str:
 
 
 class _Writer:
+    """Turns a tree of values into JSON nodes, and gathers its arrays in the flat stores."""
+
     def __init__(self, describe: Describe) -> None:
         self.describe = describe
         self.stores = {name: [np.empty(0, dtype)] for name, dtype in _STORES.items()}
         self.sizes = dict.fromkeys(_STORES, 0)
 
     def array(self, value: np.ndarray) -> Any:
+        """Return an array's node. Numbers and booleans go in a store, and others in the node."""
         if value.dtype.kind not in _STORE_OF:
             return {"objects": self.encode(value.ravel().tolist()), "shape": value.shape}
         name = _STORE_OF[value.dtype.kind]
@@ -57,6 +69,7 @@ class _Writer:
         return {"array": name, "start": self.sizes[name] - value.size, "shape": value.shape}
 
     def column(self, values: pd.Index | pd.Series) -> Any:
+        """Return the node of a Series or Index: its values, ``"object"`` or ``None``, and name."""
         if isinstance(values, pd.RangeIndex):
             return self.encode((range(values.start, values.stop, values.step), None, values.name))
         if isinstance(values.dtype, np.dtype) and values.dtype.kind in _STORE_OF:
@@ -66,6 +79,7 @@ class _Writer:
         )
 
     def encode(self, value: Any) -> Any:
+        """Return the JSON node for any value, or raise ``Unsavable``."""
         if (described := self.describe(value)) is not None:
             return {
                 "record": described[0],
@@ -112,7 +126,10 @@ class _Writer:
 
 
 def write(value: Any, path: Path, describe: Describe, labelled: xarray.Dataset) -> None:
-    """Write atomically. ``describe`` gives the name and the fields of any record in the tree."""
+    """Write a tree atomically, with ``labelled`` in the file's root.
+
+    ``describe`` gives the name and the fields of any record in the tree.
+    """
     writer = _Writer(describe)
     variables = {"manifest": np.frombuffer(json.dumps(writer.encode(value)).encode(), "u1")}
     variables |= {name: np.concatenate(parts) for name, parts in writer.stores.items()}
@@ -132,6 +149,8 @@ def write(value: Any, path: Path, describe: Describe, labelled: xarray.Dataset) 
 
 
 def _decode(node: Any, stores: dict[str, np.ndarray], rebuild: Rebuild) -> Any:
+    """Return the value for a node of the manifest. This is the inverse of ``_Writer.encode``."""
+
     def decode(child: Any) -> Any:
         return _decode(child, stores, rebuild)
 
@@ -170,7 +189,7 @@ def _decode(node: Any, stores: dict[str, np.ndarray], rebuild: Rebuild) -> Any:
 
 
 def _verified(content: bytes, name: str) -> tuple[int, dict[str, np.ndarray]]:
-    """A file's format version and its variables, if their checksum is right.
+    """Return a file's format version and its variables, if their checksum is right.
 
     HDF5 checks its own headers, but not the heap that holds text attributes, and can loop for ever
     in a damaged one. So no text is read through it: the checksum is looked for among the bytes.

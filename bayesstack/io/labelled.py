@@ -1,4 +1,7 @@
-"""A result as labelled arrays, for those who read its file without bayesstack."""
+"""An importance result as labelled arrays, for those who read its file without bayesstack.
+
+``save`` writes these arrays in the root of the netCDF file. ``load`` does not read them.
+"""
 
 import numpy as np
 import pandas as pd
@@ -10,7 +13,7 @@ _AXES = "measure", "time", "group"
 
 
 def _plain(labels: np.ndarray | pd.Index) -> np.ndarray:
-    """Labels as numbers or, if they are anything else, as text."""
+    """Return labels in a form that netCDF can store: as numbers if they are, or else as text."""
     values = np.asarray(labels)
     if values.dtype.kind in "iuf":
         return values
@@ -20,7 +23,10 @@ def _plain(labels: np.ndarray | pd.Index) -> np.ndarray:
 
 
 def labelled_result(result: ImportanceResult) -> xarray.Dataset:
-    """The table's columns over measure, time and group; any influence values and draws too."""
+    """Return the table's numeric columns as arrays over measure, time and group.
+
+    Any influence values and posterior draws are included, and the settings become attributes.
+    """
     codes, labels = zip(
         *(pd.factorize(result.table[a], use_na_sentinel=False) for a in _AXES), strict=True
     )
@@ -32,9 +38,11 @@ def labelled_result(result: ImportanceResult) -> xarray.Dataset:
         dataset[str(name)] = _AXES, values
     for name in ("influence", "posterior"):
         if (array := getattr(result, name)) is not None:
-            own = {axis: _plain(array[axis].to_numpy()) for axis in array.dims if axis not in _AXES}
+            other_axes = {
+                axis: _plain(array[axis].to_numpy()) for axis in array.dims if axis not in _AXES
+            }
             dataset[name] = array.dims, array.to_numpy()
-            dataset = dataset.assign_coords(own)
+            dataset = dataset.assign_coords(other_axes)
             if "cluster" in array.coords:
                 dataset = dataset.assign_coords(cluster=array["cluster"].variable)
     return dataset.assign_attrs({name: str(value) for name, value in result.settings.items()})

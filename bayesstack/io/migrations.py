@@ -1,6 +1,7 @@
-"""Bringing the records of earlier format versions up to date, as a file is read.
+"""Bringing the records of earlier format versions up to date.
 
-The constants here are those that each version's code had. They never change.
+``load`` passes each record's fields through ``migrated`` before it builds the object. The numbers
+here are those that each version's code had, so they must never change.
 """
 
 from collections.abc import Callable
@@ -21,31 +22,38 @@ def _padded_times(times: np.ndarray, length: int) -> np.ndarray:
 
 
 def _stacked_folds(fields: Fields) -> Fields:
-    """Each fold had a table of its own length, and each regression its own knots."""
-    tables, knots, hazards = fields["tables"], fields["knots"], fields.pop("hazards")
-    share, length = fields.pop("share"), max(len(table.times) for table in tables)
+    """Pad version 2's risk tables and knots to common lengths, and stack them.
+
+    In that version each fold had a table of its own length, and each regression its own knots.
+    """
+    tables, knots = fields["tables"], fields["knots"]
+    hazards, share = fields.pop("hazards"), fields.pop("share")
+    length = max(len(table.times) for table in tables)
     padded = [
         RiskTable(
             _padded_times(t.times, length), pad(t.exits, length, 1), pad(t.present, length, 1)
         )
         for t in tables
     ]
-    most = max(1, *map(len, knots))
+    most_knots = max(1, *map(len, knots))
     return fields | {
         "tables": stack(padded),
-        "knots": np.reshape([_padded_times(own, most) for own in knots], (len(tables), -1, most)),
+        "knots": np.reshape(
+            [_padded_times(its_knots, most_knots) for its_knots in knots],
+            (len(tables), -1, most_knots),
+        ),
         "blend": None if hazards is None else Blend(hazards, share, (0.1, 0.5)),
     }
 
 
 def _scaled_trends(fields: Fields) -> Fields:
-    """A network's shapes in time were scaled as it predicted."""
+    """Scale a network's shapes in time, which version 2 did each time that it predicted."""
     knots = fields["knots"]
     return fields | {"knots": knots._replace(trend=knots.trend * [1.0, 0.3, 0.1])}
 
 
 def _first_priors(fields: Fields) -> Fields:
-    """The default model and its priors were other ones."""
+    """Spell out the default model and priors of version 3, which are not today's."""
     from numpyro.distributions import HalfNormal, Normal
 
     from bayesstack.bayes.default import SmoothModel
@@ -60,7 +68,11 @@ def _first_priors(fields: Fields) -> Fields:
 
 
 def _every_level(fields: Fields) -> Fields:
-    """A design had a column for every level and no products, and only divergences were kept."""
+    """Fill in the fields that a posterior fit lacked in version 3.
+
+    Its design had a column for every level and no products. Of the sampler's statistics, it kept
+    only the divergences.
+    """
     count, width = fields["masks"].shape
     statistics = {"diverging": fields.pop("diverging")}
     return fields | {
@@ -73,7 +85,7 @@ def _every_level(fields: Fields) -> Fields:
 
 
 def _training_rows(fields: Fields) -> Fields:
-    """A Bayesian fit kept its regressions' rows, and not the outcome."""
+    """Convert a Bayesian fit of version 3, which kept its regressions' rows but no outcome."""
     if fields.get("training_") is None:
         return fields
     features, spans, labels = fields["training_"]
@@ -81,7 +93,7 @@ def _training_rows(fields: Fields) -> Fields:
 
 
 def _level_tail(fields: Fields) -> Fields:
-    """Every curve kept its last value past the last follow-up."""
+    """Set a flat tail, since up to version 4 a curve kept its last value past follow-up."""
     return fields | {"tail": "flat"}
 
 
@@ -90,7 +102,7 @@ _CURVE_ESTIMATORS = (
     "local_stacking",
 )  # fmt: skip
 
-# For each version, what makes its records those of the next.
+# For each version and record name, this has the function that updates the fields by one version.
 _STEPS: dict[int, dict[str, Callable[[Fields], Fields]]] = {
     1: {
         # An indicator of missingness went with its feature's values.
@@ -123,7 +135,7 @@ _STEPS: dict[int, dict[str, Callable[[Fields], Fields]]] = {
 
 
 def migrated(name: str, fields: Fields, version: int) -> Fields:
-    """A record's fields as today's format has them."""
+    """Return the fields of a record from format ``version`` as the current format has them."""
     for older, records in _STEPS.items():
         if older >= version and name in records:
             fields = records[name](fields)

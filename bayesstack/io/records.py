@@ -1,4 +1,8 @@
-"""The objects that a file may hold, each as a named record of fields."""
+"""The objects that a saved file may hold, each as a record with a fixed name and its fields.
+
+``save`` gives ``describe`` to ``archive``, to take objects apart, and ``load`` uses ``rebuild`` to
+put them together again. Only the classes that this module lists can be built from a file.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -115,8 +119,9 @@ RECORDS: dict[str, type] = {
     "trees_in_time": TreesInTime,
 }
 _NAMES = {cls: name for name, cls in RECORDS.items()}
-# For each record, the fields whose names in a file are not those in the class.
+# For each record, this maps a field's name in the class to its name in a file, where they differ.
 _STORED_AS = {"basis": {"transformed_columns": "carriers"}}
+# These NumPyro distributions can be saved as priors.
 _PRIORS = {
     "Cauchy", "Exponential", "Gamma", "HalfCauchy", "HalfNormal", "InverseGamma", "Laplace",
     "Logistic", "LogNormal", "Normal", "StudentT", "Uniform",
@@ -125,7 +130,7 @@ _PRIORS = {
 
 @dataclasses.dataclass(frozen=True)
 class _UsersModel:
-    """Stands for a model function, which is code and so is not in the file."""
+    """A placeholder for the user's model function, which is code and so is not in the file."""
 
     name: str
 
@@ -137,7 +142,7 @@ class _UsersModel:
 
 
 def _our_models() -> dict[str, type]:
-    """Records too, but they import NumPyro."""
+    """Return our Bayesian models by record name. They import NumPyro, so are not in RECORDS."""
     from bayesstack.bayes.default import SmoothModel
     from bayesstack.bayes.first_model import FirstModel
 
@@ -145,6 +150,7 @@ def _our_models() -> dict[str, type]:
 
 
 def _fields(value: Any) -> dict[str, Any]:
+    """Return an object's fields, with a JAX key as a number and a user's model by its name."""
     if isinstance(value, tuple):
         return value._asdict()  # type: ignore[attr-defined]
     fields = dict(value if isinstance(value, dict) else vars(value))
@@ -157,7 +163,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def describe(value: Any) -> tuple[str, dict[str, Any]] | None:
-    """A value's record name and fields, if it is one."""
+    """Return a value's record name and fields, or ``None`` if it is not a record."""
     kind = type(value)
     if kind in _NAMES:
         stored_as = _STORED_AS.get(_NAMES[kind], {})
@@ -174,7 +180,7 @@ def describe(value: Any) -> tuple[str, dict[str, Any]] | None:
 
 
 def rebuild(name: str, fields: dict[str, Any], model: Callable[..., Any] | None) -> Any:
-    """A record as its object. ``model`` is the user's NumPyro model, if they gave it."""
+    """Build the object for a record. ``model`` is the user's NumPyro model, if they gave it."""
     if name == "users_model":
         return _UsersModel(fields["name"]) if model is None else model
     if name in ("first_model", "smooth_model"):
@@ -183,10 +189,12 @@ def rebuild(name: str, fields: dict[str, Any], model: Callable[..., Any] | None)
         from numpyro import distributions
 
         return getattr(distributions, fields.pop("family"))(**fields)
-    cls, ours = RECORDS[name], {stored: k for k, stored in _STORED_AS.get(name, {}).items()}
-    fields = {ours.get(stored, stored): field for stored, field in fields.items()}
+    cls = RECORDS[name]
+    field_names = {stored: k for k, stored in _STORED_AS.get(name, {}).items()}
+    fields = {field_names.get(stored, stored): field for stored, field in fields.items()}
     if not issubclass(cls, Estimator):
         return cls(**fields)
+    # Fitted attributes end in an underscore, as in scikit-learn, and are set after construction.
     estimator = cls(**{key: value for key, value in fields.items() if not key.endswith("_")})
     for key in fields.keys() - estimator.get_params(deep=False).keys():
         setattr(estimator, key, fields[key])

@@ -1,4 +1,7 @@
-"""Replacing a file whole or not at all."""
+"""Atomic writes: a file is replaced whole or not at all.
+
+Saved objects, reports and the command line's outputs are written through ``replacing``.
+"""
 
 import os
 import shutil
@@ -10,7 +13,7 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that takes the place of ``path`` once the block has written it whole.
+    """Yield a scratch path, which replaces ``path`` if the ``with`` block ends without error.
 
     A symbolic link stays a link to the new content, and a file keeps its mode and group.
     """

@@ -1,4 +1,8 @@
-"""Delimited text. Libraries decode it, tell its delimiter and split it."""
+"""Reading delimited text, such as CSV, into a ``Sheet``.
+
+``files.read_sheet`` sends here any file whose extension names no other format. Beautiful Soup
+detects the encoding, CleverCSV detects the delimiter, and the ``csv`` module splits the lines.
+"""
 
 import csv
 import io
@@ -17,28 +21,36 @@ from bayesstack.limits import check_shape
 
 _DELIMITERS = [",", ";", "\t", "|", " "]
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " "}
+# Cells go to Arrow in batches of this size, and the delimiter is detected from about this many
+# characters at most.
 _BATCH_CELLS = _SAMPLED_CHARACTERS = 100_000
+# A file is taken not to be text if it has a null character among this many first ones.
+_SNIFFED_CHARACTERS = 40
 
 type Row = tuple[int, list[str]]
+"""The number of the line on which a row starts, and the row's cells."""
 
 
 def _decoded(content: bytes, encoding: str | None) -> tuple[str, str]:
-    """The text, and the name of its encoding."""
+    """Return the text, and the name of its encoding."""
     try:
         if encoding:
             text = content.decode(encoding)
         else:
-            found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
-            text, encoding = found.unicode_markup or "", str(found.original_encoding)
+            detected = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+            text, encoding = detected.unicode_markup or "", str(detected.original_encoding)
     except (LookupError, UnicodeError) as error:
         raise InputError(f"The file is not text in {encoding}: {error}.") from None
-    if "\0" in text[:40]:
+    if "\0" in text[:_SNIFFED_CHARACTERS]:
         raise InputError("The file is not text. Give its --encoding, or its format's extension.")
-    return text.removeprefix("\ufeff").replace("\0", ""), encoding  # as fixed-width exports leave
+    # Fixed-width exports leave null characters behind.
+    return text.removeprefix("\ufeff").replace("\0", ""), encoding
 
 
 def _delimiter(lines: list[str], given: str | None) -> str:
-    if given is None:  # whole lines, since the detector compares their numbers of cells
+    """Return the delimiter that was given, or else the one detected, or else a comma."""
+    if given is None:
+        # The sample is of whole lines, since the detector compares their numbers of cells.
         count = sum(size < _SAMPLED_CHARACTERS for size in accumulate(map(len, lines)))
         sample = "".join(line for line in lines[: count + 2] if line.strip())
         dialect = clevercsv.Detector().detect(sample, delimiters=_DELIMITERS) if sample else None
@@ -49,7 +61,7 @@ def _delimiter(lines: list[str], given: str | None) -> str:
 
 
 def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
-    """Each row that has a cell, and the line on which it starts."""
+    """Yield each row that is not blank, with its first line. An unclosed quote is refused."""
     reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
     runaway = "A quote opens at line {} and swallows later rows. Close or remove it."
     try:
@@ -66,7 +78,10 @@ def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
 
 
 def _even(rows: Iterator[Row], width: int, delimiter: str, lines: list[int]) -> Iterator[list[str]]:
-    """Each row's cells, of which there must be one for each column. Their lines are collected."""
+    """Yield each row's cells, or refuse a row that does not have one for each column.
+
+    The number of each row's line is appended to ``lines``.
+    """
     for line, cells in rows:
         if len(cells) < width or "".join(cells[width:]).strip():
             raise InputError(
@@ -81,12 +96,12 @@ def _even(rows: Iterator[Row], width: int, delimiter: str, lines: list[int]) -> 
 def read_delimited(
     content: bytes, required: Sequence[Any], encoding: str | None, delimiter: str | None
 ) -> Sheet:
-    """The cells of a CSV file or its like."""
-    decoded, found = _decoded(content, encoding)
+    """Return the cells of a delimited file, below the header that has the required columns."""
+    decoded, used_encoding = _decoded(content, encoding)
     lines = io.TextIOWrapper(io.BytesIO(decoded.encode()), "utf-8")
-    first = list(islice(lines, HEADER_ROWS))
-    delimiter = _delimiter(first, delimiter)
-    rows = _rows(chain(first, lines), delimiter)
+    first_lines = list(islice(lines, HEADER_ROWS))
+    delimiter = _delimiter(first_lines, delimiter)
+    rows = _rows(chain(first_lines, lines), delimiter)
     head = list(islice(rows, HEADER_ROWS))
     position, names = find_header([cells for _, cells in head], required)
     check_shape(max(content.count(b"\n"), content.count(b"\r")) - HEADER_ROWS, len(names))
@@ -97,13 +112,15 @@ def read_delimited(
         names = ["", *names]
     while not names[-1] and any(len(cells) < len(names) for _, cells in body):
         names.pop()
-    numbers: list[int] = []
-    cells = chain.from_iterable(_even(chain(body, rows), len(names), delimiter, numbers))
+    line_numbers: list[int] = []
+    cells = chain.from_iterable(_even(chain(body, rows), len(names), delimiter, line_numbers))
     batches = [pyarrow.array(batch, "large_string") for batch in batched(cells, _BATCH_CELLS)]
     text = pyarrow.chunked_array(batches, "large_string").combine_chunks()
-    usual = "." if delimiter in ", " else None
-    sheet = Sheet(names, pd.Index(numbers, name="line"), text, usual_mark=usual)
-    if not (encoding or found == "utf-8"):
+    decimal_mark = "." if delimiter in ", " else None
+    sheet = Sheet(names, pd.Index(line_numbers, name="line"), text, usual_mark=decimal_mark)
+    if not (encoding or used_encoding == "utf-8"):
         advice = "If letters are garbled, give --encoding."
-        sheet.tell(f"The text was read as {found}. {advice}", not found.startswith("utf"))
+        sheet.tell(
+            f"The text was read as {used_encoding}. {advice}", not used_encoding.startswith("utf")
+        )
     return sheet

@@ -1,4 +1,7 @@
-"""Opening a file: its compression and its format go by its extension."""
+"""Opening a cohort's file, whose extension tells its compression and its format.
+
+``read_sheet`` is the first step of ``read_cohort``. It hands the bytes to that format's reader.
+"""
 
 import lzma
 import zipfile
@@ -20,7 +23,9 @@ from bayesstack.io.tables.workbook import read_workbook
 from bayesstack.limits import check_bytes
 
 _WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
+# These formats are refused by name, since they would otherwise be read as delimited text.
 _NOT_READ = ".rds", ".rdata", ".rda", ".tar", ".tgz", ".7z", ".zst", ".json", ".pdf", ".numbers"
+# Any of these errors in reading is reported as a damaged file.
 _DAMAGE = (
     ValueError, LookupError, OSError, EOFError, SyntaxError, RuntimeError, zlib.error,
     lzma.LZMAError, zipfile.BadZipFile, ArrowException, CalamineError, clevercsv.Error,
@@ -29,7 +34,11 @@ _DAMAGE = (
 
 
 def _unpacked(path: Path, suffix: str) -> Iterator[bytes]:
-    """Python's bz2.open and lzma.open would pass over a damaged stream after a whole one."""
+    """Yield the content of a gzip, bzip2 or xz file, at most 16 MiB at a time.
+
+    Python's ``bz2.open`` and ``lzma.open`` are not used, because they would pass over a damaged
+    stream that follows a whole one.
+    """
     if suffix != ".xz":
         with CompressedInputStream(str(path), "gzip" if suffix == ".gz" else "bz2") as file:
             yield from iter(lambda: file.read(2**24), b"")
@@ -45,7 +54,7 @@ def _unpacked(path: Path, suffix: str) -> Iterator[bytes]:
 
 
 def _content(path: Path) -> tuple[bytes, Path]:
-    """A file's bytes and name, once any compression is undone."""
+    """Return a file's bytes and name, once any compression is undone."""
     check_bytes(path.stat().st_size)
     if (suffix := path.suffix.lower()) in (".gz", ".bz2", ".xz"):
         content = bytearray()
@@ -66,7 +75,10 @@ def _content(path: Path) -> tuple[bytes, Path]:
 def read_sheet(
     path: Path, required: Sequence[Any], unused: Any, encoding: Any, delimiter: Any, sheet: Any
 ) -> Sheet:
-    """A file's cells, below the header that names the required columns."""
+    """Return a file's cells, below the header that names the required columns.
+
+    ``unused`` is ``read_cohort``'s ``drop``, and the last three are its arguments by those names.
+    """
     if not path.is_file():
         raise InputError(f"There is no file {str(path)!r}.")
     try:

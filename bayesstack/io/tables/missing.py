@@ -1,4 +1,8 @@
-"""Words and codes that stand for a missing value."""
+"""Recognising the words and numeric codes that stand for a missing value.
+
+``read_table`` calls this once the decimal marks are settled. Words such as "NA" or "unknown" are
+blanked, with a note. A number such as 999 is only suspected, and the user must say what it means.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -12,39 +16,58 @@ from bayesstack.io.tables.cells import Cells
 from bayesstack.io.tables.sheet import Uses
 
 MARKS = {"na", "n/a", "n.a", "nan", "nat", "#n/a", "#null!", "<na>", ".", "?", "'--"}
-"""What programs write for a gap. These are never levels, unless the user says so."""
+"""Programs write these for a missing value. They are never levels, unless the user says so."""
 
+# People write these for a missing value, but each can also be a real level.
 _WORD = re.compile(
     r"[\[(]?(null|missing|unknown|unk|n/?a|not[ _](known|done|available|applicable|assessed"
     r"|evaluated|measured|recorded|reported|tested))[\])]?"
 )
-_REMARK = re.compile(r"\[[a-z /]+\]")  # a registry's, such as [Discrepancy]
-_DASH = re.compile("-{1,3}|[\u2013\u2014]")  # among other words it can be a level, as in + and -
+# Registries put remarks in brackets, such as [Discrepancy].
+_REMARK = re.compile(r"\[[a-z /]+\]")
+# A dash among numbers is missing. Among other words it can be a level, as in + and -.
+_DASH = re.compile("-{1,3}|[\u2013\u2014]")
+# These numbers are used as codes for a missing value. A short one is suspected only if repeated.
 _SHORT_CODES = [9, 88, 99, 99.9, -9, -88]
 _LONG_CODES = [888, 998, 999, 999.9, 8888, 9998, 9999, 99999, 999999, -99, -999, -9999]
-_LEAST_REPEATS, _MANY_COLUMNS, _MANY_WORDS = 3, 1000, 1000
+# A code counts as repeated if it is in this many cells of a column.
+_LEAST_REPEATS = 3
+# In a table with this many columns, a long code must be repeated too.
+_MANY_COLUMNS = 1000
+# A column with more distinct words is mostly identifiers, so those with digits are passed over.
+_MANY_WORDS = 1000
+# A value goes with a suspected code, as 990 does with 998, if its ratio to the code is above the
+# first of these. For a value that is itself a listed code, the second is enough.
+_NEAR_CODE, _NEAR_OTHER_CODE = 0.95, 0.5
+# A code is suspected only if the column has this many other values to compare it with.
+_LEAST_ORDINARY = 10
 
 
 def _missing_words(
     words: list[str], is_factor: bool, is_declared: bool, has_numbers: bool
 ) -> set[str]:
-    """Those of a column's words that say that a value is missing, apart from ``MARKS``.
+    """Return those of a column's words that say that a value is missing, apart from ``MARKS``.
 
-    A factor must be left with two levels. Otherwise the word is one, as in null and present.
+    A factor must be left with two levels. Otherwise the word is itself a level, as "null" is in a
+    column of "null" and "present".
     """
     keys = {word: key for word in words if (key := level_key(word)) not in MARKS}
-    found = {word for word, key in keys.items() if _WORD.fullmatch(key)}
+    missing = {word for word, key in keys.items() if _WORD.fullmatch(key)}
     remarks = {word for word, key in keys.items() if _REMARK.fullmatch(key) and not is_declared}
-    if has_numbers or keys.keys() - found - remarks:
-        found |= remarks
+    if has_numbers or keys.keys() - missing - remarks:
+        missing |= remarks
     if not is_factor:
-        return set(keys) if all(map(_DASH.fullmatch, keys.keys() - found)) else found
-    return found if len(set(map(spelling_key, keys.keys() - found))) > 1 else set()
+        return set(keys) if all(map(_DASH.fullmatch, keys.keys() - missing)) else missing
+    return missing if len(set(map(spelling_key, keys.keys() - missing))) > 1 else set()
 
 
 def blank_missing(cells: Cells, values: np.ndarray, uses: Uses) -> None:
-    """Blank the cells and values that are missing, and tell of them."""
-    sheet, has_words = cells.sheet, (cells.word >= 0).any(0)
+    """Blank what is missing in both ``cells`` and ``values``, in place, and note it on the sheet.
+
+    The note is also a warning if a word's meaning was guessed, not given by the user or ``MARKS``.
+    """
+    sheet = cells.sheet
+    has_words = (cells.word >= 0).any(0)
     counts: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
     unmatched = {(name, key) for name, keys in uses.missing.items() for key in keys}
     for j, name in enumerate(sheet.names):
@@ -57,7 +80,8 @@ def blank_missing(cells: Cells, values: np.ndarray, uses: Uses) -> None:
         if not (missing or labels) and len(words) > _MANY_WORDS:  # these are mostly identifiers
             words = words[~words.str.contains(r"\d") | (np.arange(len(words)) < 2)]
         meaning = {cell: labels.get(cell, cell) for cell in [*words, *numbers]}
-        role, is_declared = uses.roles.get(name), bool(labels) or name in uses.factors
+        role = uses.roles.get(name)
+        is_declared = bool(labels) or name in uses.factors
         unnamed = np.setdiff1d(values[:, j], codes)
         others = list(map(level_label, unnamed[~np.isnan(unnamed)][:2]))
         is_factor = not (role or uses.are_new_subjects) and (name in uses.factors or not others)
@@ -73,9 +97,11 @@ def blank_missing(cells: Cells, values: np.ndarray, uses: Uses) -> None:
                 cells.blank((rows, j))
                 values[rows, j] = np.nan
                 counts[word in guessed and not keys & missing][word] += rows.sum()
-                unmatched -= {(own, key) for own in (name, None) for key in keys}
-    for is_guess, found in counts.items():
-        if shown := ", ".join(f"{word!r} ({count:,})" for word, count in found.most_common(12)):
+                unmatched -= {(column, key) for column in (name, None) for key in keys}
+    for is_guess, word_counts in counts.items():
+        if shown := ", ".join(
+            f"{word!r} ({count:,})" for word, count in word_counts.most_common(12)
+        ):
             advice = " To keep one as a level, give --not-missing." * is_guess
             sheet.tell(f"Read as missing: {shown}.{advice}", warns=is_guess)
     if unmatched and not uses.are_new_subjects:
@@ -84,20 +110,26 @@ def blank_missing(cells: Cells, values: np.ndarray, uses: Uses) -> None:
 
 
 def suspected_codes(values: np.ndarray, judged: np.ndarray) -> dict[int, list[float]]:
-    """For each column that has any, numbers such as 999, or 990 and 998, far from its others."""
-    ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
-    found: dict[int, list[float]] = defaultdict(list)
+    """Return numbers such as 999, or 990 and 998, that lie far from the rest of their column.
+
+    Only the columns that ``judged`` marks are searched. The result is keyed by a column's position.
+    """
+    extremes = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    suspects: dict[int, list[float]] = defaultdict(list)
     codes = _SHORT_CODES + _LONG_CODES
-    for end, j in np.argwhere(np.isin(ends, codes) & judged).tolist():
-        code, column = ends[end, j], values[~np.isnan(values[:, j]), j]
-        far = (column / code > 0.95) | (np.isin(column, codes) & (column / code > 0.5))
+    for end, j in np.argwhere(np.isin(extremes, codes) & judged).tolist():
+        code = extremes[end, j]
+        column = values[~np.isnan(values[:, j]), j]
+        far = (column / code > _NEAR_CODE) | (
+            np.isin(column, codes) & (column / code > _NEAR_OTHER_CODE)
+        )
         # Among thousands of columns, some have a lone extreme that is such a number by chance.
         least = 1 if code in _LONG_CODES and values.shape[1] < _MANY_COLUMNS else _LEAST_REPEATS
-        if len(rest := column[~far]) < 10 or (column == code).sum() < least:
+        if len(others := column[~far]) < _LEAST_ORDINARY or (column == code).sum() < least:
             continue
-        low, high = rest.min(), rest.max()
+        low, high = others.min(), others.max()
         # 9 is an ordinary score or dose, unless it follows a list of codes such as 1, 2, 3.
-        ordinary = code == 9 and not (low in (0, 1) and len(np.unique(rest)) == high - low + 1)
+        ordinary = code == 9 and not (low in (0, 1) and len(np.unique(others)) == high - low + 1)
         if not ordinary and (0 < high - low < max(code - high, low - code) or code < 0 <= low):
-            found[j] += np.unique(column[far]).tolist()
-    return found
+            suspects[j] += np.unique(column[far]).tolist()
+    return suspects

@@ -1,4 +1,8 @@
-"""From a file's cells to columns of numbers, dates and text."""
+"""Converting a file's cells to columns of numbers, dates and text.
+
+``read_cohort`` calls ``read_table`` once it has the sheet and each column's role. Changes and most
+faults are recorded on the sheet, for ``read_cohort`` to report together.
+"""
 
 from collections import Counter
 
@@ -16,12 +20,16 @@ from bayesstack.io.tables.missing import blank_missing, suspected_codes
 from bayesstack.io.tables.sheet import Sheet, Uses
 from bayesstack.io.tables.stray_rows import blank_heading_rows, refuse_totals
 
+# An identifier like this can be an integer: it has no leading zero, and fits in 64 bits.
 _WHOLE = r"0|[1-9][0-9]{0,17}"
 _PERCENT = r"-?\d+(?:\.\d+|,\d\d?)? ?%"
 
 
 def _check_names(cells: Cells) -> None:
-    """Columns with no name must be empty, but for a first one of row labels."""
+    """Refuse repeated names, and unnamed columns that hold values.
+
+    An unnamed first column whose values all differ is taken for row labels, and is blanked.
+    """
     names, filled = cells.sheet.names, cells.is_filled().any(0)
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise InputError(f"More than one column is named {listing(repeated)}. Rename them.")
@@ -33,7 +41,11 @@ def _check_names(cells: Cells) -> None:
 
 
 def _declared_factor(text: pd.Series, numbers: pd.Series) -> pd.Series:
-    """Levels stay as written, so that 250.10 is not 250.1. Plainly written numbers are numbers."""
+    """Return a column that the user calls a factor as a categorical one.
+
+    Levels stay as written, so that 250.10 is not 250.1. They are numbers if all are plainly
+    written.
+    """
     plain = numbers.map(level_label, na_action="ignore").astype("str")
     is_plain = text.str.replace(",", ".").str.removesuffix(".0").equals(plain)
     if not is_plain or text.nunique() > numbers.nunique():
@@ -42,7 +54,7 @@ def _declared_factor(text: pd.Series, numbers: pd.Series) -> pd.Series:
 
 
 def _free_text(text: pd.Series, numbers: pd.Series, sheet: Sheet, is_feature: bool) -> pd.Series:
-    """Percentages, booleans, or text with one spelling for each level."""
+    """Return a column with words as fractions, booleans, or text with one spelling per level."""
     if is_feature and text.dropna().str.fullmatch(_PERCENT).all():
         sheet.tell(f"The percentages in {text.name!r} were read as fractions.")
         return (text.str.rstrip(" %").str.replace(",", ".") + "e-2").astype(float)
@@ -60,7 +72,10 @@ def _free_text(text: pd.Series, numbers: pd.Series, sheet: Sheet, is_feature: bo
 
 
 def _column(text: pd.Series, numbers: pd.Series, sheet: Sheet, uses: Uses) -> pd.Series | None:
-    """A column that has words, labels or a declared type; ``None`` if it is numbers after all."""
+    """Convert a column that has words, labels or a declared type.
+
+    The result is ``None`` if the column is plain numbers after all.
+    """
     role = uses.roles.get(name := str(text.name))
     if role in ("id", "cluster"):  # these stay as written, so that 007 is not 7
         return text.astype(np.int64) if text.str.fullmatch(_WHOLE).all() else text
@@ -78,8 +93,16 @@ def _column(text: pd.Series, numbers: pd.Series, sheet: Sheet, uses: Uses) -> pd
 
 
 def read_table(sheet: Sheet, uses: Uses, decimal: str | None, order: str | None) -> pd.DataFrame:
-    """The columns, indexed by line or row number. No row is empty."""
-    cells, names = Cells.parse(sheet), pd.Index(sheet.names)
+    """Return a sheet's columns as a DataFrame, indexed by line or row number, less empty rows.
+
+    Args:
+        sheet: The file's cells. Notes and problems are added to it.
+        uses: What the user says about the columns.
+        decimal: The decimal mark, if the user gave it.
+        order: The order of day, month and year in dates, if the user gave it.
+    """
+    cells = Cells.parse(sheet)
+    names = pd.Index(sheet.names)
     blank_heading_rows(cells)
     _check_names(cells)
     if not cells.is_filled().any():
@@ -87,6 +110,7 @@ def read_table(sheet: Sheet, uses: Uses, decimal: str | None, order: str | None)
     roles = np.array([uses.roles.get(name, "") for name in sheet.names])
     as_written = np.isin(roles, ["id", "cluster"]) | names.isin([*uses.factors, *sheet.categorical])
     declared = as_written | (roles == "event")
+    # Only columns that are used, and whose type is not declared, are checked for doubtful values.
     judged = ~declared & np.array(list(map(uses.is_used, sheet.names)))
     with_digits = cells.where_word(cells.words.str.contains(r"\d"))
     numeric = judged & (cells.is_number().sum(0) > with_digits.sum(0))
@@ -97,27 +121,29 @@ def read_table(sheet: Sheet, uses: Uses, decimal: str | None, order: str | None)
     dates = read_dates(cells, order, ~declared, judged)
 
     filled = cells.is_filled()
-    rows, unread = filled.any(1), (filled & np.isnan(values)).any(0)
-    columns = {j: pd.Series(own[rows]) for j, own in dates.items()}
+    rows = filled.any(1)
+    unread = (filled & np.isnan(values)).any(0)
+    columns = {j: pd.Series(dated[rows]) for j, dated in dates.items()}
     for j in np.flatnonzero(unread | as_written | names.isin(list(sheet.labels))).tolist():
         text, numbers = cells.text(j)[rows].reset_index(drop=True), pd.Series(values[rows, j])
         if j not in dates and (column := _column(text, numbers, sheet, uses)) is not None:
             columns[j] = column
     for j in suspects.keys() - columns.keys():
-        left = sorted(set(suspects[j]).intersection(values[:, j]) - uses.named(names[j])[1])
-        if shown := ",".join(f"{code:g}" for code in left):
+        unexplained = sorted(set(suspects[j]).intersection(values[:, j]) - uses.named(names[j])[1])
+        if shown := ",".join(f"{code:g}" for code in unexplained):
             flag = f"{names[j]}={shown}" if names[j].isidentifier() else repr(f"{names[j]}={shown}")
-            count = np.isin(values[:, j], left).sum()
+            count = np.isin(values[:, j], unexplained).sum()
             advice = f"If that is a code, give --missing {flag}; if real, --not-missing {flag}."
             sheet.complain(
                 j, f"has {shown} in {count:,} row(s), far from its other values. {advice}"
             )
-    # The other columns are numbers, and go in bulk. Whole ones with no gaps are integers.
-    values, plain = values[rows], ~np.isin(np.arange(len(names)), list(columns))
+    # The other columns are numbers, converted together. Complete, whole ones become integers.
+    values = values[rows]
+    plain = ~np.isin(np.arange(len(names)), list(columns))
     whole = ((values == np.round(values)) & (np.abs(values) < 2**53)).all(0)
     parts = [
-        pd.DataFrame(values[:, own].astype(kind, copy=False), columns=np.flatnonzero(own))
-        for own, kind in ((plain & whole, np.int64), (plain & ~whole, float))
+        pd.DataFrame(values[:, chosen].astype(kind, copy=False), columns=np.flatnonzero(chosen))
+        for chosen, kind in ((plain & whole, np.int64), (plain & ~whole, float))
     ]
     frame = pd.concat([*parts, pd.DataFrame(columns)], axis=1)[np.flatnonzero(names != "")]
     return frame.set_axis(names[names != ""], axis=1).set_axis(sheet.index[rows])

@@ -1,4 +1,8 @@
-"""Workbooks: which sheet holds the cohort, and cells that are not what they show."""
+"""Reading an Excel or OpenDocument workbook into a ``Sheet``.
+
+``files.read_sheet`` calls this for those extensions. It finds the sheet that holds the cohort, and
+refuses cells that would be misread: merged ones, and formulas with no stored value.
+"""
 
 import datetime
 import io
@@ -22,15 +26,18 @@ _ODF = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 type Rows = list[list[Any]]
 type Places = list[tuple[int, int]]
+"""The row and column of each of some cells, counted from 0."""
 
 
 def _text(cell: Any) -> str | None:
+    """Return a cell as text, or ``None`` if it is empty, a number or a duration."""
     if isinstance(cell, calamine.CellError):
         return cell.value
     return None if cell is None or type(cell) in (int, float, datetime.timedelta) else str(cell)
 
 
 def _number(cell: Any) -> float:
+    """Return a cell as a number, or NaN if it is none. A duration is in days."""
     if isinstance(cell, datetime.timedelta):
         return cell / datetime.timedelta(days=1)
     return cell if type(cell) in (int, float) else np.nan
@@ -41,7 +48,7 @@ def _rows(sheet: Any, most: int | None = None) -> Rows:
 
 
 def _loaded(book: Any, name: str) -> tuple[Any, list[Any]]:
-    """A sheet and its merged ranges, where the format tells them."""
+    """Return a sheet and its merged ranges, which are empty if the format does not give them."""
     try:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
     except calamine.MergedCellsNotSupported:
@@ -50,34 +57,46 @@ def _loaded(book: Any, name: str) -> tuple[Any, list[Any]]:
 
 
 def _choose(book: Any, required: Sequence[Any], given: str | None) -> tuple[Any, Any, list[str]]:
-    """The one visible sheet that has the columns, loaded; and the hidden ones that do too."""
+    """Return the sheet to read, its merged ranges, and the hidden sheets that were passed over.
+
+    Unless the user names a sheet, exactly one visible sheet must have the required columns.
+    """
     sheets = {s.name: s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet}
     if given is not None:
         if (name := Spellings(sheets).find(given)) is None:
             raise InputError(f"--sheet is {given!r}; use one of {listing(sheets, 12)}.")
         return *_loaded(book, name), []
-    found, problems = {}, [(0, "The file is empty.")]
+    matching = {}
+    problems = [(0, "The file is empty.")]
     for name in sheets:
         sheet, merged = _loaded(book, name)
         try:
             find_header(_rows(sheet, HEADER_ROWS), required)
-            if required or sheet.width > 1 or len(sheets) == 1:  # one column is a page of notes
-                found[name] = sheet, merged
+            # A sheet of one column is taken for a page of notes.
+            if required or sheet.width > 1 or len(sheets) == 1:
+                matching[name] = sheet, merged
         except InputError as problem:
             problems.append((sheet.height * sheet.width, str(problem)))
-    shown = [name for name in found if sheets[name].visible == calamine.SheetVisibleEnum.Visible]
-    if not found:
+    visible = [
+        name for name in matching if sheets[name].visible == calamine.SheetVisibleEnum.Visible
+    ]
+    if not matching:
         raise InputError(max(problems)[1])
-    if len(shown) != 1:
+    if len(visible) != 1:
         which = (
-            f"sheets {listing(shown)} all have" if shown else f"hidden sheet {listing(found)} has"
+            f"sheets {listing(visible)} all have"
+            if visible
+            else f"hidden sheet {listing(matching)} has"
         )
         raise InputError(f"The {which} these columns. Say which to read with --sheet.")
-    return *found.pop(shown[0]), list(found)
+    return *matching.pop(visible[0]), list(matching)
 
 
 def _excel_faults(archive: zipfile.ZipFile, content: bytes, name: str, rows: Rows) -> Places:
-    """Formulas that a program wrote and no spreadsheet calculated: they hold nothing, or all 0."""
+    """Return the places of formulas that a program wrote and no spreadsheet has calculated.
+
+    Such formulas hold nothing, or else all hold 0 in a workbook that is marked for recalculation.
+    """
     parts = [part for part in archive.namelist() if re.match(r"xl/worksheets/.*\.xml$", part)]
     if not any(b"f>" in archive.read(part) for part in parts):  # spares a slow second pass
         return []
@@ -91,20 +110,25 @@ def _excel_faults(archive: zipfile.ZipFile, content: bytes, name: str, rows: Row
         for j, cell in enumerate(row)
         if cell.data_type == "f"
     }
-    is_due = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
-    unset = is_due and all(value == 0 for value in stored.values())
+    needs_calculation = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
+    unset = needs_calculation and all(value == 0 for value in stored.values())
     return [place for place, value in stored.items() if value is None or unset]
 
 
 def _open_document_faults(archive: zipfile.ZipFile, name: str, rows: Rows) -> tuple[Places, Places]:
-    """Merged cells, and formulas with no value. Any errors are written into the rows."""
+    """Return the places of merged cells, and those of formulas with no value.
+
+    A formula's error, such as ``#DIV/0!``, is written into ``rows``.
+    """
     tables = ElementTree.fromstring(archive.read("content.xml")).iter(f"{_ODF}table")
-    table, i = next(table for table in tables if table.get(f"{_ODF}name") == name), 0
+    table = next(table for table in tables if table.get(f"{_ODF}name") == name)
+    i = 0
     merged, empty = [], []
     for row in table.iter(f"{_ODF}table-row"):
         j = 0
         for cell in row:
-            shown, has_formula = "".join(cell.itertext()), f"{_ODF}formula" in cell.attrib
+            shown = "".join(cell.itertext())
+            has_formula = f"{_ODF}formula" in cell.attrib
             if cell.tag == f"{_ODF}covered-table-cell":
                 merged.append((i, j))
             elif has_formula and not any(key.endswith("value-type") for key in cell.attrib):
@@ -117,7 +141,7 @@ def _open_document_faults(archive: zipfile.ZipFile, name: str, rows: Rows) -> tu
 
 
 def read_workbook(content: bytes, required: Sequence[Any], name: str | None, unused: Any) -> Sheet:
-    """The cells of an Excel or OpenDocument workbook. Columns that are ``unused`` go unchecked."""
+    """Return the cells of a workbook's sheet. The columns named in ``unused`` go unchecked."""
     archive = zipfile.ZipFile(file) if zipfile.is_zipfile(file := io.BytesIO(content)) else None
     check_bytes(sum(member.file_size for member in archive.infolist()) if archive else 0)
     with calamine.load_workbook(io.BytesIO(content)) as book:
@@ -140,10 +164,10 @@ def read_workbook(content: bytes, required: Sequence[Any], name: str | None, unu
     }
     used = set(np.flatnonzero(~pd.Index(names).isin(Spellings(names).each(unused))))
     for fault, places in faults.items():
-        if found := [(i, names[j] or j + 1) for i, j in places if i >= position and j in used]:
+        if faulty := [(i, names[j] or j + 1) for i, j in places if i >= position and j in used]:
             raise InputError(
-                f"From row {min(i for i, _ in found) + 1}, the column(s) "
-                f"{listing(dict.fromkeys(column for _, column in found), 20)} have {fault}."
+                f"From row {min(i for i, _ in faulty) + 1}, the column(s) "
+                f"{listing(dict.fromkeys(column for _, column in faulty), 20)} have {fault}."
             )
     cells = [cell for row in rows[position + 1 :] for cell in row]
     index = pd.RangeIndex(position + 2, len(rows) + 1, name="row")
