@@ -1,4 +1,9 @@
-"""Posterior draws for a batch of regressions, by the method asked for or by one that suffices."""
+"""Posterior draws for a batch of regressions, by the method that the user chose.
+
+``learners.bayesian`` calls ``infer`` to fit. This module runs outside ``jit``: it maps the compiled
+``samplers`` over the regressions, checks the draws, and draws again more carefully for the
+regressions that fail.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,15 +21,24 @@ from bayesstack.compute.arrays import stack, take
 from bayesstack.compute.mapping import map_over
 from bayesstack.errors import InputError, warn
 
-QUICK, CAREFUL = Effort(1.6, 24, 0.7), Effort(4.0, 96, 0.92)
-_LEAST_CHAINS, _LEAST_DRAWS = 4, 250  # fewer could not be checked
-_THINNING = 3  # of NUTS, when it stands in for the short chains
-_SMALL_STEPS = 0.99  # an acceptance rate
+# The short chains run with the quick effort first. The careful effort has longer paths and smaller
+# steps, so each draw costs more.
+QUICK = Effort(1.6, 24, 0.7)
+CAREFUL = Effort(4.0, 96, 0.92)
+# The short chains are never fewer or shorter than this, or their convergence could not be checked.
+_LEAST_CHAINS = 4
+_LEAST_DRAWS = 250
+# When NUTS replaces the short chains, it keeps one draw in this many, and aims at no lower an
+# acceptance rate than this. Raising either takes longer.
+_THINNING = 3
+_LEAST_FALLBACK_ACCEPT = 0.95
+# After a divergence, NUTS runs again with this target acceptance rate, which makes its steps small.
+_SMALL_STEPS = 0.99
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How to draw."""
+    """The sampler's settings, validated. ``learners.Bayesian`` describes each of them."""
 
     method: str
     chains: int
@@ -34,7 +48,13 @@ class Settings:
 
 
 class Posterior(NamedTuple):
-    """Sites and statistics as regression x chain x draw x ..., and what drew each regression."""
+    """The draws of a batch of regressions.
+
+    Attributes:
+        sites: Each site's values, as regression x chain x draw x ...
+        statistics: Each statistic of the sampler, as regression x chain x draw.
+        methods: The name of the sampler that drew each regression.
+    """
 
     sites: dict[str, np.ndarray]
     statistics: dict[str, np.ndarray]
@@ -43,7 +63,11 @@ class Posterior(NamedTuple):
 
 @dataclass(frozen=True)
 class _Batch:
-    """Regressions to be drawn from. Each run leads with regression x chain x draw."""
+    """The regressions to draw from, with a method for each sampler.
+
+    ``which`` holds the numbers of the regressions to run. The arrays of every ``Run`` that the
+    samplers' methods return are regression x chain x draw x ...
+    """
 
     target: Target
     design: Design
@@ -55,42 +79,53 @@ class _Batch:
     def numbers(self) -> np.ndarray:
         return np.arange(len(self.regressions[0].mask))
 
-    def _map(self, function: Any, which: np.ndarray, *own: Any, **static: Any) -> Any:
-        items = take(self.regressions, which), *own
-        found = map_over(function, items, self.design, target=self.target, **static)
-        run = found if isinstance(found, Run) else found[0]
+    def _map(self, function: Any, which: np.ndarray, *per_item: Any, **static: Any) -> Any:
+        """Run a sampler on the chosen regressions, and refuse results that are not finite."""
+        items = take(self.regressions, which), *per_item
+        result = map_over(function, items, self.design, target=self.target, **static)
+        run = result if isinstance(result, Run) else result[0]
         if not all(np.isfinite(a).all() for a in (run.records[..., :PROBES], run.statistics)):
             raise InputError(
                 "The model's log density is not finite. Check its priors and its result."
             )
-        return found
+        return result
 
     def short(self, which: np.ndarray, effort: Effort, draws: int) -> tuple[Run, Any]:
+        """Run the short chains. Return their draws, and their last positions and metrics."""
         shape = max(self.settings.chains, _LEAST_CHAINS), draws, len(self.target.is_positive)
         noise = stack([Noise.draw(self.rng, *shape) for _ in which])
         efforts = Effort._make(np.full(len(which), value) for value in effort)
         return self._map(short_chains, which, noise, efforts)
 
     def nuts(self, which: np.ndarray, ends: Any, chains: int, draws: int, accept: float) -> Run:
-        # Chain-major, so that each thread gets its share of the slower regressions.
+        # The jobs are ordered by chain and then by regression, so that each thread gets its share
+        # of the slower regressions.
+        """Run NUTS from ``ends``, the last positions and metrics of the short chains."""
         chain, place = np.indices((chains, len(which))).reshape(2, -1)
-        seeds, targets = self.rng.integers(2**31, size=len(chain)), np.full(len(chain), accept)
-        own = ends[0][place, chain], take(ends[1], place), targets, seeds
-        run = self._map(nuts_chain, which[place], *own, warmup=self.settings.warmup, draws=draws)
+        seeds = self.rng.integers(2**31, size=len(chain))
+        accept_rates = np.full(len(chain), accept)
+        per_chain = ends[0][place, chain], take(ends[1], place), accept_rates, seeds
+        run = self._map(
+            nuts_chain, which[place], *per_chain, warmup=self.settings.warmup, draws=draws
+        )
         return Run._make(a.reshape(chains, len(which), *a.shape[1:]).swapaxes(0, 1) for a in run)
 
     def normal(self) -> tuple[Run, np.ndarray]:
+        """Draw from each normal approximation, and say whether its search converged."""
         shape = len(self.numbers), self.settings.chains, self.settings.draws
-        count, size = shape[1] * shape[2], len(self.target.is_positive)
+        n_draws = shape[1] * shape[2]
+        n_entries = len(self.target.is_positive)
         # Antithetic pairs make a posterior mean from few draws precise.
-        half = self.rng.standard_normal((shape[0], -(-count // 2), 1, size))
-        noise = np.concatenate([half, -half], axis=2).reshape(shape[0], -1, size)[:, :count]
-        seeds, refine = self.rng.integers(2**31, size=shape[0]), self.settings.method == "svi"
+        half = self.rng.standard_normal((shape[0], -(-n_draws // 2), 1, n_entries))
+        noise = np.concatenate([half, -half], axis=2).reshape(shape[0], -1, n_entries)[:, :n_draws]
+        seeds = self.rng.integers(2**31, size=shape[0])
+        refine = self.settings.method == "svi"
         run, converged = self._map(normal_draws, self.numbers, noise, seeds, refine=refine)
         return Run._make(a.reshape(*shape, a.shape[-1]) for a in run), converged
 
 
 def _replaced(whole: Run, which: np.ndarray, part: Run) -> Run:
+    """Return a copy of a run in which the chosen regressions have new draws."""
     result = jax.tree.map(np.array, whole)
     result.records[which], result.statistics[which] = part
     return result
@@ -101,56 +136,70 @@ def _diverging(run: Run) -> np.ndarray:
 
 
 def _faults(run: Run, which: np.ndarray) -> dict[int, str]:
-    found = map(fault_of, run.records[..., :PROBES], _diverging(run))
-    return {int(k): fault for k, fault in zip(which, found, strict=True) if fault}
+    """Map the number of each regression that fails its check to a description of the fault."""
+    faults = map(fault_of, run.records[..., :PROBES], _diverging(run))
+    return {int(k): fault for k, fault in zip(which, faults, strict=True) if fault}
 
 
 def _auto(batch: _Batch) -> tuple[Run, np.ndarray]:
-    """Quick chains; then, for regressions that fail their check, careful ones; then NUTS."""
-    settings, draws = batch.settings, max(batch.settings.draws, _LEAST_DRAWS)
+    """Run quick chains. Redraw the regressions that fail with careful chains, and then NUTS."""
+    settings = batch.settings
+    draws = max(batch.settings.draws, _LEAST_DRAWS)
     run = batch.short(batch.numbers, QUICK, draws)[0]
     methods = np.full(len(batch.numbers), "hmc", object)
-    if first := _faults(run, batch.numbers):
-        which, used = np.array(list(first)), "longer paths of smaller steps"
-        again, ends = batch.short(which, CAREFUL, draws)
-        run, faults = _replaced(run, which, again), _faults(again, which)
-        methods[which] = "careful hmc"
+    if quick_faults := _faults(run, batch.numbers):
+        failed = np.array(list(quick_faults))
+        fallback = "longer paths of smaller steps"
+        redrawn, ends = batch.short(failed, CAREFUL, draws)
+        run = _replaced(run, failed, redrawn)
+        faults = _faults(redrawn, failed)
+        methods[failed] = "careful hmc"
         if faults:
-            ends, used = take(ends, np.isin(which, list(faults))), "NUTS"
-            which, accept = np.array(list(faults)), max(settings.target_accept, 0.95)
-            again = batch.nuts(which, ends, run.records.shape[1], _THINNING * draws, accept)
-            again = take(again, np.s_[:, :, ::_THINNING])
-            run, faults = _replaced(run, which, again), _faults(again, which)
-            methods[which] = "nuts"
-        _report(first, faults, used, len(methods))
+            ends = take(ends, np.isin(failed, list(faults)))
+            fallback = "NUTS"
+            failed = np.array(list(faults))
+            accept = max(settings.target_accept, _LEAST_FALLBACK_ACCEPT)
+            redrawn = batch.nuts(failed, ends, run.records.shape[1], _THINNING * draws, accept)
+            redrawn = take(redrawn, np.s_[:, :, ::_THINNING])
+            run = _replaced(run, failed, redrawn)
+            faults = _faults(redrawn, failed)
+            methods[failed] = "nuts"
+        _report(quick_faults, faults, fallback, len(methods))
     return take(run, np.s_[:, : settings.chains, : settings.draws]), methods
 
 
-def _report(first: dict[int, str], left: dict[int, str], used: str, count: int) -> None:
+def _report(
+    quick_faults: dict[int, str], remaining_faults: dict[int, str], fallback: str, count: int
+) -> None:
+    """Warn that the quick chains failed, and say whether the new draws pass."""
     message = (
-        f"The quick sampler failed its check in {len(first)} of {count} regressions "
-        f"({next(iter(first.values()))}), and moved to {used}. "
+        f"The quick sampler failed its check in {len(quick_faults)} of {count} regressions "
+        f"({next(iter(quick_faults.values()))}), and moved to {fallback}. "
     )
-    if left:
+    if remaining_faults:
         advice = "Try method='nuts' with more warmup and draws, or tighter priors."
-        warn(f"{message}Even so, {next(iter(left.values()))}. {advice}")
+        warn(f"{message}Even so, {next(iter(remaining_faults.values()))}. {advice}")
     else:
         warn(f"{message}The new draws pass.")
 
 
 def _nuts(batch: _Batch) -> tuple[Run, np.ndarray]:
-    """A regression that diverges is run once more, with smaller steps."""
-    settings, ends = batch.settings, batch.short(batch.numbers, QUICK, _LEAST_DRAWS)[1]
+    """Run NUTS from the short chains' ends, and once more with smaller steps where it diverges."""
+    settings = batch.settings
+    ends = batch.short(batch.numbers, QUICK, _LEAST_DRAWS)[1]
     shape = settings.chains, settings.draws
     run = batch.nuts(batch.numbers, ends, *shape, settings.target_accept)
-    which = np.flatnonzero(_diverging(run).any((1, 2)))
-    if len(which) and settings.target_accept < _SMALL_STEPS:
-        run = _replaced(run, which, batch.nuts(which, take(ends, which), *shape, _SMALL_STEPS))
+    diverged = np.flatnonzero(_diverging(run).any((1, 2)))
+    if len(diverged) and settings.target_accept < _SMALL_STEPS:
+        run = _replaced(
+            run, diverged, batch.nuts(diverged, take(ends, diverged), *shape, _SMALL_STEPS)
+        )
     check_chains(batch.target.unpacked(run.records)[0], _diverging(run))
     return run, np.full(len(batch.numbers), "nuts")
 
 
 def _normal(batch: _Batch) -> tuple[Run, np.ndarray]:
+    """Draw by Laplace's approximation or by variational inference."""
     run, converged = batch.normal()
     if batch.settings.method == "laplace" and not converged.all():
         warn("The Laplace approximation did not converge. Use the default method, 'auto'.")
@@ -158,12 +207,22 @@ def _normal(batch: _Batch) -> tuple[Run, np.ndarray]:
 
 
 METHODS = {"auto": _auto, "laplace": _normal, "nuts": _nuts, "svi": _normal}
+"""Each method's function, which returns the draws and the name of each regression's sampler."""
 
 
 def infer(
     program: Program, design: Design, regressions: Any, settings: Settings, rng: np.random.Generator
 ) -> Posterior:
-    """Draw from each regression. ``regressions`` holds their ``View``s and their data."""
+    """Draw from the posterior of each regression in a batch.
+
+    Args:
+        program: The model, and the prior of time's effect.
+        design: The features, which the regressions share.
+        regressions: A ``View``, and a ``PooledData`` or ``RealData``. The first axis of each of
+            their arrays is the regression.
+        settings: The method, and the numbers of chains and draws.
+        rng: The source of all random numbers.
+    """
     views, data = regressions
     target = Target.from_model(program, design, take(views, 0), isinstance(data, RealData))
     run, methods = METHODS[settings.method](_Batch(target, design, regressions, settings, rng))

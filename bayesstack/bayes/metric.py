@@ -1,9 +1,11 @@
-"""A linear map from standard normal numbers to a posterior, learned from draws and gradients.
+"""The sampler's metric: a linear map from standard normal numbers to a posterior.
 
-For a normal posterior, the geometric mean of the draws' covariance and the inverse of the
-gradients' is the posterior's covariance, however little of it the draws have seen (Seyboldt,
-Carlson and Carpenter use this in nutpie). It is taken for each entry, and then in the few
-directions in which the draws or the gradients vary most.
+``hmc`` learns it from the warm-up's draws and gradients, and NUTS then reuses it.
+
+For a normal posterior, the covariance is the geometric mean of two matrices: the draws' covariance,
+and the inverse of the gradients' covariance. That holds however little of the posterior the draws
+have seen (Seyboldt, Carlson and Carpenter use this in nutpie). The mean is taken first for each
+entry alone, and then in the few directions in which the draws or the gradients vary most.
 """
 
 from typing import NamedTuple
@@ -12,12 +14,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-_DIRECTIONS = 32  # from the draws, and as many from the gradients
+# This many directions come from the draws, and as many from the gradients. More capture more of the
+# posterior's correlations, and make each step cost more.
+_DIRECTIONS = 32
+# This is added to the diagonals of both covariances. Raising it pulls the stretches towards 1.
 _RIDGE = 0.1
+# Eigenvalues are kept above this, since rounding can make one negative.
+_LEAST_EIGENVALUE = 1e-8
 
 
 class Metric(NamedTuple):
-    """Each entry's standard deviation; some orthonormal directions, and the stretch along each."""
+    """A rescaling of each entry, with further stretches in a few directions.
+
+    Attributes:
+        scale: Each entry's standard deviation.
+        directions: Orthonormal directions, as entry x direction.
+        stretch: The standard deviation along each direction, once the entries are rescaled.
+    """
 
     scale: Array
     directions: Array
@@ -25,33 +38,39 @@ class Metric(NamedTuple):
 
     @staticmethod
     def width(size: int) -> int:
-        """The number of directions, for so many entries."""
+        """Return the number of directions for a vector of ``size`` entries."""
         return min(2 * _DIRECTIONS, size)
 
     @classmethod
     def diagonal(cls, scale: Array) -> "Metric":
-        """With no correlations."""
+        """Return a metric with these standard deviations and no correlations."""
         count = cls.width(len(scale))
         return cls(scale, jnp.zeros((len(scale), count), scale.dtype), jnp.ones_like(scale[:count]))
 
     def stretched(self, z: Array, power: float) -> Array:
-        """Rows times a power of the symmetric part of the map."""
+        """Multiply rows by a power of the map's symmetric part, which is the stretches alone."""
         return z + (z @ self.directions * (self.stretch**power - 1)) @ self.directions.T
 
     def push(self, z: Array) -> Array:
-        """From standard normal rows to deviations from the posterior's centre."""
+        """Map standard normal rows to displacements from the posterior's centre."""
         return self.scale * self.stretched(z, 1)
 
 
 def _power(matrix: Array, power: float) -> Array:
+    """Raise a symmetric positive definite matrix to a power."""
     values, vectors = jnp.linalg.eigh(matrix)
-    return vectors * jnp.maximum(values, 1e-8) ** power @ vectors.T
+    return vectors * jnp.maximum(values, _LEAST_EIGENVALUE) ** power @ vectors.T
 
 
 def learn(previous: Metric, both: Array, weight: Array, noise: Array) -> Metric:
-    """A metric from weighted points and their gradients, which come as 2 x row x entry.
+    """Estimate a metric from weighted draws and their gradients.
 
-    ``noise`` is standard normal, in the shape of the directions.
+    Args:
+        previous: The metric to keep if the new one is not finite. An entry that has not varied also
+            keeps its previous scale.
+        both: The draws and their gradients, as 2 x row x entry.
+        weight: Each row's weight.
+        noise: Standard normal numbers, in the shape of the metric's directions.
     """
     share = (weight / weight.sum())[:, None]
     both = jnp.sqrt(share) * (both - (share * both).sum(1, keepdims=True))
@@ -60,18 +79,23 @@ def learn(previous: Metric, both: Array, weight: Array, noise: Array) -> Metric:
     scale = jnp.where(spreads.min(0) > 0, scale, previous.scale)
     both = both * jnp.stack([1 / scale, scale])[:, None]
 
-    # Each is multiplied twice by its covariance, which leaves mostly its widest directions.
+    # Random directions are multiplied twice by a covariance, half of them by the draws' and half by
+    # the gradients'. That leaves mostly the directions of greatest variance.
     half = -(-noise.shape[1] // 2)
-    found = jnp.stack([noise[:, :half], noise[:, -half:]])
+    widest = jnp.stack([noise[:, :half], noise[:, -half:]])
     for _ in range(2):
-        found = both.mT @ (both @ found) + _RIDGE * found
-    basis = jnp.linalg.qr(jnp.hstack(list(found))[:, : noise.shape[1]])[0]
-    inside = both @ basis
-    of_points, of_gradients = inside.mT @ inside + _RIDGE * jnp.eye(basis.shape[1])
-    lower = jnp.linalg.cholesky(of_gradients)
+        widest = both.mT @ (both @ widest) + _RIDGE * widest
+    basis = jnp.linalg.qr(jnp.hstack(list(widest))[:, : noise.shape[1]])[0]
+    projected = both @ basis
+    draw_covariance, gradient_covariance = projected.mT @ projected + _RIDGE * jnp.eye(
+        basis.shape[1]
+    )
+    # With the gradients' covariance L L' and the draws' C, the geometric mean is L'^-1 (L' C
+    # L)^(1/2) L^-1.
+    lower = jnp.linalg.cholesky(gradient_covariance)
     inverse = jax.scipy.linalg.solve_triangular(lower, jnp.eye(len(lower)), lower=True)
     values, vectors = jnp.linalg.eigh(
-        inverse.T @ _power(lower.T @ of_points @ lower, 0.5) @ inverse
+        inverse.T @ _power(lower.T @ draw_covariance @ lower, 0.5) @ inverse
     )
     learned = Metric(scale, basis @ vectors, jnp.sqrt(values))
     usable = jnp.isfinite(sum(part.sum() for part in learned))

@@ -1,4 +1,10 @@
-"""Running a NumPyro model: its sites, its predictions and its prior."""
+"""Running a NumPyro model, to find its sites, to predict, and to draw from its prior.
+
+A model gives only the features' effect. This module adds the effect of time, and the sum is the
+*log-odds offset*, named ``deviation`` in the code: a subject's log odds at a knot, less the
+marginal log odds there. ``density`` calls this module in sampling, and ``learners.posterior_fit``
+calls it for all that follows a fit.
+"""
 
 import functools
 from collections.abc import Callable
@@ -24,31 +30,45 @@ from bayesstack.errors import InputError
 
 type Site = dict[str, Any]
 
+# These are the default prior scales of time's polynomials, from the constant upwards. Raising them
+# lets the baseline stray further from the marginal curve.
 _BY_DEGREE = np.array([0.6, 0.35, 0.25, 0.2, 0.2, 0.2])
+# Those priors are Student's t with these degrees of freedom. More make their tails lighter.
+_BASELINE_DF = 4
+# Where time is a factor, its levels have this prior standard deviation about a quadratic trend.
+_LEVEL_SD = 0.5
+# The prediction functions of this many models are cached.
+_CACHED_PREDICTORS = 16
 
 
 def _baseline(program: Program, design: Design) -> Array:
-    """Time's coefficients. Their default prior keeps curves near the marginal one."""
+    """Sample the coefficients of time. Their default prior keeps curves near the marginal one."""
     knots, size = design.baseline.shape
     if program.baseline_prior is not None:
         return numpyro.sample("baseline", program.baseline_prior.expand([size]))
     if size == knots > 1:  # time is a factor, whose levels scatter about a smooth shape
-        shape = numpyro.sample("baseline_trend", distributions.StudentT(4, 0.0, _BY_DEGREE[:3]))
-        return numpyro.sample("baseline", distributions.Normal(design.trend @ shape, 0.5))
-    return numpyro.sample("baseline", distributions.StudentT(4, 0.0, _BY_DEGREE[:size]))
+        shape = numpyro.sample(
+            "baseline_trend", distributions.StudentT(_BASELINE_DF, 0.0, _BY_DEGREE[:3])
+        )
+        return numpyro.sample("baseline", distributions.Normal(design.trend @ shape, _LEVEL_SD))
+    return numpyro.sample("baseline", distributions.StudentT(_BASELINE_DF, 0.0, _BY_DEGREE[:size]))
 
 
 def is_ours(program: Program) -> bool:
-    """Whether the model is the default one, under any priors."""
+    """Return whether the model is ``SmoothModel``, under any priors, and not a user's own."""
     return program.model is None or type(program.model) is SmoothModel
 
 
 def _with_time(program: Program, design: Design, baseline: Array, detail: Array | float) -> Array:
-    of_time = (design.baseline @ baseline).astype(design.baseline.dtype)
+    """Run the model and add time's effect, given its coefficients. The result is knot x subject."""
+    time_effect = (design.baseline @ baseline).astype(design.baseline.dtype)
     model = SmoothModel() if program.model is None else program.model
-    if type(model) is SmoothModel:  # one product makes the whole array
+    if type(model) is SmoothModel:
+        # Time's effect joins as one more term, so that one matrix product makes the whole array.
         shapes, terms = model.factors(design, detail)
-        return jnp.column_stack([shapes, of_time]) @ jnp.vstack([terms, jnp.ones_like(terms[0])])
+        return jnp.column_stack([shapes, time_effect]) @ jnp.vstack(
+            [terms, jnp.ones_like(terms[0])]
+        )
     result = UsersCode(model)(design)
     subjects, knots = len(design.features), len(design.trend)
     shape = None if result is None else jnp.shape(result)
@@ -57,33 +77,40 @@ def _with_time(program: Program, design: Design, baseline: Array, detail: Array 
             f"The model returned {'nothing' if shape is None else f'shape {shape}'}. It must "
             f"return one value a subject, ({subjects},), or subject x knot, ({subjects}, {knots})."
         )
-    return of_time[:, None] + jnp.asarray(result).reshape(subjects, -1).T
+    return time_effect[:, None] + jnp.asarray(result).reshape(subjects, -1).T
 
 
 def deviation_of(program: Program, design: Design) -> Array:
-    """Run a model, and add time's effect: the deviation from the offset, as knot x subject."""
+    """Sample time's effect, run the model, and return the log-odds offsets as knot x subject."""
     return _with_time(program, design, _baseline(program, design), 0.0)
 
 
 def base_of(distribution: Any) -> Any:
-    """A distribution without what only changes its shape."""
+    """Strip a distribution of the wrappers that only change its shape."""
     while isinstance(distribution, distributions.ExpandedDistribution | distributions.Independent):
         distribution = distribution.base_dist
     return distribution
 
 
 def is_latent(site: Site) -> bool:
-    """Whether a site is a parameter to be inferred."""
+    """Return whether a site is a parameter to be inferred."""
     return site["type"] == "sample" and not site["is_observed"]
 
 
 def recorded(trace: dict[str, Site]) -> dict[str, Array]:
-    """The values of a run's parameters and deterministic sites."""
-    return {k: s["value"] for k, s in trace.items() if is_latent(s) or s["type"] == "deterministic"}
+    """Return the values of a trace's parameters and deterministic sites."""
+    return {
+        name: site["value"]
+        for name, site in trace.items()
+        if is_latent(site) or site["type"] == "deterministic"
+    }
 
 
 def _feasible(site: Site) -> Array | None:
-    """Any value of a parameter, found without sampling, which an improper prior cannot do."""
+    """Return some value in a parameter's support, and refuse sites that cannot be inferred.
+
+    The value is not sampled, because an improper prior cannot be sampled from.
+    """
     name = site.get("name")
     if site["type"] == "param":
         raise InputError(
@@ -102,32 +129,42 @@ def _feasible(site: Site) -> Array | None:
 
 
 def survey(run: Callable[[], Any]) -> tuple[dict[str, Site], Notes]:
-    """A run's sites and notes, with nothing computed. Read only shapes and kinds from them."""
-    found: dict[str, Site] = {}
+    """Trace a model without computing anything, and return its sites and its notes.
+
+    The sites' values are abstract, so read only shapes and kinds from them.
+    """
+    sites: dict[str, Site] = {}
 
     def traced() -> None:
-        found.update(handlers.trace(handlers.substitute(run, substitute_fn=_feasible)).get_trace())
+        sites.update(handlers.trace(handlers.substitute(run, substitute_fn=_feasible)).get_trace())
 
     with taking_notes() as notes, runtime.numerics():
         jax.eval_shape(traced)
-    return found, notes
+    return sites, notes
 
 
 def survey_model(program: Program, design: Design, view: View) -> tuple[dict[str, Site], Notes]:
-    """``survey`` of a model in one regression."""
+    """Return the sites and notes of a model in one regression, as ``survey`` finds them."""
     return survey(lambda: deviation_of(program, design.for_fit(view)))
 
 
 def _given(values: dict[str, Array]) -> handlers.substitute:
-    """Deterministic sites are computed again, since they may depend on the subjects."""
+    """Return a handler that fixes a model's parameters at one draw's values.
+
+    Deterministic sites are computed again, since they may depend on the subjects.
+    """
     return handlers.substitute(
         substitute_fn=lambda site: values.get(site["name"]) if is_latent(site) else None
     )
 
 
-@functools.lru_cache(16)
+@functools.lru_cache(_CACHED_PREDICTORS)
 def predictor(program: Program) -> Callable[..., Array]:
-    """A function from one draw of one regression to its deviations, as knot x subject."""
+    """Return a function that gives the log-odds offsets under one draw of one regression.
+
+    Its last two arguments are the numbers of the draw and of the regression, and its result is knot
+    x subject.
+    """
 
     def predict(
         design: Design,
@@ -138,14 +175,15 @@ def predictor(program: Program) -> Callable[..., Array]:
         draw: Array,
         fit: Array,
     ) -> Array:
-        view, values = take(views, fit), take(draws, (fit, draw))
-        own = design.for_fit(view)
-        waves: Any = 0.0 if detail is None else detail.at(own, draw, fit)
+        view = take(views, fit)
+        values = take(draws, (fit, draw))
+        fit_design = design.for_fit(view)
+        waves: Any = 0.0 if detail is None else detail.at(fit_design, draw, fit)
         with _given(values):
-            deviation = _with_time(program, own, values["baseline"], waves)
+            deviation = _with_time(program, fit_design, values["baseline"], waves)
 
         def monotone() -> Array:
-            """The interval likelihood is that of the monotone curve, so that is predicted."""
+            """Predict the monotone curve, since that is what the interval likelihood fitted."""
             offset = view.knots.offset
             below = jnp.tri(len(offset), len(offset) - 1, -1, deviation.dtype)
             rises = below @ monotone_steps(deviation, view.knots)
@@ -157,26 +195,31 @@ def predictor(program: Program) -> Callable[..., Array]:
 
 
 def draw_prior(item: Any, design: Design, program: Program, count: int) -> dict[str, Array]:
-    """Draws of one regression's sites from their priors."""
+    """Draw one regression's sites from their priors. ``item`` is a seed and its ``View``."""
     seed, view = item
-    own = design.for_fit(view)
+    fit_design = design.for_fit(view)
 
     def draw(key: Array) -> dict[str, Array]:
-        return recorded(handlers.trace(handlers.seed(deviation_of, key)).get_trace(program, own))
+        return recorded(
+            handlers.trace(handlers.seed(deviation_of, key)).get_trace(program, fit_design)
+        )
 
-    # The default generator takes ten seconds to compile for the default model's sites.
+    # JAX's default generator is avoided, as it takes ten seconds to compile for the default model.
     keys = jax.random.split(jax.random.key(seed, impl="unsafe_rbg"), count)
     return jax.vmap(draw)(keys)
 
 
 def log_priors(item: Any, design: Design, program: Program) -> dict[str, Array]:
-    """The log density of each of the model's sites, under each of one regression's draws."""
+    """Return each site's log prior density under each draw of one regression.
+
+    ``item`` holds the regression's draws and its ``View``.
+    """
     draws, view = item
-    own = design.for_fit(view)
+    fit_design = design.for_fit(view)
 
     def of_draw(values: dict[str, Array]) -> dict[str, Array]:
         with handlers.trace() as trace, _given(values):
-            deviation_of(program, own)
+            deviation_of(program, fit_design)
         sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
         return {
             name: site["fn"].log_prob(site["value"])
@@ -188,7 +231,7 @@ def log_priors(item: Any, design: Design, program: Program) -> dict[str, Array]:
 
 
 def obstacle_to_prior(program: Program, design: Design, view: View) -> str:
-    """Why running the model would not draw from its prior, or nothing."""
+    """Explain why running the model would not draw from its prior, or return "" if it would."""
     for name, site in survey_model(program, design, view)[0].items():
         if site["type"] == "sample" and (site["is_observed"] or site["scale"] is not None):
             return f"the model's site {name!r} reweights it"
