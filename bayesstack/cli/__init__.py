@@ -1,4 +1,9 @@
-"""The command line."""
+"""The ``bayesstack`` command.
+
+``main`` is the entry point, and turns errors and warnings into short messages. ``app`` parses the
+options and hands them to ``jobs``, which reads the file (``cohorts``), builds the estimators
+(``inputs``), fits them and writes the results (``curve_tables``, ``run_folder``).
+"""
 
 import re
 import signal
@@ -12,11 +17,13 @@ from typing import Any
 from bayesstack.cli.compile_cache import discard_damaged
 from bayesstack.errors import InputError
 
-# What XLA says when an allocation fails, and Python when there is no room for a thread's stack.
+# This matches XLA's errors when an allocation fails, and Python's when there is no room for a
+# thread's stack.
 _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory|can't start new thread")
 
 
 def _show_warning(shown: set[str], message: Any, *_: Any, **__: Any) -> None:
+    """Print each distinct warning once, unless it is about a cache entry that can be discarded."""
     if not discard_damaged(text := str(message)) and text not in shown:
         shown.add(text)
         print(f"Warning: {text}", file=sys.stderr)
@@ -24,17 +31,18 @@ def _show_warning(shown: set[str], message: Any, *_: Any, **__: Any) -> None:
 
 @contextmanager
 def _stopped_by_interrupt() -> Iterator[None]:
-    """Let Ctrl-C end the process at once, which a run's folder survives as it does a crash.
+    """Let Ctrl-C end the process at once. A run's folder survives that as it does a crash.
 
-    Python drops a ``KeyboardInterrupt`` that lands in a garbage collector's callback, as JAX has
-    one, and delays it during compiled code. A job that was started to ignore it still does.
+    Python's own handler is unreliable here. It drops a ``KeyboardInterrupt`` that lands in a
+    garbage collector's callback, and JAX has such a callback. It also delays the interrupt during
+    compiled code. A job that was started with the signal ignored still ignores it.
     """
-    if is_usual := signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+    if has_default_handler := signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         yield
     finally:
-        if is_usual:
+        if has_default_handler:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

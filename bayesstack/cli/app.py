@@ -1,4 +1,8 @@
-"""The commands and their options. The work is imported only when one runs, so help is instant."""
+"""The commands and their options, as Typer reads them.
+
+``cli.main`` runs ``app``, and each command passes its options to ``jobs.run``. That module is
+imported only when a command runs, so help is instant. The commands' docstrings are their help.
+"""
 
 from importlib.resources import as_file, files
 from pathlib import Path
@@ -19,10 +23,12 @@ app = typer.Typer(
 
 
 def _option(text: str, metavar: str | None = None) -> Any:
+    """Declare an option that takes a value. Typer names it after its parameter."""
     return typer.Option(help=text, metavar=metavar)
 
 
 def _flag(name: str, text: str) -> Any:
+    """Declare an option that takes no value."""
     return typer.Option(name, help=text)
 
 
@@ -30,6 +36,8 @@ _LEARNERS = (
     "super, mean, linear, glm, additive, interactions, ridge, trees, mlp, bayesian, forest or "
     "boosting"
 )
+
+# Each alias below gives an option's type and help, so that the commands can share them.
 Text = str | None
 Names = list[str] | None
 File = Annotated[
@@ -314,9 +322,10 @@ def demo(out: Out = Path("bayesstack-demo"), overwrite: Overwrite = False) -> No
 
 
 def _run(command: str, options: dict[str, Any]) -> None:
+    """Carry out a command, with any repeats of ``--times`` joined into one list."""
     from bayesstack.limits import check_address_space
 
-    check_address_space()  # before JAX is imported
+    check_address_space()  # This must come before JAX is imported, which ``jobs`` does.
     from bayesstack.cli import jobs
 
     times = ",".join(options["times"]) if options["times"] else None

@@ -1,4 +1,7 @@
-"""Compiled code, kept on disk between runs."""
+"""Keeping JAX's compiled code on disk, so that later commands need not compile it again.
+
+``jobs.run`` switches the cache on, and ``cli.main`` shows each warning to ``discard_damaged``.
+"""
 
 import glob
 import os
@@ -10,7 +13,7 @@ _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for 
 
 
 def keep_compiled_code() -> None:
-    """In the user's cache folder, unless JAX has been given another."""
+    """Cache every compiled program in the user's cache folder, unless JAX was given another."""
     import jax
     import platformdirs
 
@@ -22,16 +25,17 @@ def keep_compiled_code() -> None:
 
 
 def discard_damaged(warning: str) -> bool:
-    """If JAX warns of an entry that it cannot read, remove that, since JAX never overwrites one.
+    """Remove a cache entry that JAX warns it cannot read, and return whether any was removed.
 
-    The warning names only the program, so each entry of that name goes. Returns whether any did.
+    JAX never overwrites an entry, so a damaged one would otherwise stay. The warning names only the
+    program, so every entry of that name is removed.
     """
-    if (found := _UNREADABLE.match(warning)) is None:
+    if (match := _UNREADABLE.match(warning)) is None:
         return False
     import jax
 
     folder = Path(jax.config.jax_compilation_cache_dir)
-    entries = list(folder.glob(f"{glob.escape(found[1])}-*-cache"))
+    entries = list(folder.glob(f"{glob.escape(match[1])}-*-cache"))
     with suppress(OSError):
         for entry in entries:
             entry.unlink(missing_ok=True)

@@ -1,4 +1,7 @@
-"""A fitted model's curves, as the tables that the command line writes."""
+"""A fitted model's curves, as the tables that the ``curves`` and ``predict`` commands write.
+
+``jobs`` makes them after fitting or loading the model.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,12 +12,17 @@ import pandas as pd
 
 from bayesstack.compute.chunks import row_chunks
 
+# A plot shows the curves of at most this many subjects. The tables have them all.
 _MOST_SHOWN = 200
+# Posterior draws are made for a chunk of subjects at a time, sized as if each subject needed this
+# many numbers for each time. Raising it makes the chunks smaller.
+_NUMBERS_PER_TIME = 500
 
 
 def refuse_unknown(model: Any, subjects: Any, times: np.ndarray, start: float | None) -> None:
     """Refuse times at which some subject's curve is unknown, which would leave blank cells."""
-    tail, last = model._tail(start), times.max()
+    tail = model._tail(start)
+    last = times.max()
     if tail.reaches(last):
         curves = model.predict_survival_function(subjects, [last], start=start)
         if curves.isna().any(axis=None):
@@ -23,13 +31,16 @@ def refuse_unknown(model: Any, subjects: Any, times: np.ndarray, start: float | 
 
 @dataclass(frozen=True)
 class CurveTables:
-    """Some subjects' survival, for which ``cause`` is ``None``, or their incidence of a cause.
+    """The survival curves and cumulative incidences of some subjects.
+
+    In the methods, a ``cause`` of ``None`` means survival, and any other means that cause's
+    incidence.
 
     Attributes:
-        model: A curve estimator.
-        subjects: Their features.
-        labels: Their identifiers.
-        start: A time at which they are known to be event-free.
+        model: A fitted curve estimator.
+        subjects: The subjects' features.
+        labels: The subjects' identifiers.
+        start: A time at which the subjects are known to be event-free, or ``None``.
     """
 
     model: Any
@@ -39,53 +50,67 @@ class CurveTables:
 
     @cached_property
     def _filled(self) -> list[pd.Series]:
-        """If any row has gaps, a column that names the features that were filled in for each."""
-        gaps, names = self.subjects.isna().to_numpy(), self.subjects.columns.astype(str).to_numpy()
-        if not gaps.any():
+        """A column that names each row's imputed features, in a list that is empty if none are."""
+        missing = self.subjects.isna().to_numpy()
+        names = self.subjects.columns.astype(str).to_numpy()
+        if not missing.any():
             return []
         return [
-            pd.Series(["; ".join(names[row]) for row in gaps], self.labels.index, name="filled_in")
+            pd.Series(
+                ["; ".join(names[row]) for row in missing], self.labels.index, name="filled_in"
+            )
         ]
 
     def _mean(self, subjects: pd.DataFrame, times: Any, cause: Any) -> pd.DataFrame:
+        """Predict the curves, as subject x time."""
         if cause is None:
             return self.model.predict_survival_function(subjects, times, start=self.start)
         return self.model.predict_cumulative_incidence(subjects, times, cause, start=self.start)
 
     def _limits(self, times: np.ndarray, cause: Any, alpha: float) -> np.ndarray:
+        """Return the lower and upper pointwise credible limits, as 2 x subject x time."""
         sample = self.model.sample_survival
         if cause is not None:
             sample = partial(self.model.sample_cumulative_incidence, cause=cause)
         draws = (
-            sample(self.subjects.iloc[rows[:real]], times, start=self.start)
-            for rows, real in row_chunks(len(self.subjects), 500 * len(times))
+            sample(self.subjects.iloc[rows[:n_real]], times, start=self.start)
+            for rows, n_real in row_chunks(len(self.subjects), _NUMBERS_PER_TIME * len(times))
         )
         levels = [alpha / 2, 1 - alpha / 2]
-        return np.concatenate([d.quantile(levels, ("chain", "draw")) for d in draws], 1)
+        return np.concatenate([chunk.quantile(levels, ("chain", "draw")) for chunk in draws], 1)
 
     def _tables(self, times: np.ndarray, cause: Any, alpha: float) -> dict[str, pd.DataFrame]:
-        """The curves and any posterior limits, by the ending of their files' names."""
-        found = {"": np.asarray(self._mean(self.subjects, times, cause))}
+        """Return the tables of curves and of any credible limits, by their file names' endings."""
+        curves = {"": np.asarray(self._mean(self.subjects, times, cause))}
         if getattr(getattr(self.model, "curves_", None), "posterior", None) is not None:
-            found["_low"], found["_high"] = self._limits(times, cause, alpha)
-        index, columns = self.labels.index, [f"{time:.12g}" for time in times]
+            curves["_low"], curves["_high"] = self._limits(times, cause, alpha)
+        index = self.labels.index
+        columns = [f"{time:.12g}" for time in times]
         keys = [self.labels] + [pd.Series(cause, index, name="cause")] * (cause is not None)
         return {
             ending: pd.concat([*keys, pd.DataFrame(values, index, columns), *self._filled], axis=1)
-            for ending, values in found.items()
+            for ending, values in curves.items()
         }
 
     def by_name(self, times: np.ndarray, alpha: float) -> dict[str, pd.DataFrame]:
-        """Subjects x times. Incidence has a row for each cause and subject."""
+        """Return every table, as subjects x times, under the stem of its file's name.
+
+        With competing causes, the incidence tables have a row for each cause and subject.
+        """
         refuse_unknown(self.model, self.subjects, times, self.start)
-        tables = {f"curves{end}": table for end, table in self._tables(times, None, alpha).items()}
+        tables = {
+            f"curves{ending}": table for ending, table in self._tables(times, None, alpha).items()
+        }
         if len(self.model.causes_) > 1:
-            causes = [self._tables(times, cause, alpha) for cause in self.model.causes_]
-            tables |= {f"incidence{end}": pd.concat(c[end] for c in causes) for end in causes[0]}
+            by_cause = [self._tables(times, cause, alpha) for cause in self.model.causes_]
+            tables |= {
+                f"incidence{ending}": pd.concat(by_ending[ending] for by_ending in by_cause)
+                for ending in by_cause[0]
+            }
         return tables
 
     def shown(self, cause: Any) -> pd.DataFrame:
-        """The first subjects' whole curves, for a plot."""
+        """Return the first subjects' curves at all of the model's times, for a plot."""
         times = self.model.times_
         if self.start is not None:
             times = np.append(self.start, times[times > self.start])

@@ -1,4 +1,7 @@
-"""From command-line options to names, times and estimators."""
+"""Turning the text of command-line options into names, times and estimators.
+
+``jobs`` calls these functions to build the arguments of a fit.
+"""
 
 import importlib.util
 import re
@@ -16,21 +19,30 @@ from bayesstack.data.values import read_times
 from bayesstack.errors import InputError, choose
 from bayesstack.survival.stacking import GlobalStacking, LocalStacking, Stacking
 
+# These set up scikit-learn's "forest" and "boosting". Larger leaves, shallower trees and a lower
+# learning rate each give a smoother fit.
+_FOREST_LEAF_SIZE = 20
+_BOOSTING_DEPTH = 3
+_BOOSTING_RATE = 0.05
+
 
 def names_in(given: Iterable[str] | None, known: Iterable[str] = ()) -> list[str]:
-    """Names from repeated options with commas between. Known ones may be spelled otherwise."""
+    """Split the values of a repeatable option at commas, into one list of names.
+
+    A name that is another spelling of one in ``known`` is returned as ``known`` spells it.
+    """
     return Spellings(known).each(given)
 
 
 def times_in(text: str | None, option: str = "--times") -> np.ndarray | None:
-    """Times with commas between."""
+    """Read times with commas between. A comma that looks like a thousands separator is refused."""
     if text is not None and re.search(r"\d,0\d\d", text):
         raise InputError(f"{option} is {text!r}. Commas part the times, so write 1000, not 1,000.")
     return None if text is None else read_times(names_in([text]), option)
 
 
 def load_model(path: Path | None) -> Callable[..., Any] | None:
-    """Run the user's file, and take its ``model``."""
+    """Run the Python file that ``--model`` names, and return the NumPyro ``model`` it defines."""
     if path is None:
         return None
     spec = importlib.util.spec_from_file_location("bayesstack_user_model", path)
@@ -47,6 +59,7 @@ def load_model(path: Path | None) -> Callable[..., Any] | None:
 
 
 def _trees(kind: str, classifier: bool, **settings: Any) -> Any:
+    """Build one of scikit-learn's tree ensembles, as a classifier or a regressor."""
     from sklearn import ensemble
 
     return getattr(ensemble, kind + ("Classifier" if classifier else "Regressor"))(**settings)
@@ -55,7 +68,11 @@ def _trees(kind: str, classifier: bool, **settings: Any) -> Any:
 def learner_from(
     given: list[str] | None, options: SimpleNamespace, model: Any, classifier: bool
 ) -> Any:
-    """One learner, or a Super Learner of several; ``None`` for the default."""
+    """Build the named learner, or a Super Learner of several. With no names, return ``None``.
+
+    ``model`` is the NumPyro model for a Bayesian learner. ``classifier`` says whether
+    scikit-learn's learners are to classify, as for curves, or to regress, as for oracles.
+    """
     makers: dict[str, Callable[[], Any]] = {
         "super": learners.SuperLearner,
         "mean": learners.Mean,
@@ -67,9 +84,12 @@ def learner_from(
         "trees": learners.BoostedTrees,
         "mlp": learners.MLP,
         "bayesian": lambda: learners.Bayesian(model, options.method),
-        "forest": lambda: _trees("RandomForest", classifier, min_samples_leaf=20),
+        "forest": lambda: _trees("RandomForest", classifier, min_samples_leaf=_FOREST_LEAF_SIZE),
         "boosting": lambda: _trees(
-            "HistGradientBoosting", classifier, max_depth=3, learning_rate=0.05
+            "HistGradientBoosting",
+            classifier,
+            max_depth=_BOOSTING_DEPTH,
+            learning_rate=_BOOSTING_RATE,
         ),
     }
     chosen = [choose("A learner", name.lower(), makers)() for name in names_in(given)]
@@ -77,14 +97,19 @@ def learner_from(
 
 
 def stacking_from(options: SimpleNamespace, model: Any, **more: Any) -> Stacking:
-    """The curve estimator that the options describe. A model implies a Bayesian learner."""
+    """Build the curve estimator that the options describe.
+
+    A NumPyro model implies a Bayesian learner, and is refused if ``--learner`` names only others.
+    """
     names = options.learner or (["bayesian"] if model is not None else None)
-    bayesian = "bayesian" in [name.lower() for name in names_in(names)]
-    if not bayesian and (model is not None or options.method not in ("auto", "laplace")):
+    is_bayesian = "bayesian" in [name.lower() for name in names_in(names)]
+    if not is_bayesian and (model is not None or options.method not in ("auto", "laplace")):
         raise InputError(
             "--model and --method are for --learner bayesian. Add that, or leave them out."
         )
-    kind = choose(
+    estimator_class = choose(
         "--stacking", options.stacking, {"global": GlobalStacking, "local": LocalStacking}
     )
-    return kind(learner_from(names, options, model, classifier=True), options.bin_size, **more)
+    return estimator_class(
+        learner_from(names, options, model, classifier=True), options.bin_size, **more
+    )

@@ -1,4 +1,10 @@
-"""A run's output folder: its record, its unfinished work, and what may be overwritten."""
+"""A run's output folder: its record, its unfinished work, and what may be overwritten.
+
+``jobs`` opens a ``RunFolder`` before fitting, keeps checkpoints in it, and publishes the outputs at
+the end. The *record*, ``run.json``, holds the run's settings, checksums and versions. Comparing
+records tells whether a command repeats a finished run, resumes an unfinished one, or would
+overwrite a different one.
+"""
 
 import errno
 import hashlib
@@ -17,19 +23,23 @@ import filelock
 from bayesstack.errors import InputError, listing
 from bayesstack.io.replacing import replacing
 
+# These are all the results that any command can write, apart from the record.
 _OUTPUTS = (
     "importance.csv", "importance.png", "report.html", "result.nc",
     "curves.csv", "curves_low.csv", "curves_high.csv", "curves.png", "model.nc",
     "incidence.csv", "incidence_low.csv", "incidence_high.csv", "incidence.png",
 )  # fmt: skip
-# Where and how a run is carried out, which does not change its answer.
+# These options say where and how a run is carried out. They do not change its answer, so they are
+# left out of its record.
 _INCIDENTAL = {"out", "overwrite", "distributed", "coordinator", "processes", "process_id"}
+# These errors mean that the file system does not support locks.
 _NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP}
+# The record holds the versions of these packages.
 _PACKAGES = ("bayesstack", "jax", "jaxlib", "numpy", "numpyro", "pandas", "scikit-learn", "scipy")
 
 
 def record_of(command: str, options: dict[str, Any]) -> dict[str, Any]:
-    """A run's settings, the checksums of its input files, and the versions that it uses."""
+    """Return a run's settings, the checksums of its input files, and its packages' versions."""
     kept = {name: value for name, value in options.items() if name not in _INCIDENTAL}
     paths = {name: value for name, value in kept.items() if isinstance(value, Path)}
     checksums = {}
@@ -47,13 +57,21 @@ def record_of(command: str, options: dict[str, Any]) -> dict[str, Any]:
 
 
 class RunFolder:
-    """Results appear here only once all are made. Until then the work is in ``unfinished``.
+    """The folder that a run writes to. Results appear in it only once all are made.
 
     From ``open`` to ``close`` the folder is locked against other runs. A crash releases the lock.
+
+    Attributes:
+        path: The folder.
+        record: What identifies this run, from ``record_of``.
+        inputs: The files that the run reads, which it must not replace.
+        work: The subfolder ``bayesstack-unfinished``, which holds the work until it is published.
     """
 
     def __init__(self, path: Path, record: dict[str, Any], inputs: Iterable[Path]) -> None:
-        self.path, self.record, self.inputs = path, record, list(inputs)
+        self.path = path
+        self.record = record
+        self.inputs = list(inputs)
         self.work = path / "bayesstack-unfinished"
         self._lock: filelock.BaseFileLock = filelock.FileLock(
             path / ".bayesstack.lock", blocking=False, fallback_to_soft=False
@@ -62,7 +80,7 @@ class RunFolder:
 
     @classmethod
     def for_command(cls, command: str, options: dict[str, Any]) -> "RunFolder":
-        """The folder that a command's options name. Every other path among them is an input."""
+        """Return the folder that ``--out`` names. Every other path in the options is an input."""
         inputs = [v for name, v in options.items() if isinstance(v, Path) and name != "out"]
         return cls(options["out"], record_of(command, options), inputs)
 
@@ -79,6 +97,7 @@ class RunFolder:
                 )
 
     def _take(self) -> None:
+        """Create the folder if need be, and lock it. Refuse if another run holds the lock."""
         self._made = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -93,7 +112,7 @@ class RunFolder:
             self._mark()
 
     def _mark(self) -> None:
-        """With no locks, a file marks the folder as in use. A crash can leave it behind."""
+        """Mark the folder as in use by a file, where there are no locks. A crash can leave it."""
         Path(self._lock.lock_file).unlink(missing_ok=True)
         self._lock = filelock.SoftFileLock(self.path / ".bayesstack.running", blocking=False)
         try:
@@ -106,7 +125,7 @@ class RunFolder:
             ) from None
 
     def close(self) -> None:
-        """Let other runs in. A folder that was made for nothing is removed."""
+        """Release the lock, and remove the folder if this run created it and left it empty."""
         if self._lock.is_locked:
             with suppress(OSError):
                 Path(self._lock.lock_file).unlink()
@@ -116,49 +135,57 @@ class RunFolder:
                     self.path.rmdir()
 
     def _differences(self, file: Path, parts: tuple[str, ...]) -> list[str]:
-        """How the run recorded in a file differs from this one."""
+        """List how the run recorded in a file differs from this one, in these parts of it."""
         try:
-            other = json.loads(file.read_bytes())
-            if other["command"] != self.record["command"]:
+            recorded = json.loads(file.read_bytes())
+            if recorded["command"] != self.record["command"]:
                 return ["command"]
             return [
                 {"settings": f"--{key.replace('_', '-')}", "sha256": "input data"}.get(
                     part, f"{key} version"
                 )
                 for part in parts
-                for key in sorted(self.record[part].keys() | other[part].keys())
-                if self.record[part].get(key) != other[part].get(key)
+                for key in sorted(self.record[part].keys() | recorded[part].keys())
+                if self.record[part].get(key) != recorded[part].get(key)
             ]
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             return ["record, which is missing or unreadable"]
 
     def _refuse(self, what: str, differences: list[str]) -> InputError:
+        """Return the error for a folder that holds a different run."""
         return InputError(
             f"{self.path} holds {what} with a different {listing(differences)}. Choose another "
             "--out, or give --overwrite to replace it."
         )
 
     def open(self, overwrite: bool) -> bool:
-        """Make ready to run or to resume. Returns whether this very run is finished already."""
+        """Prepare to run or to resume, and return whether this same run is finished already.
+
+        A different run's results or checkpoints are refused, unless ``overwrite`` is true.
+        """
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out is {str(self.path)!r}, which is a file. Give a folder.")
         self._protect_inputs()
         self._take()
-        done, pending = self.path / "run.json", self.work / "run.json"
-        changed = self._differences(pending, ("settings", "sha256", "versions"))
+        finished_record = self.path / "run.json"
+        pending_record = self.work / "run.json"
+        changed = self._differences(pending_record, ("settings", "sha256", "versions"))
         present = [name for name in _OUTPUTS if (self.path / name).exists()]
+        # If this run crashed while publishing, any outputs in the folder are its to replace.
         publishing = not changed and (self.work / "publishing").exists()
-        if not overwrite and not publishing and (present or done.exists()):
-            if differences := self._differences(done, ("settings", "sha256")):
+        if not overwrite and not publishing and (present or finished_record.exists()):
+            if differences := self._differences(finished_record, ("settings", "sha256")):
                 raise self._refuse("a finished run", differences)
-            if set(json.loads(done.read_bytes()).get("outputs", _OUTPUTS)) <= set(present):
+            if set(json.loads(finished_record.read_bytes()).get("outputs", _OUTPUTS)) <= set(
+                present
+            ):
                 return True
         if changed and self.work.exists():
             if not overwrite and any(self.work.glob("[!.]*.nc")):
                 raise self._refuse("an unfinished run", changed)
             shutil.rmtree(self.work)
         self.work.mkdir(parents=True, exist_ok=True)
-        self._write_record(pending, self.record)
+        self._write_record(pending_record, self.record)
         return False
 
     @staticmethod
@@ -172,7 +199,7 @@ class RunFolder:
             shutil.rmtree(self.work, ignore_errors=True)
 
     def publish(self, writers: dict[str, Callable[[Path], object]]) -> None:
-        """Write every output aside, then move them into place, and the record last."""
+        """Write each output in the work folder, copy it into place, and write the record last."""
         staged = self.work / "outputs"
         staged.mkdir(0o700, exist_ok=True)
         for name, write in writers.items():
@@ -182,11 +209,13 @@ class RunFolder:
             for scratch in self.path.glob(f".{'[0-9a-f]' * 32}.partial.*"):
                 scratch.unlink()
         (self.work / "publishing").touch()
+        # The earlier run's outputs that this run does not write again are removed.
         with suppress(OSError, ValueError, LookupError, TypeError):
             replaced = json.loads((self.path / "run.json").read_bytes())["outputs"]
             for name in set(replaced) & set(_OUTPUTS) - set(writers):
                 (self.path / name).unlink(missing_ok=True)
-        # Set aside, the earlier record vouches for no mixture of two runs, and keeps its mode.
+        # The earlier record is set aside while files are replaced, so that a crash cannot leave a
+        # mixture of two runs marked as finished. Renaming it keeps its permissions for the new one.
         record, aside = self.path / "run.json", self.path / ".run.json"
         with suppress(FileNotFoundError):
             record.rename(aside)
