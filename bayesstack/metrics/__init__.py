@@ -1,4 +1,9 @@
-"""Scores of predictions and of fitted models, each with a standard error."""
+"""Scores of survival predictions and of fitted models, with standard errors.
+
+Users call these functions to assess predictions. ``compare_models`` and ``permutation_importance``
+use the same scores, through ``scorer``. The measures that ``vim`` uses are separate, and are in
+``importance.predictiveness``.
+"""
 
 from bayesstack.metrics.groups import LogRank, calibration, logrank, risk_groups
 from bayesstack.metrics.landmark import auc, brier_score, integrated_brier_score

@@ -1,4 +1,9 @@
-"""Curves and risk scores from a fitted model, whether it is ours or scikit-survival's."""
+"""Get curves and risk scores from a fitted model, whether it is ours or scikit-survival's.
+
+``scorers`` calls these functions before it scores a model, and ``importance.curves.nuisance`` calls
+them for the curves that debias an outcome. They look inside scikit-learn's pipelines and searches,
+so that their callers need not.
+"""
 
 import copy
 import inspect
@@ -11,19 +16,19 @@ from bayesstack.errors import InputError, listing
 
 
 def is_score_wrapper(model: Any) -> bool:
-    """Whether it is one of scikit-survival's, such as ``as_concordance_index_ipcw_scorer``."""
+    """Return whether a model is one of scikit-survival's ``as_..._scorer`` wrappers."""
     return any(kind.__module__ == "sksurv.metrics" for kind in type(model).__mro__)
 
 
 def _inside(model: Any) -> Any:
-    """What does the predicting for a fitted pipeline, search or wrapper; or else ``None``."""
+    """Return the estimator inside a fitted pipeline, search or wrapper, or else ``None``."""
     if hasattr(model, "steps"):
         return model[-1]
     return getattr(model, "estimator_" if is_score_wrapper(model) else "best_estimator_", None)
 
 
 def final_step(model: Any, X: Any) -> tuple[Any, Any]:
-    """The estimator inside a pipeline, search or wrapper, and X as that estimator sees it."""
+    """Return the estimator inside a pipeline, search or wrapper, and X as it sees it."""
     while (inner := _inside(model)) is not None:
         if hasattr(model, "steps") and len(model) > 1:
             X = model[:-1].transform(X)
@@ -32,17 +37,18 @@ def final_step(model: Any, X: Any) -> tuple[Any, Any]:
 
 
 def _innermost(model: Any) -> Any:
+    """Return the estimator that is left when every pipeline, search and wrapper is removed."""
     return model if (inner := _inside(model)) is None else _innermost(inner)
 
 
 def last_follow_up(model: Any) -> float:
-    """Where a fitted model's curves end; infinity if it does not say."""
+    """Return the time at which a fitted model's curves end, or infinity if it does not say."""
     model = _innermost(model)
     return float(getattr(model, "times_", getattr(model, "unique_times_", [np.inf]))[-1])
 
 
 def has_curves(model: Any) -> bool:
-    """Whether a fitted model predicts survival curves."""
+    """Return whether a fitted model predicts survival curves."""
     model = _innermost(model)
     if getattr(model, "loss", "coxph") != "coxph" or not getattr(model, "fit_baseline_model", True):
         return False
@@ -50,9 +56,10 @@ def has_curves(model: Any) -> bool:
 
 
 def held_level[T](model: T) -> T:
-    """One of our models with no tail, as a copy whose curves keep their last value; or any other.
+    """Return a copy of one of our models whose curves keep their last value past follow-up.
 
-    A training fold can end before a time at which it is scored, and must still give a prediction.
+    A training fold can end before a time at which it is scored, and must still give a prediction. A
+    model that has a ``tail`` already, or that is not ours, is returned unchanged.
     """
     if hasattr(model, "as_function") and getattr(model, "tail", "") is None:
         model = copy.copy(model)
@@ -61,7 +68,10 @@ def held_level[T](model: T) -> T:
 
 
 def survival_at(model: Any, X: Any, times: np.ndarray) -> np.ndarray:
-    """A fitted model's curves as subject x time. Each keeps its last value past its end."""
+    """Return a fitted model's survival curves as subject x time.
+
+    Past its end each curve keeps its last value, unless the model has a ``tail`` of its own.
+    """
     if not has_curves(model):
         raise InputError(
             f"{type(model).__name__} gives risk scores but no survival curves here. Use a score "
@@ -75,7 +85,10 @@ def survival_at(model: Any, X: Any, times: np.ndarray) -> np.ndarray:
 
 
 def _by_cause(model: Any, cause: Any) -> bool:
-    """Whether to ask for one cause. It refuses a model and an outcome that do not go together."""
+    """Return whether the model must be asked for one cause among several.
+
+    It refuses a model whose causes do not match the outcome's.
+    """
     name, causes = type(model).__name__, list(getattr(model, "causes_", []))
     if cause is None:
         if len(causes) > 1 and getattr(model, "has_roles_", True):
@@ -93,7 +106,7 @@ def _by_cause(model: Any, cause: Any) -> bool:
 
 
 def incidence_at(model: Any, X: Any, times: np.ndarray, cause: Any) -> np.ndarray:
-    """P(T <= t, cause | x) as subject x time. The cause is ``None`` if there is only one."""
+    """Return P(T <= t, cause | x) as subject x time. ``cause`` is ``None`` if there is only one."""
     model, X = final_step(model, X)
     if _by_cause(model, cause):
         return np.asarray(held_level(model).predict_cumulative_incidence(X, times, cause))
@@ -101,7 +114,10 @@ def incidence_at(model: Any, X: Any, times: np.ndarray, cause: Any) -> np.ndarra
 
 
 def risk_of(model: Any, X: Any, cause: Any = None) -> np.ndarray:
-    """A fitted model's risk scores, where higher is riskier: for a cause, the time lost to it."""
+    """Return a fitted model's risk scores, where higher is riskier.
+
+    With competing causes, the score is the expected time lost to ``cause``.
+    """
     model, X = final_step(model, X)
     if _by_cause(model, cause):
         return np.asarray(held_level(model).predict_time_lost(X, cause=cause))

@@ -1,7 +1,13 @@
-"""Harrell's and Uno's concordance in O(n log n), and concordance under the null."""
+"""Harrell's and Uno's concordance in O(n log n) time, and a permutation test of concordance.
 
+Users call ``concordance`` and ``concordance_null``. The curve estimators' ``score`` calls
+``concordance_of``, and ``scorers`` and ``validation`` call ``ranked``. ``probabilities`` uses
+``direction_of`` to tell risks from survival.
+"""
+
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,17 +23,26 @@ from bayesstack.data.values import (
     number_in,
 )
 from bayesstack.errors import InputError, choose
+from bayesstack.hints import Column, OutcomeLike, Seed
 from bayesstack.metrics import intervals
 from bayesstack.metrics.score import CensoringWeights, Score
 from bayesstack.metrics.subjects import Subjects
+
+# Sums that differ by less than this relative amount are taken to differ only by rounding.
+_ROUNDING = 1e-12
+# ``direction_of`` needs a concordance this many standard errors from one half. A larger number
+# leaves more directions undecided.
+_CLEAR_MARGIN = 3
 
 
 def _earlier_mass(
     key: np.ndarray, rank: np.ndarray, mass: np.ndarray, query: np.ndarray, query_rank: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each query, the mass of points with a smaller key: of lower rank, ties as half; and all.
+    """For each query, sum the mass of the points whose key is smaller than the query's.
 
-    This is a wavelet matrix. Each bit of the ranks is one stable partition and one running total.
+    The first result counts only points of lower rank, with ties as half. The second counts them
+    all. The method is a wavelet matrix: each bit of the ranks takes one stable partition and one
+    running total.
     """
     order = np.argsort(key, kind="stable")
     rank, mass = rank[order], mass[order]
@@ -50,74 +65,89 @@ def concordance_of(
     tau: float = np.inf,
     censoring: CensoringWeights | None = None,
 ) -> Score:
-    """Concordance of validated inputs. A pair is an event and a subject at risk who outlasts it.
+    """Return the concordance of checked inputs: Uno's with ``censoring``, and otherwise Harrell's.
 
-    Or it is an event and a subject who had a competing cause before, as Wolbers and others (2014)
-    define it.
+    A comparable pair is an event and a subject at risk who outlasts it. An event and a subject who
+    had a competing cause before it also make a pair, as Wolbers and others (2014) define it.
     """
     times, position = np.unique(outcome.time, return_inverse=True)
     exit_key = 2 * position + ~outcome.wanted  # any other exit at an event's time outlasts it
     rank = np.unique(risk, return_inverse=True)[1]
     inverse = 1.0 if censoring is None else censoring.at_exit
-    seen = weight * outcome.wanted * (outcome.time <= tau) * inverse
-    case = seen * inverse
+    event_weight = weight * outcome.wanted * (outcome.time <= tau) * inverse
+    case = event_weight * inverse
     as_case = np.array(_earlier_mass(-exit_key, rank, weight, -exit_key, rank))
     as_control = np.array(
         _earlier_mass(exit_key, rank.max() - rank, case, exit_key, rank.max() - rank)
     )
-    if outcome.entry is not None:  # less the pairs where the event came at or before the entry
+    if outcome.entry is not None:
+        # Take away the pairs in which the event came at or before the other subject's entry.
         entry_key = 2 * np.searchsorted(times, outcome.entry, "right") - 1
         as_case -= _earlier_mass(-entry_key, rank, weight, -exit_key, rank)
         as_control -= _earlier_mass(exit_key, rank.max() - rank, case, entry_key, rank.max() - rank)
-    # Each subject's agreeing pairs and all of its pairs: followed together, or after another cause.
+    # Each of these four arrays is 2 x subject: the weight of a subject's concordant pairs, and of
+    # all its pairs. The last two are for pairs of an event and an earlier competing event.
     as_case, as_control = case * as_case, weight * as_control
-    as_later, as_rival = np.zeros((2, *as_case.shape))
-    if (rival := weight * (outcome.event & ~outcome.wanted) * inverse).any():
+    as_later, as_competing = np.zeros((2, *as_case.shape))
+    if (competing := weight * (outcome.event & ~outcome.wanted) * inverse).any():
         flipped = rank.max() - rank
-        as_later = seen * np.array(_earlier_mass(exit_key, rank, rival, exit_key, rank))
-        as_rival = rival * np.array(_earlier_mass(-exit_key, flipped, seen, -exit_key, flipped))
-    agreeing, pairs = (as_case + as_later).sum(1)
-    if pairs <= 1e-12 * case.sum() * weight.sum():
+        as_later = event_weight * np.array(_earlier_mass(exit_key, rank, competing, exit_key, rank))
+        as_competing = competing * np.array(
+            _earlier_mass(-exit_key, flipped, event_weight, -exit_key, flipped)
+        )
+    concordant, pairs = (as_case + as_later).sum(1)
+    if pairs <= _ROUNDING * case.sum() * weight.sum():
         raise InputError(
             "No pair of subjects can be compared: no event, up to tau, has anyone at risk who "
             "outlasts it. Raise tau, or score more subjects."
         )
-    estimate = agreeing / pairs
+    estimate = concordant / pairs
     contrast = np.array([1, -estimate]) / pairs
-    influence = contrast @ (as_case + as_control + as_later + as_rival)
+    influence = contrast @ (as_case + as_control + as_later + as_competing)
     if censoring is not None:
-        influence += censoring.influence(contrast @ (2 * as_case + as_later + as_rival))
+        influence += censoring.influence(contrast @ (2 * as_case + as_later + as_competing))
     return Score.from_influence(estimate, influence)
 
 
 def ranked(subjects: Subjects, risk: np.ndarray, tau: float, uno: bool) -> Score:
-    """Uno's or Harrell's concordance of validated scores."""
+    """Return Uno's or Harrell's concordance of checked scores, allowing for clusters."""
     outcome, weight = subjects.outcome, subjects.weight
     if outcome.cause is not None:
         subjects.refuse_episodes("concordance with competing causes")
     censoring = CensoringWeights(outcome, weight) if uno else None
-    found = concordance_of(outcome, risk, weight, tau, censoring)
+    unclustered = concordance_of(outcome, risk, weight, tau, censoring)
     cases = outcome.wanted & (outcome.time <= tau)
     size = subjects.size_of(cases if censoring is None else cases * censoring.at_exit)
-    score = Score.from_influence(found.estimate, found.influence, subjects.clusters(), size)
+    score = Score.from_influence(
+        unclustered.estimate, unclustered.influence, subjects.clusters(), size
+    )
     return score.limited(intervals.of_pairs)
 
 
 def direction_of(subjects: Subjects, values: np.ndarray, tau: float) -> int:
-    """1 if higher values are riskier beyond doubt, -1 if lower ones are, and otherwise 0."""
+    """Return 1 if higher values are clearly riskier, -1 if lower ones are, and otherwise 0."""
     cases = subjects.outcome.wanted & (subjects.outcome.time <= tau) & (subjects.weight > 0)
     try:
-        found = ranked(subjects, values, tau, False)
+        harrell = ranked(subjects, values, tau, False)
     except InputError:  # no pair can be compared
         return 0
-    # With few cases the standard error may be 0 by luck, so that under no association counts too.
-    se = np.fmax(found.se, (12 * cases.sum()) ** -0.5)
-    return int(np.sign(found.estimate - 0.5)) if abs(found.estimate - 0.5) > 3 * se else 0
+    # With few cases the standard error may be 0 by luck, so its value under no association is used
+    # as a floor.
+    se = np.fmax(harrell.se, (12 * cases.sum()) ** -0.5)
+    return (
+        int(np.sign(harrell.estimate - 0.5))
+        if abs(harrell.estimate - 0.5) > _CLEAR_MARGIN * se
+        else 0
+    )
 
 
 def _read(
     y: Any, risk: Any, tau: float | None, method: str, *design: Any
 ) -> tuple[Subjects, np.ndarray, float, bool]:
+    """Check the arguments of a concordance. ``design`` is the weights, the cause and the clusters.
+
+    Return the subjects, their scores, tau as a number, and whether the method is Uno's.
+    """
     uno = choose("method", method, {"uno": True, "harrell": False})
     weight, cause, cluster = design
     subjects = Subjects.read(y, weight, cause, cluster, "Uno's concordance" if uno else None)
@@ -134,32 +164,38 @@ def _read(
 
 
 def concordance(
-    y: Any,
-    risk: Any,
+    y: OutcomeLike,
+    risk: Column,
     tau: float | None = None,
-    method: str = "uno",
+    method: Literal["uno", "harrell"] = "uno",
     *,
-    sample_weight: Any = None,
-    cause: Any = None,
-    cluster: Any = None,
+    sample_weight: Column | None = None,
+    cause: Hashable | None = None,
+    cluster: Column | None = None,
 ) -> Score:
-    """The chance that, of two subjects, the one with the higher risk has the event first.
+    """Estimate the chance that, of two subjects, the one with the higher risk has the event first.
 
-    A subject who had a competing cause never has the event, and so is a control at every time.
+    A subject who had a competing cause never has the event, and so is a control at every time
+    (Wolbers and others, 2014).
 
     Args:
-        y: A censored outcome. Harrell's method allows for entry times.
+        y: A censored outcome. Only Harrell's method allows for entry times.
         risk: A score for each subject, where higher is riskier. Ties count half.
-        tau: Count only events at or before this time.
-        method: ``"uno"`` weights an event by G(time-)^-2, so that the result does not depend on
-            the censoring. ``"harrell"`` does not.
-        sample_weight: Sampling weights.
-        cause: The cause to score, by your own code. By default, the event of interest.
+        tau: Only events at or before this time are counted. By default all are.
+        method: ``"uno"`` weights an event at time t by G(t-)^-2, where G is the censoring curve, so
+            that the result does not depend on the censoring. ``"harrell"`` has no such weights.
+        sample_weight: A sampling weight for each row.
+        cause: The cause to score, as its status value. By default it is the event of interest.
         cluster: A label for each row, shared by rows that are not independent.
 
-    >>> from bayesstack import surv
-    >>> concordance(surv([1, 2, 3], [1, 1, 0]), [3, 1, 2], method="harrell").estimate
-    0.6666666666666666
+    Returns:
+        A ``Score`` with one estimate.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> y = bs.surv([1, 2, 3], [1, 1, 0])
+        >>> bs.metrics.concordance(y, [3, 1, 2], method="harrell").estimate
+        0.6666666666666666
     """
     subjects, scores, end, uno = _read(y, risk, tau, method, sample_weight, cause, cluster)
     name = f"{method.title()}'s concordance"
@@ -168,7 +204,19 @@ def concordance(
 
 @dataclass(frozen=True)
 class NullConcordance:
-    """A concordance, those of the same scores in random orders, and the one-sided p-value."""
+    """The result of ``concordance_null``.
+
+    Attributes:
+        estimate: The concordance of the scores as they were given.
+        p_value: The one-sided p-value, which is small if the scores rank better than chance.
+        null: The concordance after each random permutation of the scores.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.load_gbsg()
+        >>> bs.metrics.concordance_null(y, X["nodes"], permutations=19).null.shape
+        (19,)
+    """
 
     estimate: float
     p_value: float
@@ -176,7 +224,7 @@ class NullConcordance:
 
 
 def _blocks(subjects: Subjects) -> list[np.ndarray]:
-    """Rows that may change places: for each size of cluster, an array of cluster x member."""
+    """Return the rows that may change places, as cluster x member for each size of cluster."""
     if subjects.cluster is None:
         return [np.arange(len(subjects))[:, None]]
     subjects.refuse_episodes("concordance_null")
@@ -192,23 +240,47 @@ def _blocks(subjects: Subjects) -> list[np.ndarray]:
 
 
 def concordance_null(
-    y: Any,
-    risk: Any,
+    y: OutcomeLike,
+    risk: Column,
     tau: float | None = None,
-    method: str = "uno",
+    method: Literal["uno", "harrell"] = "uno",
     *,
     permutations: int = 999,
-    random_state: int | None = 0,
-    cause: Any = None,
-    cluster: Any = None,
+    random_state: Seed = 0,
+    cause: Hashable | None = None,
+    cluster: Column | None = None,
 ) -> NullConcordance:
-    """Test a risk score against random ones. It must not have been fitted to these subjects.
+    """Test whether a risk score ranks subjects better than chance, by permuting it.
 
-    With ``cluster``, whole clusters of equal size exchange their scores.
+    The score must not have been fitted to these subjects. If k of the B permutations have at least
+    the observed concordance, the p-value is (1 + k) / (1 + B).
+
+    Args:
+        y: A censored outcome, as for ``concordance``.
+        risk: A score for each subject, where higher is riskier.
+        tau: Only events at or before this time are counted. By default all are.
+        method: ``"uno"`` or ``"harrell"``, as for ``concordance``.
+        permutations: The number of random permutations.
+        random_state: The seed of the permutations.
+        cause: The cause to score, as its status value. By default it is the event of interest.
+        cluster: A label for each row, shared by rows that are not independent. Whole clusters of
+            equal size then exchange their scores.
+
+    Returns:
+        The observed concordance, the permuted ones and the p-value.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.load_gbsg()
+        >>> test = bs.metrics.concordance_null(y, X["nodes"], permutations=19)
+        >>> bool(test.p_value >= 1 / 20)
+        True
     """
     subjects, scores, end, uno = _read(y, risk, tau, method, None, cause, cluster)
-    rng, count = generator(random_state), read_count(permutations, "permutations")
-    outcome, weight, blocks = subjects.outcome, subjects.weight, _blocks(subjects)
+    rng = generator(random_state)
+    count = read_count(permutations, "permutations")
+    outcome, weight = subjects.outcome, subjects.weight
+    blocks = _blocks(subjects)
     censoring = CensoringWeights(outcome, weight) if uno else None
 
     def shuffled() -> np.ndarray:
@@ -219,10 +291,13 @@ def concordance_null(
             values[block] = scores[shuffled_rows]
         return values
 
-    def judged(values: np.ndarray) -> float:
+    def concordance_with(values: np.ndarray) -> float:
         return concordance_of(outcome, values, weight, end, censoring).estimate
 
-    estimate, null = judged(scores), np.array([judged(shuffled()) for _ in range(count)])
+    estimate, null = (
+        concordance_with(scores),
+        np.array([concordance_with(shuffled()) for _ in range(count)]),
+    )
     return NullConcordance(
-        estimate, float(1 + (null >= estimate - 1e-12).sum()) / (count + 1), null
+        estimate, float(1 + (null >= estimate - _ROUNDING).sum()) / (count + 1), null
     )

@@ -1,4 +1,8 @@
-"""The subjects who are scored: their outcome for one cause, their weights and their clusters."""
+"""The subjects who are scored: their outcome for one cause, their weights and their clusters.
+
+The scores, and the plots of curves by group, begin by turning the user's arguments into
+``Subjects``. The code after that point takes them as checked.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +25,7 @@ from bayesstack.errors import InputError, choose
 
 
 def for_cause(outcome: Survival, cause: Any) -> Survival:
-    """The same outcome with one of the user's causes as the event of interest."""
+    """Return the same outcome, with one of the user's causes as the event of interest."""
     if cause is None:
         return outcome
     places = {code: k for k, code in enumerate(outcome.causes)}
@@ -29,19 +33,19 @@ def for_cause(outcome: Survival, cause: Any) -> Survival:
     if outcome.cause is None:
         return outcome
     order = [first, *(k for k in places.values() if k != first)]
-    number = np.append(0, 1 + np.argsort(order))
+    new_number = np.append(0, 1 + np.argsort(order))
     causes = tuple(outcome.causes[k] for k in order)
-    return replace(outcome, cause=number[outcome.cause], causes=causes)
+    return replace(outcome, cause=new_number[outcome.cause], causes=causes)
 
 
 @dataclass(frozen=True)
 class Subjects:
-    """What a score needs beside the predictions.
+    """Everything that a score needs beside the predictions.
 
     Attributes:
-        outcome: With the scored cause as its event of interest.
-        weight: Sampling weights.
-        cluster: A number for each row, if some are not independent.
+        outcome: The outcome, with the scored cause as its event of interest.
+        weight: Each row's sampling weight.
+        cluster: Each row's cluster as a number, or ``None`` if the rows are independent.
         cause: The user's code for the scored cause, if the outcome names its causes.
     """
 
@@ -60,7 +64,7 @@ class Subjects:
         no_entry: str | None = None,
         needs_events: bool = True,
     ) -> "Subjects":
-        """From the user's arguments. ``no_entry`` names a score that cannot use entry times."""
+        """Check the user's arguments. ``no_entry`` names a score that cannot use entry times."""
         outcome = for_cause(read_survival(y, no_entry=no_entry), cause)
         weight = read_weights(sample_weight, len(outcome), index_of(y), "y")
         if needs_events:
@@ -76,7 +80,7 @@ class Subjects:
         return Subjects(self.outcome[rows], self.weight[rows], cluster, self.cause)
 
     def after(self, start: float | None) -> "Subjects":
-        """With no weight for those who had left by a time."""
+        """Give zero weight to the subjects whose follow-up had ended by ``start``."""
         if start is None:
             return self
         last = float(self.outcome.time[self.weight > 0].max())
@@ -84,20 +88,28 @@ class Subjects:
         return replace(self, weight=self.weight * (self.outcome.time > start))
 
     def clusters(self, means: int = 1) -> Clusters | None:
-        """See ``Clusters.from_labels``."""
+        """Return the clusters for a variance, or ``None`` if the rows are independent.
+
+        ``means`` is the number of means on which the influence values were centred, such as one in
+        each fold. Each costs a degree of freedom.
+        """
         return (
             None if self.cluster is None else Clusters.from_labels(self.cluster, self.weight, means)
         )
 
     def sampled(self) -> Clusters | None:
-        """The clusters or, with weights, each row as its own: counts then give no variance."""
+        """Return the clusters for a robust variance, or ``None`` if one from counts will do.
+
+        A variance from counts is not valid with sampling weights. So if there are weights and no
+        clusters, each row is a cluster of its own.
+        """
         if self.cluster is None and not np.isin(self.weight, (0, 1)).all():
             rows = np.arange(len(self))
             return Clusters(rows, rows, rows, np.asarray(1.0))
         return self.clusters()
 
     def size_of(self, factor: np.ndarray) -> float:
-        """The effective number of some subjects, given as a mask or as factors of their weights.
+        """Return the effective number of some subjects, given as a mask or as factors of weight.
 
         Those who share a cluster count for less. The standard errors already allow for the number
         of clusters, so only the extent to which these subjects gather in some of them counts here.
@@ -106,8 +118,10 @@ class Subjects:
         size = effective_size(weight)
         if self.cluster is None or not size:
             return size
-        own, whole = (effective_size(np.bincount(self.cluster, w)) for w in (weight, self.weight))
-        return 1 / max(1 / size, 1 / own - 1 / whole)
+        subset_clusters, all_clusters = (
+            effective_size(np.bincount(self.cluster, w)) for w in (weight, self.weight)
+        )
+        return 1 / max(1 / size, 1 / subset_clusters - 1 / all_clusters)
 
     def require_enough(self, times: np.ndarray | None = None) -> None:
         """Refuse weights, or landmarks, that leave too few subjects for a standard error."""
