@@ -1,4 +1,9 @@
-"""Real cohorts, and simulated ones with known answers."""
+"""Real cohorts, and simulated ones with known answers.
+
+The examples, tests and benchmarks take their data from here. The ``load_`` functions read bundled
+cohorts, and the ``make_`` functions simulate them. ``DESIGNS`` holds further simulations, each of
+which can compute its true importances.
+"""
 
 from bayesstack.datasets.design import Design
 from bayesstack.datasets.designs import DESIGNS

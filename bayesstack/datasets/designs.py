@@ -1,4 +1,10 @@
-"""The test bed: designs that resemble real cohorts, and that no one learner can represent."""
+"""The bundled designs, which resemble real cohorts and which no one learner can represent.
+
+Tests and benchmarks look them up in ``DESIGNS``, at the end of this file. The functions before it
+are their parts. A ``Draw`` simulates the features, an ``Index`` combines them into one number for
+each subject, and a ``Curve`` gives the probability of outlasting a time. The coefficients define
+the designs, and are not settings of the estimator.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,11 +26,12 @@ def _names(first: int, last: int) -> list[str]:
 
 
 def _each(*names: str) -> dict[str, list[str]]:
+    """Make each column a group of its own."""
     return {name: [name] for name in names}
 
 
 def _normal(p: int, **derived: Index) -> Draw:
-    """Independent standard normals x1 ... xp, and columns computed from them."""
+    """Make a draw of independent standard normals x1 ... xp, and of columns computed from them."""
 
     def draw(n: int, rng: Generator) -> Columns:
         x = dict(zip(_names(1, p), rng.standard_normal((p, n)), strict=True))
@@ -34,14 +41,17 @@ def _normal(p: int, **derived: Index) -> Draw:
 
 
 def _lognormal(location: Index) -> Curve:
+    """Make the survival curve of a time whose log is the location plus standard normal noise."""
     return lambda x, t: special.ndtr(location(x) - np.log(t))
 
 
 def _exponential(log_rate: Index) -> Curve:
+    """Make the survival curve of a time with a constant hazard."""
     return lambda x, t: np.exp(-t * np.exp(log_rate(x)))
 
 
 def _uniform(end: float) -> Curve:
+    """Make the survival curve of a time that is uniform between 0 and ``end``."""
     return lambda x, t: np.maximum(1 - t / end, 0)
 
 
@@ -55,10 +65,12 @@ def _steps(x: Columns) -> np.ndarray:
 
 
 def _genes(last: int, effect: float) -> Index:
+    """Make an index with strong effects of x1 and x2, and one weak effect for x6 and later."""
     return lambda x: 0.5 * x["x1"] - 0.3 * x["x2"] + effect * sum(x[k] for k in _names(6, last))
 
 
 def _bmi(x: Columns) -> np.ndarray:
+    """Return weight over height squared, where x1 sets the log weight and x2 the height."""
     return 78 * np.exp(0.18 * x["x1"]) / (1.7 + 0.09 * x["x2"]) ** 2
 
 
@@ -74,6 +86,7 @@ def _correlated(n: int, rng: Generator) -> Columns:
 
 
 def _papers(x: Columns) -> np.ndarray:
+    """Return the mean log event time in Wolock and others' log-normal design."""
     products = x["x1"] * x["x2"] - x["x3"] * x["x4"] + x["x1"] * x["x5"]
     return 0.5 * x["x1"] - 0.3 * x["x2"] + 0.1 * products
 
@@ -83,23 +96,26 @@ def _weak(x: Columns) -> np.ndarray:
 
 
 def _jointly_normal(correlation: np.ndarray) -> dict[str, Any]:
-    """A design's ``features`` and ``explained``, for standard normals x1, x2, ..."""
-    every = _names(1, len(correlation))
+    """Return a design's ``features`` and ``explained``, for correlated standard normals."""
+    all_names = _names(1, len(correlation))
 
     def draw(n: int, rng: Generator) -> Columns:
-        values = np.linalg.cholesky(correlation) @ rng.standard_normal((len(every), n))
-        return dict(zip(every, values, strict=True))
+        values = np.linalg.cholesky(correlation) @ rng.standard_normal((len(all_names), n))
+        return dict(zip(all_names, values, strict=True))
 
     def explained(x: Columns, names: list[str]) -> Columns:
-        group = [every.index(name) for name in names]
-        rest = [k for k in range(len(every)) if k not in group]
-        slopes = np.linalg.solve(correlation[np.ix_(rest, rest)], correlation[np.ix_(rest, group)])
-        return dict(zip(names, slopes.T @ [x[every[k]] for k in rest], strict=True))
+        group = [all_names.index(name) for name in names]
+        others = [k for k in range(len(all_names)) if k not in group]
+        slopes = np.linalg.solve(
+            correlation[np.ix_(others, others)], correlation[np.ix_(others, group)]
+        )
+        return dict(zip(names, slopes.T @ [x[all_names[k]] for k in others], strict=True))
 
     return {"features": draw, "explained": explained}
 
 
 def _papers_correlation() -> np.ndarray:
+    """Return the features' correlation matrix in Wolock and others' log-normal design."""
     correlation = np.eye(6)
     correlation[[0, 5, 1, 2], [5, 0, 2, 1]] = 0.7, 0.7, -0.3, -0.3
     return correlation
@@ -124,11 +140,13 @@ def _dosed(n: int, rng: Generator) -> Columns:
 
 
 def _cured(x: Columns, t: np.ndarray | float) -> np.ndarray:
+    """Return survival in a mixture of cured subjects and subjects with Weibull event times."""
     cured = special.expit(0.9 * x["x1"] - 0.8 * (x["x3"] > 0))
     return cured + (1 - cured) * np.exp(-((2 * t) ** 1.5) * np.exp(0.8 * x["x2"]))
 
 
 def _reversing(x: Columns, t: np.ndarray | float) -> np.ndarray:
+    """Return survival when the effect of x1 on the log hazard changes sign at time 0.4."""
     early = np.minimum(t, 0.4) * np.exp(0.8 * x["x1"])
     late = np.maximum(t - 0.4, 0) * np.exp(-0.8 * x["x1"])
     return np.exp(-0.6 * (early + late) * np.exp(0.5 * x["x2"]))
@@ -147,7 +165,11 @@ def _missing_in_early_deaths(y: pd.DataFrame, rng: Generator) -> np.ndarray:
 
 
 def _patients(n: int, rng: Generator) -> Columns:
-    """Real values. Each block is another patient's, so that the rest cannot identify it."""
+    """Draw real feature values from gbsg.
+
+    Each block of columns comes from a patient drawn separately, so that the other blocks cannot
+    identify it.
+    """
     real = load_gbsg()[0].astype(float)
     blocks = ["age", "meno"], ["size", "grade", "nodes"], ["pgr", "er"], ["hormon"]
     donors = rng.integers(len(real), size=(len(blocks), n))
@@ -208,6 +230,7 @@ def _trial(n: int, rng: Generator) -> Columns:
 
 
 def _crossing(x: Columns, t: np.ndarray | float) -> np.ndarray:
+    """Return Weibull survival whose shape depends on surgery, so that the arms' hazards cross."""
     shape = np.where(x["surgery"] > 0, 0.6, 1.6) * np.exp(0.25 * np.tanh(x["x2"]))
     return np.exp(-(t**shape) * np.exp(0.5 * x["x1"] * (1 - 0.6 * x["surgery"]) - 0.3 * x["x3"]))
 
@@ -216,6 +239,7 @@ def _waves(x: Columns) -> np.ndarray:
     return np.sin(1.5 * x["x1"] * x["x2"]) + 0.7 * np.maximum(x["x3"], x["x4"]) - 0.4
 
 
+# Most designs share this censoring curve. The second is that of Wolock and others' design.
 _USUAL = _lognormal(lambda x: 0.8 - 0.2 * x["x1"])
 _PAPERS_CENSORING = _lognormal(lambda x: 0.85 - 0.2 * (x["x1"] - x["x2"]))
 
@@ -347,4 +371,10 @@ DESIGNS: dict[str, Design] = {
         _USUAL, 1, _each("x1", "x3"), ("x4",),
     ),
 }  # fmt: skip
-"""The designs by name."""
+"""The bundled designs by name. Each one's ``about`` describes it.
+
+Example:
+    >>> import bayesstack as bs
+    >>> bs.datasets.DESIGNS["noise"].about
+    'No signal at all'
+"""

@@ -1,4 +1,4 @@
-"""The real cohorts that are bundled."""
+"""Load the two real cohorts that are bundled as CSV files, for examples, tests and benchmarks."""
 
 from importlib.resources import files
 
@@ -13,11 +13,20 @@ def _table(name: str) -> pd.DataFrame:
 
 
 def load_gbsg() -> tuple[pd.DataFrame, pd.DataFrame]:
-    """686 patients of the German Breast Cancer Study Group, as ``X, y``.
+    """Load 686 patients of the German Breast Cancer Study Group.
 
-    The features are age, menopause, tumour size (mm) and grade, positive nodes, progesterone and
-    oestrogen receptors (fmol/l) and hormone therapy. The outcome is recurrence or death, in days.
     The data are those of R's survival package 3.8 (Royston and Altman, 2013).
+
+    Returns:
+        ``X, y``. The features are age, menopause, tumour size (mm) and grade, positive nodes,
+        progesterone and oestrogen receptors (fmol/l) and hormone therapy. The outcome is recurrence
+        or death, in days.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.load_gbsg()
+        >>> X.shape, list(y)
+        ((686, 8), ['time', 'event'])
     """
     table = _table("gbsg.csv")
     y = pd.DataFrame({"time": table["rfstime"].astype(float), "event": table["status"] == 1})
@@ -25,12 +34,21 @@ def load_gbsg() -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def load_mgus2() -> tuple[pd.DataFrame, pd.DataFrame]:
-    """1,384 Mayo Clinic patients with monoclonal gammopathy of undetermined significance.
+    """Load 1,384 Mayo Clinic patients with monoclonal gammopathy of undetermined significance.
 
-    The features are age, sex, haemoglobin, creatinine and the size of the serum spike, with a few
-    gaps. The event is ``"progression"`` to a plasma cell malignancy, in months from diagnosis, and
-    ``"death"`` before it competes. The data are those of R's survival package 3.8, courtesy of
-    Robert Kyle (Kyle and others, New England Journal of Medicine 2002).
+    The data are those of R's survival package 3.8, courtesy of Robert Kyle (Kyle and others, New
+    England Journal of Medicine 2002).
+
+    Returns:
+        ``X, y``. The features are age, sex, haemoglobin, creatinine and the size of the serum
+        spike, with a few missing values. The event is ``"progression"`` to a plasma cell
+        malignancy, in months from diagnosis. ``"death"`` before progression is a competing event.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.load_mgus2()
+        >>> list(X)
+        ['age', 'sex', 'hgb', 'creat', 'mspike']
     """
     table = _table("mgus2.csv")
     status = table["death"].map({0: "alive", 1: "death"}).mask(table["pstat"] == 1, "progression")

@@ -1,4 +1,8 @@
-"""Figures. Each function returns a Matplotlib figure that also reads in greyscale."""
+"""Figures of curves, scores and importance results.
+
+Users call these functions directly, or through a result's ``plot`` method. Each returns a
+Matplotlib figure that can also be read in greyscale.
+"""
 
 from bayesstack.plots.importance import forest, importance_curves
 from bayesstack.plots.marginal import cumulative_incidence, kaplan_meier

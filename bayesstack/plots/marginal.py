@@ -1,5 +1,10 @@
-"""Kaplan-Meier's and Aalen-Johansen's curves by group, with bands and numbers at risk."""
+"""Draw Kaplan-Meier's and Aalen-Johansen's curves by group, with bands and numbers at risk.
 
+Users call these plots on an outcome, with no fitted model. The curves come from
+``metrics.life_table``, and the log-rank test from ``metrics.groups``.
+"""
+
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,11 +16,13 @@ from matplotlib.figure import Figure
 
 from bayesstack.data.values import index_of, read_labels
 from bayesstack.errors import InputError, warn
+from bayesstack.hints import Column, OutcomeLike
 from bayesstack.metrics.groups import logrank_of
 from bayesstack.metrics.life_table import marginal_curve
 from bayesstack.metrics.subjects import Subjects, for_cause
 from bayesstack.plots.style import line, panel, panels, plain
 
+# More groups are refused. Each takes a curve, a band and a row of numbers at risk.
 _MOST_GROUPS = 12
 
 
@@ -29,6 +36,7 @@ class _Groups(NamedTuple):
 
     @classmethod
     def read(cls, y: Any, groups: Any, start: float | None, weight: Any, cluster: Any) -> "_Groups":
+        """Check the user's arguments, and drop the rows and groups that have no weight."""
         subjects = Subjects.read(y, weight, None, cluster, needs_events=False).after(start)
         subjects.require_enough()
         codes, labels = np.zeros(len(subjects), int), pd.Index(["all"])
@@ -45,13 +53,14 @@ class _Groups(NamedTuple):
         return cls(subjects, codes, labels[present], entry.clip(start or 0))
 
     def of_cause(self, cause: Any) -> "_Groups":
-        """With that cause as the event or, for ``None``, any cause."""
+        """Return the groups with this cause as the event or, for ``None``, with any cause."""
         outcome = self.subjects.outcome
         outcome = outcome.any_cause() if cause is None else for_cause(outcome, cause)
         return self._replace(subjects=replace(self.subjects, outcome=outcome, cause=cause))
 
 
 def _draw_curves(ax: Axes, groups: _Groups, kind: str, alpha: float) -> None:
+    """Draw each group's curve and pointwise band, with the log-rank p-value as the title."""
     for number, label in enumerate(groups.labels):
         member = groups.codes == number
         curve = marginal_curve(groups.subjects[member], alpha, kind)
@@ -79,6 +88,7 @@ def _draw_curves(ax: Axes, groups: _Groups, kind: str, alpha: float) -> None:
 
 
 def _draw_counts(counts: Axes, ax: Axes, groups: _Groups) -> None:
+    """Write each group's number at risk on ``counts``, below each tick of ``ax``."""
     time, origin, rows = groups.subjects.outcome.time, groups.origin, len(groups.labels)
     for tick in (t for t in ax.get_xticks() if origin.min() <= t <= time.max()):
         at_risk = (time >= tick) & ((origin < tick) | (origin == origin.min()))
@@ -92,7 +102,7 @@ def _draw_counts(counts: Axes, ax: Axes, groups: _Groups) -> None:
 
 
 def _figure(parts: dict[str, _Groups], kind: str, alpha: float) -> Figure:
-    """A panel for each label of the vertical axis, above its numbers at risk."""
+    """Draw a panel for each part, above its numbers at risk. A part's key labels its y axis."""
     labels = next(iter(parts.values())).labels
     heights = [3.8, 0.25 + 0.22 * len(labels)]
     size = (1.6 + 5.2 * len(parts), 0.8 + sum(heights))
@@ -113,25 +123,34 @@ def _figure(parts: dict[str, _Groups], kind: str, alpha: float) -> Figure:
 
 
 def kaplan_meier(
-    y: Any,
-    groups: Any = None,
+    y: OutcomeLike,
+    groups: Column | None = None,
     *,
     alpha: float = 0.05,
     start: float | None = None,
-    sample_weight: Any = None,
-    cluster: Any = None,
+    sample_weight: Column | None = None,
+    cluster: Column | None = None,
 ) -> Figure:
-    """Kaplan-Meier curves with confidence bands, numbers at risk and the log-rank p-value.
+    """Draw Kaplan-Meier curves with pointwise bands, numbers at risk and the log-rank p-value.
 
     With competing causes, the curves and the test are for an event of any cause.
 
     Args:
         y: A censored outcome. With late entry, each curve starts at its group's first entry.
-        groups: A label for each row.
+        groups: A group label for each row. By default all rows make one group.
         alpha: One minus the confidence level.
-        start: Draw the curves of those who are event-free at this time.
-        sample_weight: Sampling weights. The numbers at risk still count rows.
+        start: If given, the curves are for those who are event-free at this time.
+        sample_weight: A sampling weight for each row. The numbers at risk still count rows.
         cluster: A label for each row, shared by rows that are not independent.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.load_gbsg()
+        >>> bs.plots.kaplan_meier(y, X["hormon"]).axes[0].get_title()
+        'log-rank p = 0.0034'
     """
     drawn = _Groups.read(y, groups, start, sample_weight, cluster)
     ylabel = "Survival probability"
@@ -141,18 +160,37 @@ def kaplan_meier(
 
 
 def cumulative_incidence(
-    y: Any,
-    groups: Any = None,
+    y: OutcomeLike,
+    groups: Column | None = None,
     *,
-    cause: Any = None,
+    cause: Hashable | None = None,
     alpha: float = 0.05,
     start: float | None = None,
-    sample_weight: Any = None,
-    cluster: Any = None,
+    sample_weight: Column | None = None,
+    cluster: Column | None = None,
 ) -> Figure:
-    """Aalen-Johansen curves, in a panel for each cause or for ``cause`` alone.
+    """Draw Aalen-Johansen curves of cumulative incidence, with a panel for each cause.
 
-    The rest is as in ``kaplan_meier``. The p-values compare cause-specific hazards.
+    Each panel has pointwise bands and numbers at risk. Its log-rank p-value compares the groups'
+    cause-specific hazards, and not their incidences.
+
+    Args:
+        y: A censored outcome. With late entry, each curve starts at its group's first entry.
+        groups: A group label for each row. By default all rows make one group.
+        cause: The one cause to draw, as its status value. By default all are drawn.
+        alpha: One minus the confidence level.
+        start: If given, the curves are for those who are event-free at this time.
+        sample_weight: A sampling weight for each row. The numbers at risk still count rows.
+        cluster: A label for each row, shared by rows that are not independent.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.load_mgus2()
+        >>> bs.plots.cumulative_incidence(y, X["sex"]).axes[0].get_ylabel()
+        'Cumulative incidence of progression'
     """
     drawn = _Groups.read(y, groups, start, sample_weight, cluster)
     causes = for_cause(drawn.subjects.outcome, cause).causes[: None if cause is None else 1]

@@ -1,4 +1,8 @@
-"""Credible bands, and the posterior-predictive check."""
+"""Draw credible bands, and the posterior predictive check.
+
+Users call these plots after they have fitted a stacking model with a ``Bayesian`` learner. The
+draws come from the model's ``sample_`` methods, which are in ``survival.posterior``.
+"""
 
 from typing import Any
 
@@ -12,11 +16,32 @@ from bayesstack.data.counts import read_count
 from bayesstack.data.outcome import read_survival
 from bayesstack.data.values import align, index_of, number_in
 from bayesstack.errors import InputError
+from bayesstack.hints import OutcomeLike, Seed
 from bayesstack.plots.style import legend, line, panel, plain
+
+# ``credible_bands`` refuses more curves than this, and its error message repeats the number.
+_MOST_CURVES = 8
 
 
 def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) -> Figure:
-    """Posterior mean curves with pointwise bands, from any of the ``sample_`` curve methods."""
+    """Draw posterior mean curves, with pointwise equal-tailed credible bands.
+
+    Args:
+        draws: A ``DataArray`` from any of a model's ``sample_`` methods that give curves. It has
+            the dimensions chain, draw and time, and may have one more with up to 8 curves.
+        level: The posterior probability within each band.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> model = bs.LocalStacking(bs.learners.Bayesian(draws=20)).fit(X, y)
+        >>> bs.plots.credible_bands(model.sample_survival(X[:2])).axes[0].get_ylabel()
+        'Survival probability'
+    """
     if not {"chain", "draw", "time"} <= set(getattr(draws, "dims", ())):
         raise InputError("Give draws over chain, draw and time, as from sample_survival.")
     tail = (1 - number_in(level, "level", 0, 1, "()")) / 2
@@ -27,18 +52,18 @@ def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) ->
     }
     figure, ax = panel(ax, "Time", ylabel.get(draws.name, "Survival probability"))
     draws = draws.sortby("time")
-    other = [dim for dim in draws.dims if dim not in ("chain", "draw", "time")]
-    count = draws.sizes[other[0]] if other else 1
-    if count > 8:
+    curve_dims = [dim for dim in draws.dims if dim not in ("chain", "draw", "time")]
+    count = draws.sizes[curve_dims[0]] if curve_dims else 1
+    if count > _MOST_CURVES:
         raise InputError(f"There are {count} curves, and at most 8 can be drawn. Select some.")
     for number in range(count):
-        own = draws.isel({other[0]: number}) if other else draws
-        label = own[other[0]].item() if other else "posterior mean"
-        if other and ("long_name" in draws[other[0]].attrs or not isinstance(label, str)):
-            label = f"{draws[other[0]].attrs.get('long_name', other[0])} {label}"
-        low, high = own.quantile([tail, 1 - tail], ("chain", "draw"), skipna=False)
+        curve_draws = draws.isel({curve_dims[0]: number}) if curve_dims else draws
+        label = curve_draws[curve_dims[0]].item() if curve_dims else "posterior mean"
+        if curve_dims and ("long_name" in draws[curve_dims[0]].attrs or not isinstance(label, str)):
+            label = f"{draws[curve_dims[0]].attrs.get('long_name', curve_dims[0])} {label}"
+        low, high = curve_draws.quantile([tail, 1 - tail], ("chain", "draw"), skipna=False)
         ax.fill_between(
-            own["time"],
+            curve_draws["time"],
             low,
             high,
             step="post",
@@ -47,8 +72,8 @@ def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) ->
             linewidth=0,
         )
         ax.step(
-            own["time"],
-            own.mean(("chain", "draw")),
+            curve_draws["time"],
+            curve_draws.mean(("chain", "draw")),
             where="post",
             label=plain(label),
             **line(number),
@@ -64,17 +89,34 @@ def credible_bands(draws: Any, level: float = 0.9, *, ax: Axes | None = None) ->
 def predictive_check(
     model: Any,
     X: Any,
-    y: Any,
+    y: OutcomeLike,
     *,
     replicates: int = 60,
-    random_state: Any = 0,
+    random_state: Seed = 0,
     ax: Axes | None = None,
 ) -> Figure:
-    """The Kaplan-Meier curve, among those of cohorts simulated from the posterior.
+    """Draw the observed Kaplan-Meier curve among those of cohorts simulated from the posterior.
 
-    Each cohort has the subjects of X, with event and censoring times from one draw. Give a
-    subgroup's rows to check the model there. With late entry, times are drawn given that they
-    come after each subject's entry.
+    Each cohort has the subjects of X, with event and censoring times from one draw. With late
+    entry, times are drawn given that they come after each subject's entry.
+
+    Args:
+        model: A stacking model that was fitted with a ``Bayesian`` learner.
+        X: The subjects' features. Give a subgroup's rows to check the model there.
+        y: Their censored outcome. An event of any cause counts.
+        replicates: The number of simulated cohorts.
+        random_state: The seed of the simulated times.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> model = bs.LocalStacking(bs.learners.Bayesian(draws=20)).fit(X, y)
+        >>> len(bs.plots.predictive_check(model, X, y, replicates=3).axes[0].lines)
+        4
     """
     outcome = read_survival(align(y, len(X), index_of(X), "y")).any_cause()
     start = 0.0 if outcome.entry is None else float(outcome.entry.min())

@@ -1,4 +1,4 @@
-"""What all figures share."""
+"""The colours, line styles, labels and axes that the other modules of ``plots`` share."""
 
 import io
 import re
@@ -12,7 +12,9 @@ from matplotlib.figure import Figure
 
 from bayesstack.text import printable
 
+# This dark blue is the main colour of the figures.
 INK = "#1b4f72"
+# Several lines on one panel take these colours and dashes in turn.
 _COLOURS = (INK, "#d55e00", "#009e73", "#7b3294", "#333333", "#b8860b")
 _DASHES = ("-", "--", "-.", ":", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 3)))
 
@@ -31,27 +33,29 @@ class _ShownOnce(Figure):
 
 
 def line(number: int) -> dict[str, Any]:
-    """The style of one of several lines: its dashes tell it apart without colour."""
+    """Return the style of one of several lines. Its dashes tell it apart without colour."""
     return {"color": _COLOURS[number % len(_COLOURS)], "linestyle": _DASHES[number % len(_DASHES)]}
 
 
 def plain(label: Any, longest: int = 40) -> str:
-    """A user's text as a label that Matplotlib will not read as mathematics."""
+    """Shorten a user's text to a label, and stop Matplotlib from reading it as mathematics."""
     text = printable(label)
     return (text if len(text) <= longest else text[: longest - 1] + "…").replace("$", r"\$")
 
 
 def legend(ax: Axes, **options: Any) -> None:
-    """A legend of any labelled lines. Matplotlib's own hides a label that starts with ``_``."""
-    named = [own for own in ax.lines if not re.fullmatch(r"_child\d+", str(own.get_label()))]
+    """Add a legend of any labelled lines. Matplotlib's own hides a label that starts with ``_``."""
+    named = [
+        artist for artist in ax.lines if not re.fullmatch(r"_child\d+", str(artist.get_label()))
+    ]
     if named:
-        ax.legend(named, [str(own.get_label()) for own in named], frameon=False, **options)
+        ax.legend(named, [str(artist.get_label()) for artist in named], frameon=False, **options)
 
 
 def panels(
     rows: int, columns: int, size: tuple[float, float], **options: Any
 ) -> tuple[Figure, Any]:
-    """A figure with a rows x columns array of axes."""
+    """Make a figure of ``size`` inches, and return it with its rows x columns array of axes."""
     figure, axes = pyplot.subplots(
         rows,
         columns,
@@ -67,14 +71,14 @@ def panels(
 
 
 def panel(ax: Axes | None, xlabel: str, ylabel: str) -> tuple[Any, Axes]:
-    """The given axes, or those of a new figure, labelled."""
+    """Label the given axes, or those of a new figure, and return the figure and the axes."""
     ax = panels(1, 1, (6.4, 4.2))[1][0, 0] if ax is None else ax
     ax.set(xlabel=xlabel, ylabel=ylabel)
     return ax.figure, ax
 
 
 def interval_rows(ax: Axes, labels: Any, estimate: Any, low: Any, high: Any, filled: Any) -> None:
-    """An estimate and its interval on each row, from the top down."""
+    """Draw an estimate and its interval on each row, from the top down."""
     rows = np.arange(len(labels))
     ax.hlines(rows, low, high, color=INK, linewidth=1.6)
     ax.scatter(estimate, rows, facecolors=np.where(filled, INK, "white"), edgecolors=INK, zorder=3)

@@ -1,4 +1,8 @@
-"""Survival curves: predicted, and against the truth."""
+"""Draw predicted curves, alone or against the true ones.
+
+Users call these plots on the tables that ``predict_survival_function`` gives. True curves come from
+the simulated cohorts in ``datasets``.
+"""
 
 from typing import Any
 
@@ -10,10 +14,12 @@ from matplotlib.figure import Figure
 from bayesstack.errors import InputError
 from bayesstack.plots.style import INK, legend, line, panel, plain
 
+# Up to this many curves get a style and a legend entry each. ``style.line`` has six styles.
 _MOST_NAMED = 6
 
 
 def _check_frames(fitted: Any, true: Any) -> None:
+    """Refuse anything but one subjects x times table, and true curves that do not match it."""
     if not isinstance(fitted, pd.DataFrame):
         raise InputError("Give a subjects x times DataFrame, as from predict_survival_function.")
     if fitted.columns.nlevels > 1:
@@ -35,7 +41,25 @@ def curves(
     ylabel: str | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """A step curve for each row of a subjects x times table, with any true curves in grey."""
+    """Draw a step curve for each row of a subjects x times table, with any true curves in grey.
+
+    Args:
+        fitted: Predicted survival, or one cause's incidence. Up to six rows are named in a legend.
+        true: The true curves, for the same subjects and times.
+        ylabel: The label of the vertical axis. By default it names cumulative incidence if the
+            curves rise, and otherwise survival.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> cohort = bs.datasets.make_lognormal(200)
+        >>> survival = cohort.true_survival(cohort.X, [0.5, 1])
+        >>> bs.plots.curves(survival[:3]).axes[0].get_ylabel()
+        'Survival probability'
+    """
     _check_frames(fitted, true)
     fitted = fitted.sort_index(axis=1)
     if ylabel is None:
@@ -60,7 +84,25 @@ def curves(
 def fitted_against_true(
     fitted: pd.DataFrame, true: pd.DataFrame, *, ax: Axes | None = None
 ) -> Figure:
-    """Every fitted probability against the true one, with their mean squared distance."""
+    """Plot every fitted probability against the true one, and show their mean squared error.
+
+    Args:
+        fitted: Predicted probabilities, as subjects x times.
+        true: The true probabilities, for the same subjects and times. Pairs with a NaN are left
+            out.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> cohort = bs.datasets.make_lognormal(200)
+        >>> fitted = bs.KaplanMeier().fit(*cohort).predict_survival_function(cohort.X, [0.5, 1])
+        >>> true = cohort.true_survival(cohort.X, [0.5, 1])
+        >>> bs.plots.fitted_against_true(fitted, true).axes[0].get_xlabel()
+        'True probability'
+    """
     _check_frames(fitted, true)
     figure, ax = panel(ax, "True probability", "Fitted probability")
     x, y = true.to_numpy().ravel(), fitted.to_numpy().ravel()

@@ -1,4 +1,8 @@
-"""The page: the cohort, tables, figures, methods and diagnostics, with nothing linked."""
+"""Build a report's HTML page, with the cohort, tables, figures, methods and diagnostics.
+
+``ImportanceResult.report`` calls ``write``. Figures and styles are embedded, so the page links to
+no other file.
+"""
 
 import base64
 import io
@@ -17,7 +21,12 @@ from bayesstack.io.replacing import replacing
 from bayesstack.report.methods import Methods
 from bayesstack.text import measure_name, sections_html
 
+# A table in a collapsed section shows at most this many rows.
 _MOST_ROWS = 500
+# Figures are rendered at this resolution. A higher one gives sharper figures and a larger file.
+_DOTS_AN_INCH = 160
+# CSS defines an inch as this many pixels, so each figure is shown at its own size.
+_CSS_PIXELS_AN_INCH = 96
 _HEAD = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -39,17 +48,20 @@ summary { cursor: pointer; margin: 0.5rem 0 }
 
 
 def _figure(result: ImportanceResult, measure: str, unit: str | None) -> str:
-    figure, picture = result.plot(measure, time_unit=unit), io.BytesIO()
-    figure.savefig(picture, format="png", dpi=160)
+    """Return one measure's plot as HTML, with the image embedded as a PNG."""
+    figure = result.plot(measure, time_unit=unit)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=_DOTS_AN_INCH)
     pyplot.close(figure)
     return (
-        f'<p><img width="{figure.get_figwidth() * 96:.0f}" '
+        f'<p><img width="{figure.get_figwidth() * _CSS_PIXELS_AN_INCH:.0f}" '
         f'alt="Importance by {escape(measure_name(measure))}, as in the tables." '
         f'src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"></p>'
     )
 
 
 def _folded(name: str, parts: list[str | pd.DataFrame]) -> str:
+    """Return text and tables as a collapsed section, in which long tables are cut short."""
     shown: list[str | pd.DataFrame] = []
     for part in parts:
         if isinstance(part, pd.DataFrame) and len(part) > _MOST_ROWS:
@@ -60,12 +72,13 @@ def _folded(name: str, parts: list[str | pd.DataFrame]) -> str:
 
 
 def page(result: ImportanceResult, title: str, unit: str | None) -> str:
-    """The whole of it."""
+    """Return the whole page as HTML. ``unit`` is the unit of time, if the user gave one."""
     summary, *findings = sections(result.table, result.diagnostics, result.settings)
-    cohort, checks = [summary], Diagnostics(result.diagnostics)
+    cohort = [summary]
+    checks = Diagnostics(result.diagnostics)
     if (described := checks.pop("cohort", None)) is not None:
-        first = ", in the first imputation" * ("imputations" in result.settings)
-        cohort += [f"Median (quartiles) or count (share), unweighted{first}.", described]
+        imputation_note = ", in the first imputation" * ("imputations" in result.settings)
+        cohort += [f"Median (quartiles) or count (share), unweighted{imputation_note}.", described]
     if unit is not None:
         findings.insert(0, f"Times are in {unit}.")
     methods = Methods(result, unit)
@@ -82,7 +95,9 @@ def page(result: ImportanceResult, title: str, unit: str | None) -> str:
         ],
         "Diagnostics": [_folded(name, checks.section(name)) for name in checks],
     }
-    body = "\n".join(f"<h2>{name}</h2>{''.join(own)}" for name, own in parts.items() if own)
+    body = "\n".join(
+        f"<h2>{name}</h2>{''.join(blocks)}" for name, blocks in parts.items() if blocks
+    )
     title = escape(title)
     return f"{_HEAD}<title>{title}</title></head>\n<body><h1>{title}</h1>\n{body}\n</body></html>\n"
 
@@ -90,7 +105,7 @@ def page(result: ImportanceResult, title: str, unit: str | None) -> str:
 def write(
     result: ImportanceResult, path: str | os.PathLike[str], title: str, unit: str | None
 ) -> None:
-    """Write it atomically."""
+    """Write the page to a file atomically, so that a failure leaves no partial page."""
     target = Path(path)
     if target.is_dir() or not target.parent.is_dir():
         raise InputError(f"{str(target)!r} is a folder, or is in one that does not exist.")
