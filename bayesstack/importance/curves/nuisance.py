@@ -1,10 +1,18 @@
-"""Cross-fitted event and censoring curves, from any source."""
+"""The containers of cross-fitted event and censoring curves, which the first stage produces.
+
+The user sees two of them: ``Nuisance`` holds curves as arrays, and ``FittedNuisance`` is a result's
+``nuisance``. Within the pipeline, ``CurveSource`` gives each repeat either a ``GivenCurves`` or a
+``CurvePair``, and debiasing reads both through their method ``on``.
+
+In an array of curves, the axis *kind* has survival, then censoring and, with competing causes, one
+minus the incidence. With late entry, K (see ``late_entry``) takes the place of censoring.
+"""
 
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +29,7 @@ from bayesstack.core.sample import Features, Survival
 from bayesstack.data.features import Encoder, frame_of
 from bayesstack.data.values import read_curves, read_grid, read_matrix
 from bayesstack.errors import AnalysisWarning, InputError, listing
+from bayesstack.hints import Column, Table, Times
 from bayesstack.importance.curves.late_entry import Entries, RowsCurves
 from bayesstack.importance.curves.own_steps import on_own_steps
 from bayesstack.importance.debiasing import CurvesAt
@@ -33,36 +42,62 @@ from bayesstack.survival.stacked.stacked_curves import StackedCurves
 from bayesstack.survival.tails import Tail, is_flat
 
 _KINDS = "event_survival", "censoring_survival", "incidence"
+_ROUNDING = 1e-6  # A given incidence and survival may add up to this much more than one.
+# ``out_of_fold`` sizes its chunks as if each subject held this many numbers for each time. Raising
+# it makes the chunks smaller.
+_NUMBERS_PER_TIME = 4
 
 
 @dataclass(frozen=True)
 class Nuisance:
-    """Event and censoring curves of your own.
+    """Event and censoring curves of your own, to pass to ``vim`` as ``nuisance``.
 
-    Attributes:
-        grid: Increasing times. The curves are read as steps, which are 1 before the first.
-        event_survival: P(T > t | x) as subject x time, each row from a model fitted without that
-            subject's fold. Or fold x subject x time, each fold's model at every subject: only
-            that form keeps a fold's outcomes wholly out of the oracles that predict it.
-        censoring_survival: P(C > t | x), likewise.
+    Below, T is the event time, C the censoring time and x the features. Every curve may have either
+    of the two shapes that ``event_survival`` may have. The curves are checked when they are used.
+
+    Args:
+        grid: The increasing times at which the curves are given. The curves are read as step
+            functions, and survival is 1 before the first time.
+        event_survival: P(T > t | x) as subject x time, with each row from a model fitted without
+            that subject's fold. It may instead be fold x subject x time, with each fold's model
+            evaluated at every subject. Only that form keeps a fold's outcomes wholly out of the
+            oracles that predict it.
+        censoring_survival: P(C > t | x). It is needed unless there is late entry.
         folds: The fold label of each row, if the curves were cross-fitted.
-        incidence: With competing causes, P(T <= t, the event of interest | x), likewise.
-            ``event_survival`` is then the chance of no event of any cause.
-        observation: With late entry, in place of ``censoring_survival``: an enrolled subject's
-            chance of being at risk over that of surviving, as its mean in the step that ends at t.
+        incidence: With competing causes, P(T <= t, the event of interest | x). ``event_survival``
+            is then the chance of no event of any cause.
+        observation: With late entry, this takes the place of ``censoring_survival``. It is an
+            enrolled subject's chance of being at risk divided by the chance of surviving, averaged
+            over the step that ends at t.
+
+    Example:
+        A simulated cohort knows its true curves, which need no cross-fitting.
+
+        >>> import bayesstack as bs
+        >>> X, y = truth = bs.datasets.make_lognormal(200)
+        >>> grid = [0.25, 0.5, 0.75, 1.0]
+        >>> curves = bs.Nuisance(grid, truth.true_survival(X, grid), truth.true_censoring(X, grid))
+        >>> len(bs.vim(X, y, times=[1.0], nuisance=curves, oracle=bs.learners.Linear()).table)
+        6
     """
 
-    grid: Any
-    event_survival: Any
-    censoring_survival: Any = None
-    folds: Any = None
-    incidence: Any = None
-    observation: Any = None
+    grid: Times
+    event_survival: Table
+    censoring_survival: Table | None = None
+    folds: Column | None = None
+    incidence: Table | None = None
+    observation: Table | None = None
 
 
 @dataclass(frozen=True)
 class GivenCurves:
-    """The user's curves, as fold x kind x subject x time. One fold's may stand for all."""
+    """The user's curves, after validation.
+
+    Attributes:
+        grid: The times at which the curves were given.
+        curves: Fold x kind x subject x time. If there is only one fold, it serves for all.
+        late: Whether subjects entered late, so that the second kind is K and not censoring.
+    """
 
     grid: np.ndarray
     curves: np.ndarray
@@ -70,7 +105,7 @@ class GivenCurves:
 
     @classmethod
     def read(cls, given: Nuisance, outcome: Survival, index: pd.Index | None) -> "GivenCurves":
-        """Validate those that an outcome needs."""
+        """Check that exactly the curves that this outcome needs were given, and validate them."""
         late, competing = outcome.entry is not None, outcome.cause is not None
         names = ["event_survival", "observation" if late else "censoring_survival"]
         names += ["incidence"] * competing
@@ -80,7 +115,8 @@ class GivenCurves:
                 f"y has {'' if late else 'no '}late entry and {'' if competing else 'no '}"
                 f"competing causes, so give the curves {listing(names)}, not {listing(offered)}."
             )
-        grid, kinds = read_grid(given.grid), []
+        grid = read_grid(given.grid)
+        kinds = []
         for name in names:
             values = getattr(given, name)
             by_fold = values if np.ndim(values) == 3 else [values]
@@ -89,7 +125,7 @@ class GivenCurves:
             )
         if len({len(curves) for curves in kinds} - {1}) > 1:
             raise InputError(f"{listing(names)} have different numbers of folds.")
-        if competing and (kinds[2] < kinds[0] - 1e-6).any():
+        if competing and (kinds[2] < kinds[0] - _ROUNDING).any():
             raise InputError("incidence and event_survival add up to more than 1.")
         return cls(grid, np.stack(np.broadcast_arrays(*kinds), axis=1), late)
 
@@ -100,27 +136,31 @@ class GivenCurves:
 
     @property
     def last(self) -> float:
-        """Where the curves end."""
+        """The last time at which the curves are known."""
         return float(self.grid[-1])
 
     def on(self, grid: np.ndarray, fine: bool = False) -> CurvesAt:
-        """See ``CurvePair``."""
+        """Return a function that gives some rows' curves on a grid.
+
+        ``fine`` is ignored, and is here so that the signature matches ``CurvePair.on``.
+        """
         if grid.max() > self.grid[-1]:
             raise InputError(
                 f"The curves end at {self.grid[-1]:g}, before the time {grid.max():g}. Extend "
                 "their grid, or ask for earlier times."
             )
 
-        def at(_: Features, rows: np.ndarray) -> Partial:
+        def of_rows(_: Features, rows: np.ndarray) -> Partial:
             curves = step_values(self.grid, self.curves[:, :, rows], grid)
-            if self.late:
+            if self.late:  # K is a mean over a step, so it comes from the step that holds the time.
                 curves[:, 1] = self.curves[:, 1, rows][..., np.searchsorted(self.grid, grid)]
             return Partial(_given, curves)
 
-        return at
+        return of_rows
 
 
 def _read(values: Any, name: str, *shape: Any) -> np.ndarray:
+    """Validate one subject x time array. An incidence is returned as one minus itself."""
     if name.endswith("survival"):
         return read_curves(values, name, *shape)
     curves = read_matrix(values, name, *shape)
@@ -132,19 +172,32 @@ def _read(values: Any, name: str, *shape: Any) -> np.ndarray:
 
 
 def _given(table: Array, fold: Array) -> Array:
+    """Return a fold's curves, or the only ones if they serve for all folds."""
     return table[jnp.minimum(fold, len(table) - 1)]
 
 
 @dataclass(frozen=True)
 class FoldModels:
-    """One curve from a model fitted to each training set, read ``shift`` later than asked."""
+    """A curve estimator that is not stacking, fitted to each training set.
+
+    Attributes:
+        models: Each fold's model, or ``None`` if its training set has no event. The curve is then
+            1.
+        shift: How much later than asked the curve is read. A model of censoring is fitted to times
+            that were moved later by this much, to break ties with events.
+        competing: Whether there are competing causes, so that an incidence is needed too.
+    """
 
     models: tuple[Any, ...]
     shift: float
     competing: bool = False
 
     def on(self, grid: np.ndarray) -> Callable[[Features], Partial]:
-        """Like ``StackedCurves.on``. Its own curve stands for the censoring curve too."""
+        """Return a function that gives some rows' curves on a grid, as ``StackedCurves.on`` does.
+
+        The models give one survival curve, which fills the places of both the event and censoring.
+        ``CurvePair`` then takes from each of its two models the kinds that it needs.
+        """
 
         def of_model(model: Any, frame: pd.DataFrame) -> list[np.ndarray]:
             if model is None:
@@ -154,23 +207,30 @@ class FoldModels:
                 return [survival, survival]
             return [survival, survival, 1 - incidence_at(model, frame, grid, 1)]
 
-        def at(features: Features) -> Partial:
+        def of_rows(features: Features) -> Partial:
             frame = frame_of(features)
-            with warnings.catch_warnings():  # the most extreme subject is held out of some fold
+            # The most extreme subject is held out of some fold, so this warning is to be expected.
+            with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "The model never saw a value", AnalysisWarning)
                 return Partial(lookup, np.array([of_model(model, frame) for model in self.models]))
 
-        return at
+        return of_rows
 
 
 type CurveModels = Hazards | StackedCurves | FoldModels
-"""What has been fitted to each training set."""
+"""A model fitted to each training set: the default hazards, stacking, or another estimator."""
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CurvePair:
-    """Where the two curves come from. With no model of its own, censoring is the event model's."""
+    """One repeat's fitted models of the event and of censoring.
+
+    Attributes:
+        event: The model of the event.
+        censoring: The model of censoring, or ``None`` if the event model gives that curve too.
+        entries: The model of entry times, if subjects entered late.
+    """
 
     event: CurveModels
     censoring: CurveModels | None
@@ -179,23 +239,31 @@ class CurvePair:
     def joined(
         self, read: Callable[[CurveModels, np.ndarray], RowsCurves], grid: np.ndarray, fine: bool
     ) -> RowsCurves:
-        """What debiasing needs, from the curves that ``read`` gives for each of the ``parts``.
+        """Combine the models' curves into the kinds that debiasing needs.
 
-        Unless the grid is known to be ``fine``, they are made on the cohort's own times.
+        Args:
+            read: Gives the curves of one of the ``parts`` on a grid: its fit, or its posterior
+                draws.
+            grid: The times that are wanted.
+            fine: Whether the grid's cells are known to be narrow. If not, the curves are made on
+                the cohort's own times and then looked up.
         """
         if not fine and len(observed := self._observed()):
             on_steps = partial(self.joined, read, fine=True)
             return on_own_steps(on_steps, observed, grid, self.entries)
         parts = [read(part, grid) for part in self.parts]
 
-        def both(features: Features) -> Partial:
+        def paired(features: Features) -> Partial:
             return Partial(_paired, *(part(features) for part in parts))
 
-        curves = both if len(parts) > 1 else parts[0]
+        curves = paired if len(parts) > 1 else parts[0]
         return curves if self.entries is None else self.entries.applied_to(curves, grid)
 
     def _observed(self) -> np.ndarray:
-        """The times of exit and entry that are on record. A ``FoldModels`` keeps its own."""
+        """Return the exit and entry times that the fitted models have on record.
+
+        A ``FoldModels`` adds none, because its estimators keep their own times.
+        """
         times = [_exit_times(part) for part in self.parts if not isinstance(part, FoldModels)]
         if self.entries is not None:
             times += [self.entries.outcome.time, _exit_times(self.entries.curves)]
@@ -219,7 +287,7 @@ class CurvePair:
         return self.entries is not None
 
     def on(self, grid: np.ndarray, fine: bool = False) -> CurvesAt:
-        """The curves on a grid. See ``joined``."""
+        """Return a function that gives some rows' curves on a grid. See ``joined`` for ``fine``."""
         curves = self.joined(lambda part, times: part.on(times), grid, fine)
         return lambda features, _: curves(features)
 
@@ -229,8 +297,9 @@ def _exit_times(part: Hazards | StackedCurves) -> np.ndarray:
     return times[np.isfinite(times)]
 
 
-def _paired(event: Partial, censoring: Partial, *which: Array) -> Array:
-    return event(*which).at[1].set(censoring(*which)[1])
+def _paired(event: Partial, censoring: Partial, *indices: Array) -> Array:
+    """Return the event model's curves, with the censoring curve taken from the other model."""
+    return event(*indices).at[1].set(censoring(*indices)[1])
 
 
 @dataclass(frozen=True)
@@ -257,27 +326,44 @@ class FittedNuisance:
         return f"<FittedNuisance: {rows:,} subjects, {count} folds, {repeats} repeat(s)>"
 
     def out_of_fold(
-        self, X: Any, grid: Any, repeat: int = 0, *, tail: str | None = None
+        self, X: Table, grid: Times, repeat: int = 0, *, tail: Literal["flat"] | None = None
     ) -> Nuisance:
-        """Each subject's curves from the fit without its fold. X must be the one analysed.
+        """Return each subject's curves from the models that were fitted without its fold.
 
-        ``tail`` says what lies past the cohort's last follow-up, as it does for a curve estimator.
+        Args:
+            X: The features that were analysed. Any others are refused.
+            grid: The increasing times at which the curves are wanted.
+            repeat: Which repeat's folds and models to use, counting from 0.
+            tail: What lies past the cohort's last follow-up, as for a curve estimator. ``None``
+                gives NaN, with a warning, unless the curve has reached 0. ``"flat"`` assumes no
+                more events.
+
+        Returns:
+            The curves as subject x time arrays, with their grid and folds.
         """
-        features, times, curves = self.encoder.transform(X), read_grid(grid), self.curves[repeat]
+        features = self.encoder.transform(X)
+        times = read_grid(grid)
+        curves = self.curves[repeat]
         if digest(features.labels, features.values) != self.features_digest:
             raise InputError("X differs from the features that these curves were fitted to.")
-        known, folds = Tail() if is_flat(tail) else Tail(curves.last), self.folds[repeat]
-        at, width = curves.on(times), 4 * (len(times) + MOST_STEPS)
+        unknown_tail = Tail() if is_flat(tail) else Tail(curves.last)
+        folds = self.folds[repeat]
+        curves_at = curves.on(times)
+        width = _NUMBERS_PER_TIME * (len(times) + MOST_STEPS)
 
-        def of_rows(rows: np.ndarray, own: np.ndarray) -> np.ndarray:
-            return map_over(call, own, at(features[rows], rows)).swapaxes(-1, -2)
+        def of_rows(rows: np.ndarray, row_folds: np.ndarray) -> np.ndarray:
+            return map_over(call, row_folds, curves_at(features[rows], rows)).swapaxes(-1, -2)
 
-        found = by_own_fold(of_rows, folds, int(folds.max()) + 1, width, features.values)
-        found = np.moveaxis(found[:3], -1, 0)  # other causes have no part in the analysis
-        ended = found[:, [0, 0 if curves.late else 1, 0][: found.shape[1]]]
-        if np.isnan(found := known.applied(found, ended, times)).any():
-            known.warn()
-        event, second, *free_of = found.swapaxes(0, 1)
-        censoring, observation = (None, second) if curves.late else (second, None)
-        incidence = 1 - free_of[0] if free_of else None
+        held_out = by_own_fold(of_rows, folds, int(folds.max()) + 1, width, features.values)
+        # The curves of competing causes are dropped, since they have no part in the analysis.
+        held_out = np.moveaxis(held_out[:3], -1, 0)
+        # For each kind, this is the survival curve that shows whether it has reached its end.
+        survival = held_out[:, [0, 0 if curves.late else 1, 0][: held_out.shape[1]]]
+        if np.isnan(held_out := unknown_tail.applied(held_out, survival, times)).any():
+            unknown_tail.warn()
+        event, censoring_or_observation, *free_of_event = held_out.swapaxes(0, 1)
+        censoring, observation = (
+            (None, censoring_or_observation) if curves.late else (censoring_or_observation, None)
+        )
+        incidence = 1 - free_of_event[0] if free_of_event else None
         return Nuisance(times, event, censoring, folds, incidence, observation)

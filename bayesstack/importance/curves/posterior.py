@@ -1,4 +1,8 @@
-"""Importance under each posterior draw of the curves, with the oracles held fixed."""
+"""Importance under each posterior draw of the curves, with the oracles held fixed.
+
+The pipeline itself uses the posterior mean of a Bayesian curve model. Afterwards,
+``results.assembly`` calls ``importance_draws``, which debiases and scores again under each draw.
+"""
 
 from typing import Any
 
@@ -22,7 +26,12 @@ from bayesstack.importance.predictiveness.scoring import Scoring
 from bayesstack.limits import check_memory
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 
+# A posterior is thinned to at most this many draws. More would lower the Monte Carlo error, and
+# each costs one pass of debiasing and scoring.
 DRAWS = 400
+# The check of memory allows this many numbers for each subject and time. Raising it refuses smaller
+# cohorts.
+_NUMBERS_PER_TIME = 12
 
 
 def _posteriors(curves: Any) -> list[Any]:
@@ -31,7 +40,7 @@ def _posteriors(curves: Any) -> list[Any]:
 
 
 def is_bayesian(curves: Any) -> bool:
-    """Whether either curve has draws."""
+    """Return whether the model of the event, or that of censoring, has posterior draws."""
     return any(posterior is not None for posterior in _posteriors(curves))
 
 
@@ -44,6 +53,10 @@ def _numbered(curves: Partial, numbers: Array, draw: Array, fold: Array) -> Arra
 
 
 def _draws_of(part: CurveModels, grid: np.ndarray) -> RowsCurves:
+    """Return a model's curves as a function of a draw and a fold.
+
+    A model with no posterior gives the same curves in every draw.
+    """
     if isinstance(part, StackedCurves) and (posterior := part.posterior) is not None:
         drawn = part.draws_on(grid, posterior)
         return lambda features: Partial(_numbered, drawn(features), posterior.thinned(DRAWS))
@@ -58,6 +71,7 @@ def _one_draw(
     predictions: Any,
     measures: tuple[Measure, ...],
 ) -> Array:
+    """Return predictiveness under one draw of the curves, as measure x weighting x time x cell."""
     draw, weights = item
 
     def observe(fold: Any) -> Any:
@@ -81,29 +95,41 @@ def importance_draws(
     rng: np.random.Generator,
     fine: bool,
 ) -> np.ndarray:
-    """Weighting x draw x measure x time x group: equal weights, then Dirichlet(1, ..., 1) ones."""
+    """Return each group's importance under each posterior draw of the curves.
+
+    The result is weighting x draw x measure x time x group. The first weighting leaves the
+    subjects' weights as they are, so only the curves vary. The second multiplies them by
+    Dirichlet(1, ..., 1) weights, one for each subject or cluster, which is the Bayesian bootstrap.
+    """
     sample = scoring.cohort.sample
     outcome = scoring.cohort.outcome
     grid = scoring.grid
     plan = scoring.plan
     assert isinstance(curves, CurvePair) and isinstance(outcome, Survival) and grid is not None
     steps = len(grid.times) + (0 if fine else MOST_STEPS)
-    check_memory(12 * plan.rows.size * steps, "The posterior of the importance", "Use fewer rows.")
+    check_memory(
+        _NUMBERS_PER_TIME * plan.rows.size * steps,
+        "The posterior of the importance",
+        "Use fewer rows.",
+    )
     drawn = curves.joined(_draws_of, grid.times, fine)
-    at = stack([drawn(sample.features[rows]) for rows in plan.rows])
+    curves_by_fold = stack([drawn(sample.features[rows]) for rows in plan.rows])
     follow = take(follow_up(outcome, sample.weight, grid.times), plan.rows)
-    by_fold = np.arange(len(plan.rows)), at, follow
+    by_fold = np.arange(len(plan.rows)), curves_by_fold, follow
     judged = [scoring.judged(m, predictions[m.target])[..., plan.rows] for m in measures]
     shared = by_fold, grid, (plan.sets, plan.folds), judged
     count = max(len(p.thinned(DRAWS)) for p in _posteriors(curves) if p is not None)
-    parts = []
-    for numbers, real in row_chunks(count, 2 * plan.rows.size):
-        dirichlet = rng.exponential(size=(len(numbers), len(sample)))
+    chunks = []
+    for draw_numbers, real_count in row_chunks(count, 2 * plan.rows.size):
+        # Measures normalise their weights, which makes exponential draws Dirichlet.
+        dirichlet = rng.exponential(size=(len(draw_numbers), len(sample)))
         if sample.cluster is not None:
             dirichlet = dirichlet[:, sample.cluster]
         weights = plan.weights(sample.weight * np.stack([np.ones_like(dirichlet), dirichlet], 1))
-        parts.append(
-            map_over(_one_draw, (numbers, weights), *shared, measures=tuple(measures))[:real]
+        chunks.append(
+            map_over(_one_draw, (draw_numbers, weights), *shared, measures=tuple(measures))[
+                :real_count
+            ]
         )
-    values = plan.averaged(np.moveaxis(np.concatenate(parts), 2, 0))
+    values = plan.averaged(np.moveaxis(np.concatenate(chunks), 2, 0))
     return values[..., plan.large] - values[..., plan.small]

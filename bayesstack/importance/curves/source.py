@@ -1,4 +1,8 @@
-"""Where an analysis gets its curves: the ``nuisance`` argument, in any of its forms, read once."""
+"""Where an analysis gets its curves: the ``nuisance`` argument, in any of its forms.
+
+``vim`` reads the argument once, into a ``CurveSource``. The pipeline's first stage then asks that
+for each repeat's curves, which it either has already or fits to each fold's training set.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -26,19 +30,25 @@ from bayesstack.progress import steps
 from bayesstack.survival.stacked.hazards import Hazards
 from bayesstack.survival.stacked.stacker import Stacker
 
+# To break ties, censorings move later by the least gap between two times divided by this. They
+# therefore never reach the next time.
+_TIE_GAP_DIVISOR = 4
+
 type Curves = CurvePair | GivenCurves
+"""One repeat's curves: fitted models, or the arrays that the user gave."""
 
 
 @dataclass(frozen=True)
 class CurveSource:
-    """Curves that exist already, or what fits them.
+    """Either curves that exist already, or the models that will be fitted to make them.
 
     Attributes:
         models: The model for events and, unless it is stacking and so gives both curves, one for
             censoring. Each is a ``Stacker``, a curve estimator, or ``None`` for the default.
-        ready: Or else the curves of each repeat; one may stand for all.
-        folds: Repeat x subject, if the curves fix them.
-        fine: Whether they are read on the default grid. A user's may have cells of any width.
+        ready: Each repeat's curves, if they exist already. A single entry serves for all repeats.
+        folds: The folds as repeat x subject, if the existing curves fix them.
+        fine: Whether the curves are read on the default grid, whose cells are narrow. A user's grid
+            may have cells of any width.
     """
 
     models: tuple[Any, ...] = ()
@@ -48,7 +58,7 @@ class CurveSource:
 
     @classmethod
     def read(cls, nuisance: Any, study: Study) -> "CurveSource":
-        """See ``vim``."""
+        """Interpret the ``nuisance`` argument, whose forms ``vim`` documents."""
         outcome = study.outcome
         assert isinstance(outcome, Survival)
         if isinstance(nuisance, FittedNuisance):
@@ -62,9 +72,11 @@ class CurveSource:
             return cls(ready=(curves,), folds=folds)
         is_pair = isinstance(nuisance, list | tuple) and len(nuisance) == 2
         event, censoring = nuisance if is_pair else (nuisance, nuisance)
-        first = _model(event, outcome)
-        gives_both = event is censoring and isinstance(first, Stacker | None)
-        return cls((first,) if gives_both else (first, _model(censoring, outcome.any_cause())))
+        event_model = _model(event, outcome)
+        gives_both = event is censoring and isinstance(event_model, Stacker | None)
+        return cls(
+            (event_model,) if gives_both else (event_model, _model(censoring, outcome.any_cause()))
+        )
 
     @property
     def grid(self) -> np.ndarray | None:
@@ -92,21 +104,22 @@ class CurveSource:
         )
 
     def curves(self, repeat: int, cohort: Cohort) -> Curves:
-        """One repeat's."""
+        """Return one repeat's curves, fitting the models to its folds unless they are ready."""
         if self.ready:
             curves = self.ready[min(repeat, len(self.ready) - 1)]
             if isinstance(curves, GivenCurves):
                 curves.check_folds(cohort.count)
             return curves
         fitted = [_fit(model, cohort, censoring=k == 1) for k, model in enumerate(self.models)]
-        outcome, entries = cohort.outcome[cohort.trained], None
+        outcome = cohort.outcome[cohort.trained]
+        entries = None
         if isinstance(outcome, Survival) and outcome.entry is not None:
             entries = Entries.fit(self.models[0], cohort.training, outcome, cohort.fit_weights)
         return CurvePair(fitted[0], fitted[1] if len(fitted) > 1 else None, entries)
 
 
 def default_hazards(curves: Curves | None) -> Hazards | None:
-    """The event model, if it is the default one."""
+    """Return the fitted event model if it is the default one, and otherwise ``None``."""
     is_default = isinstance(curves, CurvePair) and isinstance(curves.event, Hazards)
     return curves.event if is_default else None  # type: ignore[union-attr, return-value]
 
@@ -120,10 +133,12 @@ def _name_of(model: Any) -> str:
 
 
 def _is_ours(estimator: Any) -> bool:
-    return hasattr(estimator, "as_function")  # importing the class would import scikit-learn
+    # An isinstance check would need the class, and importing that would import scikit-learn.
+    return hasattr(estimator, "as_function")
 
 
 def _model(estimator: Any, outcome: Survival) -> Any:
+    """Check that an estimator suits the outcome. Return it or, for stacking, its ``Stacker``."""
     if estimator is None:
         return None
     if isinstance(estimator, type) or not hasattr(estimator, "predict_survival_function"):
@@ -145,9 +160,10 @@ def _model(estimator: Any, outcome: Survival) -> Any:
 
 
 def _fit(model: Any, cohort: Cohort, censoring: bool) -> CurveModels:
-    """Fit a model to each training set."""
+    """Fit a model of the event, or of censoring, to each fold's training set."""
     assert isinstance(cohort.outcome, Survival)
-    sample, outcome = cohort.training, cohort.outcome[cohort.trained]
+    sample = cohort.training
+    outcome = cohort.outcome[cohort.trained]
     if model is None:
         return Hazards.fit(sample, outcome, cohort.fit_weights, cohort.folds[cohort.trained])
     if isinstance(model, Stacker):
@@ -156,13 +172,16 @@ def _fit(model: Any, cohort: Cohort, censoring: bool) -> CurveModels:
     if censoring:
         # Censoring is now the event. Moving it a little later keeps true events first in a tie.
         if np.isin(outcome.time[outcome.event], outcome.time[~outcome.event]).any():
-            shift = float(np.diff(np.unique(outcome.time)).min()) / 4
+            shift = float(np.diff(np.unique(outcome.time)).min()) / _TIE_GAP_DIVISOR
         outcome = Survival(outcome.time + shift * ~outcome.event, ~outcome.event, outcome.entry)
-    frame, models = frame_of(sample.features), []
+    frame = frame_of(sample.features)
+    models = []
     for weight in steps(list(cohort.fit_weights)):
-        used, fitted = weight > 0, None
+        used = weight > 0
+        fitted = None
         if outcome.wanted[used].any():
-            copy, y = seeded_clone(model, sample.seed), outcome[used].to_array()
+            copy = seeded_clone(model, sample.seed)
+            y = outcome[used].to_array()
             advice = "so it cannot be this nuisance."
             if sample.cluster is not None and _is_ours(copy):
                 fitted = copy.fit(frame[used], y, weight[used], sample.cluster[used])
