@@ -1,4 +1,8 @@
-"""The oracles' predictions, as a result keeps them for reuse."""
+"""The oracles' predictions, which the third stage produces and a result keeps for reuse.
+
+``fit_oracles`` returns an ``OracleFit`` for each repeat, and ``Scoring`` judges it. A result
+gathers them in a ``FittedOracles``, which a later call of ``vim`` can take in place of fitting.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -14,12 +18,15 @@ from bayesstack.importance.inputs.comparisons import Comparisons
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class OracleFit:
-    """One repeat's predictions, by target, as set x time x subject.
+    """One repeat's predictions from every feature set.
+
+    Both dictionaries map a target (see ``Measure.target``) to an array of set x time x subject.
 
     Attributes:
-        predictions: From the fit without the subject's fold.
-        learners: The learners' weights.
-        seen: From a fit that was trained on the subject, if any was; otherwise the same again.
+        predictions: The held-out predictions, from the fit without the subject's fold.
+        learners: The table of the learners' weights in each regression.
+        seen: The predictions of a fit that was trained on the subject. For a subject on whom none
+            was trained, they are the held-out ones.
         trained: The weighted share of subjects on whom fits were trained.
         may_memorise: Whether the learner could reproduce its training outcomes.
     """
@@ -33,7 +40,16 @@ class OracleFit:
 
 @dataclass(frozen=True)
 class FittedOracles:
-    """The predictions behind a result. Pass it as ``oracle`` to reuse them, with their folds."""
+    """The predictions behind a result. Pass it as ``oracle`` to reuse them, with their folds.
+
+    Attributes:
+        folds: The folds, as repeat x subject.
+        fits: Each repeat's predictions.
+        comparisons: The groups and feature sets that the predictions are for.
+        times: The landmark times that they are for.
+        features_digest: A checksum of the features.
+        outcome_digest: A checksum of the outcome and the weights.
+    """
 
     folds: np.ndarray
     fits: tuple[OracleFit, ...]
@@ -47,10 +63,14 @@ class FittedOracles:
         return f"<FittedOracles: {count} feature sets, {len(self.fits)} repeat(s)>"
 
     def select(self, wanted: Comparisons, times: np.ndarray, targets: set[str]) -> list[OracleFit]:
-        """Return each repeat's predictions for another analysis, if they are all here."""
-        known = {key: k for k, key in enumerate(self.comparisons.identities())}
-        sets = [known.get(key, -1) for key in wanted.identities()]
-        columns, predicted = pd.Index(self.times).get_indexer(pd.Index(times)), self.fits[0].seen
+        """Return each repeat's predictions for the sets and times of another analysis.
+
+        An ``InputError`` is raised if any set, time or target is missing.
+        """
+        position_of = {key: k for k, key in enumerate(self.comparisons.identities())}
+        sets = [position_of.get(key, -1) for key in wanted.identities()]
+        columns = pd.Index(self.times).get_indexer(pd.Index(times))
+        predicted = self.fits[0].seen
         if min(sets) < 0 or columns.min() < 0 or not targets <= set(predicted):
             raise InputError(
                 f"The earlier oracles cover {self.comparisons.description} for "
@@ -58,8 +78,8 @@ class FittedOracles:
                 f"{listing(predicted)}. This analysis needs others: leave oracle out."
             )
 
-        def selected(whole: dict[str, Array]) -> dict[str, Array]:
-            return {target: values[np.ix_(sets, columns)] for target, values in whole.items()}
+        def selected(by_target: dict[str, Array]) -> dict[str, Array]:
+            return {target: values[np.ix_(sets, columns)] for target, values in by_target.items()}
 
         return [
             replace(fit, predictions=selected(fit.predictions), seen=selected(fit.seen))

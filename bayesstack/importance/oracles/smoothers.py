@@ -1,4 +1,8 @@
-"""The two small regressions that the default second regression is made of, beside its trees."""
+"""Two small regressions that the default second regression, in ``projection``, is built from.
+
+``SmoothFit`` is mixed with trees to predict what a feature set loses, and ``BrokenLine`` then
+calibrates the result. Both fit several outputs at once, one for each target and landmark time.
+"""
 
 from typing import NamedTuple
 
@@ -15,10 +19,15 @@ from bayesstack.learners.smooth.basis import Basis
 from bayesstack.learners.smooth.priors import term_prior
 from bayesstack.learners.smooth.screening import Budget, Slots, screen
 
-_MAIN_EFFECTS, _PRODUCTS = 40, 8  # terms that pass screening
-_BENDS = np.array([-1.0, 0.0, 1.0])[:, None]  # of a broken line, in standard deviations
-_FARTHEST = 4.0  # standard deviations, beyond which a broken line is level
-_RIDGE = 1e-4  # a row; it only keeps a bend with no subject beyond it from being singular
+# This many terms of each kind pass screening. Raising them allows a richer and slower fit.
+_MAIN_EFFECTS = 40
+_PRODUCTS = 8
+# A broken line has its knots at these numbers of standard deviations from the mean.
+_BENDS = np.array([-1.0, 0.0, 1.0])[:, None]
+_FARTHEST = 4.0  # A broken line is level beyond this many standard deviations.
+# This is the ridge penalty for each row. It only keeps a knot with no subject beyond it from making
+# the fit singular.
+_RIDGE = 1e-4
 
 
 class BrokenLine(NamedTuple):
@@ -43,7 +52,7 @@ class BrokenLine(NamedTuple):
         return jnp.concatenate([jnp.stack([jnp.ones_like(z), z], 1), outward], 1)
 
     def __call__(self, values: Array) -> Array:
-        """Output x subject."""
+        """Evaluate the lines at values that are output x subject."""
         return (self.coefficients * self._basis(values)).sum(1)
 
 
@@ -51,9 +60,9 @@ class SmoothFit(NamedTuple):
     """A regression on terms of the visible columns, screened and selected as by ``Interactions``.
 
     Attributes:
-        terms: Those that passed screening.
-        means: Theirs.
-        coefficients: Output x term.
+        terms: The terms that passed screening.
+        means: Each term's weighted mean, at which it is centred.
+        coefficients: The coefficients, as output x term.
     """
 
     terms: Terms
@@ -65,13 +74,14 @@ class SmoothFit(NamedTuple):
         cls, basis: Basis, columns: Array, visible: Array, target: Array, weight: Array
     ) -> "SmoothFit":
         """Regress standardised targets, given as output x subject."""
-        seen, room = basis.only(visible), _MAIN_EFFECTS + _PRODUCTS
-        plan = (
+        visible_basis = basis.only(visible)
+        room = _MAIN_EFFECTS + _PRODUCTS
+        budget_and_slots = (
             Budget(_MAIN_EFFECTS, _PRODUCTS, 0),
             Slots(room, 0, 0, len(basis.transformed_columns) > 1),
         )
-        terms = screen(seen, columns, target, weight, *plan)
-        prior = term_prior(seen, terms, INTERACTIONS.shapes[0], pooled=False)
+        terms = screen(visible_basis, columns, target, weight, *budget_and_slots)
+        prior = term_prior(visible_basis, terms, INTERACTIONS.shapes[0], pooled=False)
         design = terms.design(columns)
         means = ratio(design @ weight, weight.sum())
         design -= means[:, None]
@@ -83,5 +93,5 @@ class SmoothFit(NamedTuple):
         return cls(terms, means, jax.vmap(select)((target * weight) @ design.T))
 
     def __call__(self, columns: Array) -> Array:
-        """Output x subject, from the basis's columns."""
+        """Return predictions as output x subject, from the basis's columns."""
         return self.coefficients @ (self.terms.design(columns) - self.means[:, None])
