@@ -1,4 +1,8 @@
-"""Resampling subjects, or clusters, within folds, with the fits held fixed."""
+"""The bootstrap of each group's gain, with the fitted curves and oracles held fixed.
+
+``results.tables`` calls ``deviations`` if the user asked for ``bootstrap``. Subjects, or whole
+clusters, are resampled within their folds. A resample only changes the subjects' weights.
+"""
 
 from typing import Any
 
@@ -24,7 +28,11 @@ def _resampled(
 def _units(
     present: np.ndarray, rows: np.ndarray, clusters: Clusters | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fold x position: who is drawn, one for each cluster; and with whom each subject is drawn."""
+    """Return the units that are resampled, as two arrays of fold x position.
+
+    The first marks the positions that can be drawn: every subject, or one for each cluster. The
+    second gives, for each subject, the position whose number of copies it takes.
+    """
     positions = np.broadcast_to(np.arange(rows.shape[1]), rows.shape)
     if clusters is None:
         return present, positions
@@ -45,28 +53,40 @@ def deviations(
     guarded: bool,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Resample x time x group: how far each importance moves, given the cells' own values."""
+    """Return how far each gain moves in each resample, as resample x time x group.
+
+    Resamples in which the measure is not finite are dropped.
+
+    Args:
+        scoring: The subjects, their pseudo-outcomes and the cells to evaluate.
+        measure: The measure of predictiveness.
+        predictions: The predictions, as set x time x subject.
+        values: The predictiveness in the original sample, as time x cell.
+        count: The number of resamples.
+        guarded: Whether to add the guard's noise (see ``comparison.GUARD``).
+        rng: The source of the resamples.
+    """
     plan = scoring.plan
     weights = plan.weights(scoring.cohort.sample.weight)
     present, drawn_with = _units(weights > 0, plan.rows, scoring.clusters)
     chance = present / present.sum(1, keepdims=True)
     laid_out = predictions[..., plan.rows], scoring.observed(measure)[:, plan.rows]
-    parts = []
-    for numbers, real in steps(row_chunks(count, weights.size)):
+    chunks = []
+    for numbers, real_count in steps(row_chunks(count, weights.size)):
         copies = rng.multinomial(present.sum(1), chance, (len(numbers), len(chance)))
-        found = map_over(
+        chunk_values = map_over(
             _resampled,
             weights * np.take_along_axis(copies, drawn_with[None], 2),
             (plan.sets, plan.folds),
             *laid_out,
             function=measure.function,
         )
-        parts.append(to_host(found)[:real])
-    resampled = plan.averaged(np.concatenate(parts))
-    off = resampled[np.isfinite(resampled).all((1, 2))] - to_host(values)
+        chunks.append(to_host(chunk_values)[:real_count])
+    resampled = plan.averaged(np.concatenate(chunks))
+    errors = resampled[np.isfinite(resampled).all((1, 2))] - to_host(values)
     if scoring.clusters is not None:
-        off *= scoring.clusters.inflation**0.5
-    # Other resamples stand for the independent halves that splitting would have had.
-    apart = np.roll(off, 1, 0)[..., plan.large] - np.roll(off, 2, 0)[..., plan.small]
+        errors *= scoring.clusters.inflation**0.5
+    # Two other resamples play the independent halves that sample splitting would have had.
+    split_errors = np.roll(errors, 1, 0)[..., plan.large] - np.roll(errors, 2, 0)[..., plan.small]
     guard = np.sqrt(2) * GUARD * guarded
-    return off[..., plan.large] - off[..., plan.small] + guard * apart
+    return errors[..., plan.large] - errors[..., plan.small] + guard * split_errors

@@ -1,4 +1,8 @@
-"""From predictiveness and influence values to estimates, limits and p-values, for every measure."""
+"""Each group's gain in predictiveness and its variance, for any measure.
+
+``Scoring`` calls ``compare`` for each repeat and measure. ``Pooled`` averages the repeats, and
+``intervals`` makes the limits and p-values from that.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,20 +15,28 @@ from bayesstack.core.numbers import ratio
 from bayesstack.importance.predictiveness.evaluation import Contrasts, Predictiveness
 
 GUARD = 0.3
-"""The share of the standard error of sample splitting that a test of the gain adds to the paired
-one, in quadrature. That test serves wherever the covariance test cannot."""
+"""The share of sample splitting's standard error that is added to the paired one, in quadrature.
+
+The paired standard error vanishes at zero importance, and this guard does not. The guarded test of
+the gain serves wherever the covariance test cannot. Raising the guard makes it more conservative.
+"""
+
+# Groups are compared in batches, sized as if each held this many numbers for each time and subject.
+# Raising it makes the batches smaller.
+_NUMBERS_PER_VALUE = 8
 
 
 class Comparison(NamedTuple):
     """One repeat's comparisons under one measure. Each array is time x group.
 
     Attributes:
-        large: The large set's predictiveness.
-        small: The small set's.
-        variance: That of their difference.
-        guard: What the guard adds to it.
-        largest_share: The most that one subject, or cluster, contributes to those two.
-        allowance: The part of their difference that allows for the learners' error.
+        large: The predictiveness of the set with the group.
+        small: The predictiveness of the set without the group.
+        variance: The variance of their difference.
+        guard: What the guard adds to that variance.
+        largest_share: The largest share of the variance and guard that comes from one subject, or
+            one cluster.
+        allowance: The part of the difference that allows for the learners' error.
         instability: The gain that is lost because the fits vary with their training sets.
         unnoticed: The gain that the learners could have missed altogether.
     """
@@ -42,7 +54,7 @@ class Comparison(NamedTuple):
     def plain(
         cls, large: Array, small: Array, variance: Array, guard: Array, share: Array
     ) -> "Comparison":
-        """With no allowance for the learners' error."""
+        """Return a comparison that makes no allowance for the learners' error."""
         zero = namespace(variance).zeros_like(variance)
         return cls(large, small, variance, guard, share, zero, zero, zero)
 
@@ -51,21 +63,33 @@ class Comparison(NamedTuple):
 def compare(
     found: Predictiveness, contrasts: Contrasts, clusters: Clusters | None, *, guarded: bool
 ) -> Comparison:
-    """Each group's two cells. Under splitting their subjects differ, so their variances add."""
+    """Compare each group's two cells, with the variance of the difference in influence values.
+
+    Under sample splitting the two cells have different subjects, so their variances add.
+    """
     influence = independent(found.influence, clusters)
 
     def of_group(row: Contrasts) -> tuple[Array, Array, Array]:
         parts = row.coefficients[:, None] * influence[:, row.cells]
-        squares, guard = parts.sum(1) ** 2, 2 * GUARD**2 * guarded * (parts**2).sum(1)
+        squares = parts.sum(1) ** 2
+        guard = 2 * GUARD**2 * guarded * (parts**2).sum(1)
         return squares.sum(1), guard.sum(1), (squares + guard).max(1)
 
-    variance, guard, largest = (a.T for a in over(of_group, contrasts, 8 * influence[:, 0].size))
+    variance, guard, largest = (
+        a.T for a in over(of_group, contrasts, _NUMBERS_PER_VALUE * influence[:, 0].size)
+    )
     large, small = (found.values[:, cells] for cells in contrasts.cells.T)
     return Comparison.plain(large, small, variance, guard, ratio(largest, variance + guard))
 
 
 class Pooled(NamedTuple):
-    """The repeats' mean comparison, the standard error of its difference, and their spread."""
+    """The comparisons, averaged over repeats.
+
+    Attributes:
+        mean: The mean of the repeats' comparisons.
+        se: The standard error of the mean gain, without the guard.
+        spread: The standard deviation of the gain across repeats.
+    """
 
     mean: Comparison
     se: Array
@@ -73,23 +97,24 @@ class Pooled(NamedTuple):
 
     @classmethod
     def from_repeats(cls, repeats: Sequence[Comparison]) -> "Pooled":
-        """Their spread counts towards the standard error, as far as averaging leaves it."""
-        every, count = stack(repeats), len(repeats)
-        spread = (every.large - every.small).std(0, ddof=int(count > 1))
-        mean = Comparison._make(values.mean(0) for values in every)
+        """Average the repeats. Their variance, over their number, is added to that of the gain."""
+        stacked = stack(repeats)
+        count = len(repeats)
+        spread = (stacked.large - stacked.small).std(0, ddof=int(count > 1))
+        mean = Comparison._make(values.mean(0) for values in stacked)
         return cls(mean, (mean.variance + spread**2 / count) ** 0.5, spread)
 
     @property
     def estimate(self) -> Array:
-        """The difference, with its allowance."""
+        """The gain, with the allowance for the learners' error."""
         return self.mean.large - self.mean.small
 
     @property
     def achieved(self) -> Array:
-        """The difference without it."""
+        """The gain that the held-out predictions achieved, without the allowance."""
         return self.estimate - self.mean.allowance
 
     @property
     def guarded_se(self) -> Array:
-        """The standard error with any guard."""
+        """The standard error of the gain, with the guard if there is one."""
         return (self.se**2 + self.mean.guard) ** 0.5

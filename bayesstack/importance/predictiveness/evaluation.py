@@ -1,4 +1,9 @@
-"""Predictiveness of every feature set at every time, with its influence values."""
+"""The predictiveness of every feature set at every time, with its influence values.
+
+A *cell* is one feature set evaluated on some of the folds: all of them or, under sample splitting,
+half. ``Scoring`` plans the cells once, as an ``Evaluation``, and then evaluates them under each
+measure. Measures are computed within folds, so the subjects are laid out as fold x position.
+"""
 
 from typing import NamedTuple
 
@@ -13,11 +18,15 @@ from bayesstack.core.measures import influence, predictiveness
 from bayesstack.importance.cohort import FeatureSets
 from bayesstack.importance.predictiveness.shares import ShapleyTerms
 
+# A fold is padded to at least this many positions, so that small cohorts share a compiled program.
+_LEAST_PADDED_FOLD = 16
+
 
 class Contrasts(NamedTuple):
     """A sparse matrix of group x cell: each row sums some cells, with these coefficients.
 
-    A group's importance has its large set's cell and then its small set's, with 1 and -1.
+    For a group's importance, the cells are its large set's and then its small set's, and the
+    coefficients are 1 and -1.
     """
 
     cells: Array
@@ -25,29 +34,30 @@ class Contrasts(NamedTuple):
 
     @classmethod
     def between(cls, large: Array, small: Array) -> "Contrasts":
-        """Differences of two cells."""
+        """Return the contrasts that take each ``small`` cell from its ``large`` one."""
         cells = namespace(large, small).stack([large, small], axis=1)
         return cls(cells, np.tile([1.0, -1.0], (len(cells), 1)))
 
 
 class Predictiveness(NamedTuple):
-    """The values as time x cell, and their influence values as time x cell x subject."""
+    """The predictiveness as time x cell, and its influence values as time x cell x subject."""
 
     values: Array
     influence: Array
 
 
 class Evaluation(NamedTuple):
-    """The cells that a table needs, each a feature set on some folds; and the subjects by fold.
+    """The cells that an analysis needs, and the layout of its subjects by fold.
 
     Attributes:
         sets: Each cell's feature set.
-        folds: Cell x fold: those that it is evaluated on.
-        contrasts: The groups.
-        rows: Fold x position: subject numbers.
-        real: Which of those are not padding.
-        places: Each subject's place among them.
-        shares: If there are any, the contrasts are of these means of cells.
+        folds: A mask, as cell x fold, of the folds that each cell is evaluated on.
+        contrasts: The two cells that each group compares.
+        rows: The subjects' row numbers, as fold x position.
+        real: A mask of the entries of ``rows`` that are not padding.
+        places: Each subject's place in the flattened ``rows``.
+        shares: For Shapley importance, the weighted means of cells that it needs. The contrasts
+            then compare those means, and not the cells themselves.
     """
 
     sets: Array
@@ -60,17 +70,23 @@ class Evaluation(NamedTuple):
 
     @classmethod
     def plan(cls, sets: FeatureSets, folds: Array, count: int, split: bool) -> "Evaluation":
-        """With ``split``, the lower half of the folds evaluate large sets, and the others small."""
-        xp, n_sets = namespace(sets), len(sets.masks)
+        """List the distinct cells that the groups need, and lay out the subjects by fold.
+
+        With ``split``, the lower half of the folds evaluate the large sets, and the upper half the
+        small sets.
+        """
+        xp = namespace(sets)
+        n_sets = len(sets.masks)
         large, small = (sets.large, sets.small) if sets.shares is None else sets.shares[:2]
         keys, cells = distinct(xp.stack([large, small + split * n_sets]).ravel())
-        cells, shares = cells.reshape(2, *large.shape), sets.shares
+        cells = cells.reshape(2, *large.shape)
+        shares = sets.shares
         if shares is not None:
             shares = shares._replace(large=cells[0], small=cells[1])
             cells = np.arange(2 * len(large)).reshape(2, -1)
-        upper, feature_set = xp.divmod(keys, n_sets)
-        used = ((np.arange(count) >= count // 2) == upper[:, None]) | (not split)
-        width = bucket(room(fold_sizes(folds, count).max(), len(folds)), 16)
+        is_upper_half, feature_set = xp.divmod(keys, n_sets)
+        used = ((np.arange(count) >= count // 2) == is_upper_half[:, None]) | (not split)
+        width = bucket(room(fold_sizes(folds, count).max(), len(folds)), _LEAST_PADDED_FOLD)
         rows, real = side_by_side(folds, count, width)
         subjects = namespace(rows).where(real, rows, len(folds)).ravel()
         places = put(np.zeros(len(folds) + 1, int), subjects, np.arange(rows.size))[:-1]
@@ -83,11 +99,11 @@ class Evaluation(NamedTuple):
 
     @property
     def small(self) -> Array:
-        """Likewise for its small set."""
+        """Each group's cell for its small set."""
         return self.contrasts.cells[:, 1]
 
     def averaged(self, values: Array, axis: int = -1) -> Array:
-        """From the cells that are evaluated to those that are contrasted, along an axis."""
+        """Take Shapley's means of the cells along an axis. Other importance needs no averaging."""
         if self.shares is None:
             return values
         xp = namespace(values)
@@ -96,7 +112,7 @@ class Evaluation(NamedTuple):
         )
 
     def weights(self, weight: Array) -> Array:
-        """From ... x subject to ... x fold x position, with zeros as padding."""
+        """Lay out weights of ... x subject as ... x fold x position, with zeros as padding."""
         return take(weight, np.s_[..., self.rows]) * self.real
 
     def _each_cell(
@@ -107,7 +123,8 @@ class Evaluation(NamedTuple):
         predictions: Array,
         observed: Array,
     ) -> Tree:
-        # On the host, padding lets similar cohorts share a program, and is sliced off for nothing.
+        """Run a kernel for every time and cell. Its results lead with those two axes."""
+        # On the host, padding lets similar cohorts share a program, and costs nothing to slice off.
         places = pad(self.places, self.rows.size) if namespace(predictions) is np else self.places
 
         def item_of(time: Array, cell: Array) -> Tree:
@@ -125,15 +142,18 @@ class Evaluation(NamedTuple):
     def evaluate(
         self, function: Function, weight: Array, predictions: Array, observed: Array
     ) -> Predictiveness:
-        """Each cell under a measure, from set x time x subject and time x subject x ..."""
+        """Return each cell's predictiveness under a measure's function, with its influence values.
+
+        The predictions are set x time x subject, and ``observed`` is time x subject x ...
+        """
         values, influences = self._each_cell(_influence, function, weight, predictions, observed)
         return Predictiveness(values, influences[..., : len(weight)])
 
     def values(
         self, function: Function, weight: Array, predictions: Array, observed: Array
     ) -> Array:
-        """The same without the influence values."""
-        if _is_brief(observed):  # another program would cost more to compile than it saves
+        """Return the predictiveness as ``evaluate`` does, without the influence values."""
+        if _is_brief(observed):  # Another program would cost more to compile than it saves.
             return self.evaluate(function, weight, predictions, observed).values
         return self._each_cell(_value, function, weight, predictions, observed)
 
@@ -158,14 +178,18 @@ def _value(item: Tree, weights: Tree, observed: Tree, _: Array, function: Functi
 def values_of(
     function: Function, cells: tuple[Array, Array], weights: Tree, predictions: Tree, observed: Tree
 ) -> Array:
-    """Time x cell predictiveness within one program, from cells' sets and folds.
+    """Return predictiveness as time x cell, for use inside another compiled function.
 
-    Subjects are laid out by fold, and the predictions are set x time x fold x position.
+    The bootstrap and the posterior draws call this with each of their weightings. ``cells`` holds
+    each cell's set and folds. Subjects are laid out by fold, so the predictions are set x time x
+    fold x position.
     """
 
     def at_time(time: Array) -> Array:
         return jax.lax.map(
-            lambda c: _value((time, c[1], predictions[c[0], time]), weights, observed, c, function),
+            lambda cell: _value(
+                (time, cell[1], predictions[cell[0], time]), weights, observed, cell, function
+            ),
             cells,
         )
 

@@ -1,4 +1,9 @@
-"""From held-out predictions to each measure's comparisons and tests."""
+"""From held-out predictions to each measure's gains and tests.
+
+The pipeline prepares a ``Scoring`` for each repeat, and calls its ``estimate`` for each measure.
+That is the fourth stage. For the fifth it calls ``covariance_evidence``, which gathers the repeats'
+predictions and hands them to ``covariance.groups``.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,12 +29,26 @@ from bayesstack.importance.predictiveness.comparison import Comparison, compare
 from bayesstack.importance.predictiveness.evaluation import Evaluation, Predictiveness
 from bayesstack.importance.predictiveness.measures import Measure
 
-_TESTED_ROWS = 200_000  # or as many as the models were trained on, if that is more
-_CLEAR_MARKER = 0.25  # of the unexplained variance; any share whose gain stands out from noise does
+# The covariance test samples this many rows of a larger cohort, or as many as the models were
+# trained on if that is more. Raising it gives more power, and takes more time and memory.
+_TESTED_ROWS = 200_000
+# A clear marker explains this share of the unexplained variance. Any share would do whose gain
+# stands out from noise.
+_CLEAR_MARKER = 0.25
+# A binary outcome's risks are kept from 0 and from 1 by this share of the mean risk's distance from
+# each. Raising it lessens the penalty for a confident mistake, and distorts more risks.
+_RISK_MARGIN = 0.02
 
 
 class Scored(NamedTuple):
-    """One repeat under one measure: the groups, the cells, and those before any adjustment."""
+    """One repeat's scores under one measure.
+
+    Attributes:
+        comparison: Each group's gain and its variance.
+        cells: Each cell's predictiveness and influence values, augmented in a two-phase design. A
+            cell is one feature set evaluated on some folds.
+        unadjusted: The predictiveness before that augmentation, as time x cell.
+    """
 
     comparison: Comparison
     cells: Predictiveness
@@ -41,13 +60,13 @@ class Scoring:
     """One repeat's outcomes, ready to judge predictions.
 
     Attributes:
-        cohort: The subjects.
-        sets: What is compared.
+        cohort: The subjects and their folds.
+        sets: The feature sets that are compared.
         mode: ``"guarded"``, ``"split"`` or ``"paired"``.
-        plan: The evaluations that this takes.
-        grid: Where a censored outcome was debiased.
-        debiased: And the result.
-        clusters: Those of the subjects who have influence values.
+        plan: Which sets are evaluated on which folds.
+        grid: The times at which a censored outcome was debiased.
+        debiased: A censored outcome's pseudo-outcomes.
+        clusters: The clusters of the subjects who have influence values, if there are clusters.
         first_phase: The whole cohort, if only a subsample of it was fully measured.
     """
 
@@ -70,14 +89,14 @@ class Scoring:
         debiased: Debiased | None,
         first_phase: FirstPhase | None = None,
     ) -> "Scoring":
-        """Plan the evaluations."""
+        """Plan which sets are evaluated on which folds, and find the clusters."""
         plan = Evaluation.plan(sets, cohort.folds, cohort.count, mode == "split")
         # In a two-phase design, those outside the subsample have influence values too.
         clusters = (first_phase or cohort).sample.clusters(cohort.count)
         return cls(cohort, sets, mode, plan, grid, debiased, clusters, first_phase)
 
     def judged(self, measure: Measure, values: Array) -> Array:
-        """Predictions for a measure to judge, held within the range that they must lie in."""
+        """Return predictions clipped to the range that the measure needs them in."""
         cohort = self.cohort
         if self.grid is not None and measure.prediction == "restricted_mean":
             return values.clip(0, self.grid.times[self.grid.last, None])
@@ -87,10 +106,10 @@ class Scoring:
             return values.clip(0, 1)
         # A binary outcome's cross-entropy needs risks that stay clear of 0 and 1.
         mean = float(np.average(np.asarray(cohort.outcome), weights=cohort.sample.weight))
-        return values.clip(0.02 * mean, 1 - 0.02 * (1 - mean))
+        return values.clip(_RISK_MARGIN * mean, 1 - _RISK_MARGIN * (1 - mean))
 
     def target(self, name: str) -> Array:
-        """What an oracle's predictions stand for, as time x subject."""
+        """Return the outcome or pseudo-outcome that the oracles predict, as time x subject."""
         if self.debiased is None:
             return np.asarray(self.cohort.outcome, float)[None]
         if name == "mean":
@@ -98,24 +117,26 @@ class Scoring:
         return self.debiased.held_out[TIME] * (-1 if name == "ranking" else 1)
 
     def observed(self, measure: Measure) -> Array:
-        """What a measure observes, as time x subject x ..."""
+        """Return the ``observed`` argument of a measure's function, as time x subject x ..."""
         if self.debiased is None or self.grid is None:
             return self.target("mean")
-        summaries, curves = self.debiased.held_out, self.debiased.curves
+        summaries = self.debiased.held_out
+        curves = self.debiased.curves
         return observed_by(measure.target, summaries, curves, self.grid.last)
 
     @property
     def followed(self) -> Array:
-        """Time x subject: the fitted chance of being uncensored."""
+        """The fitted chance of being uncensored, as time x subject."""
         if self.debiased is None:
             return np.ones((1, len(self.cohort.sample)))
         return self.debiased.held_out[CENSORING]
 
     def compare(self, measure: Measure, predictions: Array) -> Scored:
-        """Set x time x subject predictions, judged as they are."""
+        """Score predictions, given as set x time x subject, with no allowance for their error."""
         inputs = self.cohort.sample.weight, predictions, self.observed(measure)
-        plan, each = self.plan, self.plan.evaluate(measure.function, *inputs)
-        weighted = Predictiveness._make(plan.averaged(values, axis=1) for values in each)
+        plan = self.plan
+        evaluated = self.plan.evaluate(measure.function, *inputs)
+        weighted = Predictiveness._make(plan.averaged(values, axis=1) for values in evaluated)
         _require_finite(measure, cells := weighted)
         if self.first_phase is not None:
             used = plan.averaged(plan.folds, axis=0) > 0
@@ -124,17 +145,18 @@ class Scoring:
             cells, self.plan.contrasts, self.clusters, guarded=self.mode == "guarded"
         )
         if plan.shares is not None:
-            variance = comparison.variance + plan.shares.sampling_variance(each.values)
+            variance = comparison.variance + plan.shares.sampling_variance(evaluated.values)
             comparison = comparison._replace(variance=variance)
         return Scored(comparison, cells, weighted.values)
 
     def estimate(self, measure: Measure, oracles: OracleFit) -> Scored:
-        """The oracles' comparisons, which under ``guarded`` allow for the learners' error."""
+        """Score the oracles' predictions. Guarded inference also allows for the learners' error."""
         held_out = self.judged(measure, oracles.predictions[measure.target])
         scored = self.compare(measure, held_out)
         if self.mode != "guarded":
             return scored
-        sample, observed = self.cohort.sample, self.observed(measure)
+        sample = self.cohort.sample
+        observed = self.observed(measure)
 
         def judge(predictions: Array, plan: Evaluation) -> Array:
             judged = self.judged(measure, predictions)
@@ -142,37 +164,42 @@ class Scoring:
 
         # A fitted predictor's held-out score falls short of the best one's by about as much as its
         # score on its own training subjects overshoots it, unless it memorises them.
-        plan, found, target = self.plan, scored.comparison, self.target(measure.target)
+        plan = self.plan
+        comparison = scored.comparison
+        target = self.target(measure.target)
         seen = self.judged(measure, oracles.seen[measure.target])
         shortfall = (judge(seen, plan) - scored.unadjusted) / (2 * oracles.trained)
         if oracles.may_memorise:
             shortfall *= ~memorises(held_out, seen, target, sample.weight, oracles.trained)[:, None]
-        large, small = shortfall[:, plan.large], shortfall[:, plan.small]
+        large_shortfall = shortfall[:, plan.large]
+        small_shortfall = shortfall[:, plan.small]
 
-        cohort, weight = self.cohort, sample.weight * oracles.trained
-        if plan.shares is not None:  # what could go unnoticed is judged beside all other groups
+        cohort = self.cohort
+        weight = sample.weight * oracles.trained
+        if plan.shares is not None:
+            # For Shapley shares, what could go unnoticed is judged beside all the other groups.
             left_out = self.sets._replace(shares=None)
             plan = Evaluation.plan(left_out, cohort.folds, cohort.count, split=False)
         low, high = sample.once(_ranges)
         widths = (self.sets.added & (low < high)).sum(1)
-        marker = plan, judge, held_out, target, weight, widths
-        unnoticed, squared_error = marker_gain(*marker)
+        marker_inputs = plan, judge, held_out, target, weight, widths
+        unnoticed, squared_error = marker_gain(*marker_inputs)
         if measure.worth is None:
             # A measure such as accuracy moves in steps, and by chance a faint marker may not move
             # it at all. A clear marker's gain, scaled down, keeps the interval from closing.
-            gain, explained = marker_gain(*marker, least_share=_CLEAR_MARKER)
+            gain, explained = marker_gain(*marker_inputs, least_share=_CLEAR_MARKER)
             unnoticed = namespace(gain).maximum(unnoticed, gain * ratio(squared_error, explained))
         variance = instability(
             self.sets, held_out, seen, sample.weight / weight.sum(), cohort.count
         )
-        allowed = found._replace(
-            large=found.large + large,
-            small=found.small + small,
-            allowance=large - small,
+        with_allowance = comparison._replace(
+            large=comparison.large + large_shortfall,
+            small=comparison.small + small_shortfall,
+            allowance=large_shortfall - small_shortfall,
             instability=variance * ratio(unnoticed, squared_error),
             unnoticed=unnoticed,
         )
-        return scored._replace(comparison=allowed)
+        return scored._replace(comparison=with_allowance)
 
 
 def _require_finite(measure: Measure, cells: Predictiveness) -> None:
@@ -192,21 +219,30 @@ def _ranges(sample: Sample) -> tuple[Array, Array]:
 def covariance_evidence(
     measures: Sequence[Measure], repeats: Sequence[tuple[Scoring, OracleFit]], overall: bool
 ) -> dict[str, Evidence]:
-    """The covariance tests of the measures that have one, on the repeats' mean predictions.
+    """Run the covariance tests on the repeats' mean predictions, and return them by measure.
 
-    With ``overall``, a censored outcome's mean risk over follow-up is tested too.
+    Only a measure that has a ``worth`` is tested. With ``overall``, a censored outcome's mean risk
+    over follow-up is tested too.
     """
-    first, tested = repeats[0][0], [measure for measure in measures if measure.worth is not None]
+    first = repeats[0][0]
+    tested = [measure for measure in measures if measure.worth is not None]
     if not tested:
         return {}
     sample = first.cohort.sample
-    rows, most = np.flatnonzero(sample.weight), max(len(first.cohort.trained), _TESTED_ROWS)
-    if len(rows) > most:
-        rows = np.sort(Stream.TESTED_ROWS.generator(sample.seed).choice(rows, most, replace=False))
+    rows = np.flatnonzero(sample.weight)
+    most_rows = max(len(first.cohort.trained), _TESTED_ROWS)
+    if len(rows) > most_rows:
+        rows = np.sort(
+            Stream.TESTED_ROWS.generator(sample.seed).choice(rows, most_rows, replace=False)
+        )
 
     def mean(arrays: list[Array]) -> Array:
-        own = arrays if len(rows) == len(sample) else take(arrays, np.s_[..., rows])
-        return own[0] if len(own) == 1 else sum(own[1:], own[0]) / len(own)
+        tested_rows = arrays if len(rows) == len(sample) else take(arrays, np.s_[..., rows])
+        return (
+            tested_rows[0]
+            if len(tested_rows) == 1
+            else sum(tested_rows[1:], tested_rows[0]) / len(tested_rows)
+        )
 
     fits = [
         TestedPredictions(
@@ -216,7 +252,8 @@ def covariance_evidence(
         )
         for target in sorted({measure.target for measure in tested})
     ]
-    followed, sets = mean([scoring.followed for scoring, _ in repeats]), first.sets
+    followed = mean([scoring.followed for scoring, _ in repeats])
+    sets = first.sets
     if overall := overall and first.debiased is not None:
         outcome, trust = mean(
             [scoring.debiased.overall for scoring, _ in repeats if scoring.debiased]
@@ -224,6 +261,7 @@ def covariance_evidence(
         fits = [_with_outcome(fit, outcome, sample.weight[rows]) for fit in fits]
         followed = namespace(followed).concatenate([followed, trust[None]])
     if sets.shares is not None:
+        # For a Shapley share, each group is tested beside all the others and then alone.
         assert sets.shares.alone is not None
         with_it, without_it = sets.shares.alone
         sets = FeatureSets(
@@ -231,18 +269,23 @@ def covariance_evidence(
         )
     # Indexing would make a new sample, without the search that the oracles have already made.
     subjects = sample if len(rows) == len(sample) else sample[rows]
-    found = covariance_tests(subjects, sets, followed, fits)
+    tests = covariance_tests(subjects, sets, followed, fits)
     if first.sets.shares is not None:
-        found = {name: evidence.of_shares() for name, evidence in found.items()}
+        tests = {name: evidence.of_shares() for name, evidence in tests.items()}
     if overall:
-        found = {name: evidence.with_last_as_overall() for name, evidence in found.items()}
-    return found
+        tests = {name: evidence.with_last_as_overall() for name, evidence in tests.items()}
+    return tests
 
 
 @compiled
 def _with_outcome(fit: TestedPredictions, outcome: Array, weight: Array) -> TestedPredictions:
-    """One more outcome, as a last time. A set predicts it by a line in its mean prediction."""
-    xp, share, index = namespace(fit, outcome), weight / weight.sum(), fit.predictions.mean(1)
+    """Append one more outcome to those that are tested, as if it were a last time.
+
+    Each set predicts it by a linear regression on the set's mean prediction over the landmarks.
+    """
+    xp = namespace(fit, outcome)
+    share = weight / weight.sum()
+    index = fit.predictions.mean(1)
     index = index - (index @ share)[:, None]
     slope = ratio((index * outcome) @ share, index**2 @ share)
     predicted = outcome @ share + slope[:, None] * index
