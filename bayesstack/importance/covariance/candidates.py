@@ -1,4 +1,10 @@
-"""Terms of the kept features that might explain a variable: shapes, boxes, links and products."""
+"""The nonlinear terms of the kept features that the residualiser may select.
+
+In each round, ``Residualiser`` asks for batches of candidates: functions of one column, the nodes
+of small trees, functions of the fit so far, and products. A *target* is a variable that it is
+trying to explain, and a column's *trend* is the standardised column or its normal score.
+benchmarks/ablation.py measures what ``boxes``, ``links`` and ``crossed`` buy.
+"""
 
 from typing import NamedTuple
 
@@ -10,88 +16,121 @@ from bayesstack.core.trees import NODES
 from bayesstack.importance.covariance.dictionary import Dictionary
 from bayesstack.importance.covariance.span import MOST_A_STEP, SHORTLIST
 
-_LEAST_BOX, _LEAST_CUT = 10, 14
+# Each side of a tree's split needs this many effective subjects. Raising it rules out small boxes.
+_LEAST_BOX = 10
+_ROUNDING = 0.01  # This fraction of a subject is forgiven, so that rounding does not decide.
+# A node is split only if the share of the target's variance that this explains, times the effective
+# number of subjects, exceeds this. Raising it gives fewer boxes.
+_LEAST_CUT = 14
 
 
 class CandidateTerms(NamedTuple):
-    """Candidates as rows, with zeros as padding, and how many there were before any screening."""
+    """A batch of terms that forward selection may choose from.
+
+    Attributes:
+        rows: The terms as candidate x subject, with rows of zeros as padding.
+        candidate_count: How many there were before any screening, which sets the threshold for
+            selection.
+    """
 
     rows: Array
     candidate_count: Array
 
 
 def joined(batches: list[CandidateTerms]) -> CandidateTerms:
-    """Several as one."""
+    """Join several batches into one."""
     rows, candidate_count = zip(*batches, strict=True)
     return CandidateTerms(namespace(rows).vstack(rows), sum(candidate_count))
 
 
 def shapes(dictionary: Dictionary, columns: Array, strength: Array) -> CandidateTerms:
-    """The strongest functions of some columns."""
+    """Return the functions of the masked columns that have the greatest ``strength``."""
     usable = dictionary.functions_of(columns)
     best = strongest(namespace(strength).where(usable, strength, -np.inf), SHORTLIST)
     return CandidateTerms(best.gather(dictionary.rows), usable.sum())
 
 
 def links(fitted: Array) -> CandidateTerms:
-    """Four bent functions of each standardised fit."""
-    xp, squares = namespace(fitted), fitted**2
+    """Return four nonlinear functions of each standardised fit, as a link function might be.
+
+    They are its square, its cube, its hyperbolic tangent and a cosine.
+    """
+    xp = namespace(fitted)
+    squares = fitted**2
     waves = xp.cos(2 * fitted) * squares.any(1, keepdims=True)
     rows = xp.vstack([squares, squares * fitted, xp.tanh(fitted), waves])
     return CandidateTerms(rows, rows.any(1).sum())
 
 
 def likely_products(dictionary: Dictionary, trends: Picked, targets: Array) -> CandidateTerms:
-    """The products of two trends that go most with some standardised targets."""
-    xp, rows = namespace(dictionary, trends), dictionary.rows[trends.gather(dictionary.trends)]
+    """Return the products of two trends that covary most with some standardised targets."""
+    xp = namespace(dictionary, trends)
+    rows = dictionary.rows[trends.gather(dictionary.trends)]
     strength = over(
         lambda target: ((rows * target) @ rows.T) ** 2, targets * dictionary.weight
     ).sum(0)
     allowed = xp.triu(trends.real[:, None] & trends.real, 1)
     best = strongest(xp.where(allowed, strength, -np.inf).ravel(), MOST_A_STEP)
-    one, other = (Picked(at, best.real).gather(rows) for at in xp.divmod(best.positions, len(rows)))
-    return CandidateTerms(one * other, allowed.sum())
+    first, second = (
+        Picked(positions, best.real).gather(rows)
+        for positions in xp.divmod(best.positions, len(rows))
+    )
+    return CandidateTerms(first * second, allowed.sum())
 
 
 def crossed(dictionary: Dictionary, columns: Array) -> CandidateTerms:
-    """Every product of two columns' functions. A column of -1 has none."""
+    """Return every product of a function of one column with a function of another.
+
+    A column numbered -1 is padding, and has no functions.
+    """
     first, second = (kept((dictionary.source == c) & (c >= 0), dictionary.each) for c in columns)
     rows = first.gather(dictionary.rows)[:, None] * second.gather(dictionary.rows)
     return CandidateTerms(rows.reshape(-1, len(dictionary.weight)), first.number * second.number)
 
 
 def boxes(dictionary: Dictionary, trends: Picked, targets: Array) -> CandidateTerms:
-    """The nodes of a small regression tree for each standardised target, as centred indicators."""
-    xp, weight = namespace(dictionary, targets), dictionary.weight
-    values, order = (
-        dictionary.rows[trends.gather(dictionary.trends)],
-        dictionary.order[trends.positions],
-    )
+    """Grow a small regression tree for each standardised target, and return its nodes.
+
+    Each node is a box in the space of the trends, and is returned as a centred indicator.
+    """
+    xp = namespace(dictionary, targets)
+    weight = dictionary.weight
+    values = dictionary.rows[trends.gather(dictionary.trends)]
+    order = dictionary.order[trends.positions]
     ranked = xp.take_along_axis(values, order, 1)
-    can_cut, least = xp.diff(ranked, append=-np.inf) > 0, (_LEAST_BOX - 0.01) / dictionary.size
+    can_cut = xp.diff(ranked, append=-np.inf) > 0
+    least_mass = (_LEAST_BOX - _ROUNDING) / dictionary.size
 
     def tree(target: Array) -> Array:
-        """Node x subject: who is in each. Those below a node that is not split are empty."""
+        """Return who is in each node but the root, as node x subject.
+
+        The nodes below one that is not split are empty.
+        """
 
         def split(state: tuple[Array, Array]) -> tuple[Array, Array]:
             nodes, waiting = state
             node = waiting.argmax()
-            own = weight * nodes[node]
-            total, mass = own.sum(), own[order].cumsum(1)
-            sums = (own * (target - target @ own / total))[order].cumsum(1)
-            allowed = can_cut & (mass >= least) & (total - mass >= least)
+            node_weight = weight * nodes[node]
+            total = node_weight.sum()
+            mass = node_weight[order].cumsum(1)
+            sums = (node_weight * (target - target @ node_weight / total))[order].cumsum(1)
+            allowed = can_cut & (mass >= least_mass) & (total - mass >= least_mass)
             gains = total * sums**2 / xp.where(allowed, mass * (total - mass), np.inf)
             column, place = xp.divmod(gains.argmax(), len(weight))
-            found = gains[column, place] * dictionary.size > _LEAST_CUT
-            below, children = values[column] <= ranked[column, place], 2 * node + np.array([1, 2])
-            nodes = put(nodes, children, xp.stack([below, ~below]) & nodes[node] & found)
-            return nodes, put(put(waiting, node, False), children, found & (children < NODES))
+            is_split = gains[column, place] * dictionary.size > _LEAST_CUT
+            below = values[column] <= ranked[column, place]
+            children = 2 * node + np.array([1, 2])
+            nodes = put(nodes, children, xp.stack([below, ~below]) & nodes[node] & is_split)
+            return nodes, put(put(waiting, node, False), children, is_split & (children < NODES))
 
-        first = xp.arange(2 * NODES + 1) == 0
-        start = xp.broadcast_to(first[:, None], (len(first), len(weight))), first & target.any()
+        is_root = xp.arange(2 * NODES + 1) == 0
+        start = (
+            xp.broadcast_to(is_root[:, None], (len(is_root), len(weight))),
+            is_root & target.any(),
+        )
         return while_loop(lambda state: state[1].any(), split, start)[0][1:]
 
-    sides = over(tree, targets).reshape(-1, len(weight))
-    found = kept(sides.any(1))
-    rows = found.gather(sides).astype(weight.dtype)
-    return CandidateTerms(rows - (rows @ weight)[:, None], found.number)
+    memberships = over(tree, targets).reshape(-1, len(weight))
+    occupied = kept(memberships.any(1))
+    rows = occupied.gather(memberships).astype(weight.dtype)
+    return CandidateTerms(rows - (rows @ weight)[:, None], occupied.number)

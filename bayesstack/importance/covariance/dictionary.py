@@ -1,4 +1,9 @@
-"""Functions of the features: the effects that the test looks for, and what may explain them."""
+"""The dictionary of functions of single columns, from which the covariance test is built.
+
+The functions of a group's columns are the effects that the test looks for. The functions of the
+kept columns are what the residualiser explains those with. ``VariationSearch`` fits one dictionary
+for all groups, from the features alone.
+"""
 
 from dataclasses import dataclass, field
 
@@ -12,16 +17,34 @@ from bayesstack.core.numbers import by_precision, ratio
 from bayesstack.core.sample import Sample
 from bayesstack.learners.smooth.basis import RAW, SQUARE, Basis
 
-_MOST_CURVES, _MOST_NUMBERS = 6, 60_000_000
+# A column has at most this many curved functions. More could follow wavier effects, at more cost.
+_MOST_CURVES = 6
+# A very large table gets fewer curves, to keep the dictionary within about this many numbers.
+_MOST_NUMBERS = 60_000_000
+# Where trends outnumber half the subjects, principal components replace them: one for each so many
+# effective subjects, up to a limit. More components explain more, and use up more degrees of
+# freedom.
+_SUBJECTS_PER_COMPONENT = 8
 _MOST_COMPONENTS = 50
+# A row is taken to be constant if its standard deviation is at most this share of its mean, in
+# float64 and in float32.
+_CONSTANT_DOUBLE = 1e-9
+_CONSTANT_SINGLE = 1e-5
+_ROUNDING = 1e-3  # This keeps rounding in the effective size from deciding a comparison with it.
 
 
 def standardise(rows: Array, weight: Array) -> Array:
-    """Each row with mean 0 and variance 1, under weights that sum to one; zeros if constant."""
-    xp, mean = namespace(rows, weight), rows @ weight
+    """Give each row mean 0 and variance 1, under weights that sum to one.
+
+    A constant row becomes zeros.
+    """
+    xp = namespace(rows, weight)
+    mean = rows @ weight
     rows = rows - mean[:, None]
     scale = xp.sqrt(xp.einsum("kn,kn,n->k", rows, rows, weight))
-    rows /= xp.where(scale > by_precision(scale, 1e-9, 1e-5) * abs(mean), scale, np.inf)[:, None]
+    rows /= xp.where(
+        scale > by_precision(scale, _CONSTANT_DOUBLE, _CONSTANT_SINGLE) * abs(mean), scale, np.inf
+    )[:, None]
     return rows
 
 
@@ -31,17 +54,20 @@ class Dictionary:
     """Standardised functions of single columns. A constant column has none.
 
     A column's *trend* is itself or, if it is skewed, its normal score, and its *bend* is the square
-    of that. Its other functions are cosines, and a skewed column itself.
+    of that. Its other functions, the *curves*, are cosines, and a skewed column itself.
 
     Attributes:
-        rows: Function x subject, with zeros for those that are padding.
-        single: For NumPy, the same in float32: enough for screening, where memory's speed tells.
-        source: The encoded column behind each function; -1 for padding.
-        owner: The feature behind it.
-        is_bend: Which are bends.
-        trends: Which function each trend is; 0, which is padding, for none.
-        order: Trend x rank: the subjects, sorted by each.
-        loadings: Component x trend: the principal components, if there can be too many trends.
+        rows: The functions' values as function x subject, with rows of zeros as padding.
+        single: With NumPy, a float32 copy of ``rows``. That is precise enough for screening, whose
+            speed is limited by memory.
+        source: The encoded column behind each function, or -1 for padding.
+        owner: The feature behind each function. The levels of a category share one.
+        is_bend: A mask of the functions that are bends.
+        trends: Each trend's position among the functions. Where there is no trend it is 0, which is
+            a row of padding.
+        order: The subjects sorted by each trend, as trend x rank.
+        loadings: The trends' principal components as component x trend, if there can be too many
+            trends to regress on.
         weight: The subjects' weights, which sum to one.
         size: The effective number of subjects.
         each: The most functions that a column has.
@@ -61,45 +87,53 @@ class Dictionary:
 
     @classmethod
     def fit(cls, sample: Sample) -> "Dictionary":
-        """With fewer curves in a very large table."""
-        values, weight = sample.values, sample.weight / sample.weight.sum()
+        """Build the dictionary of a sample's features. A very large table gets fewer curves."""
+        values = sample.values
+        weight = sample.weight / sample.weight.sum()
         curves = int(np.clip(_MOST_NUMBERS // max(values.size, 1) - 2, 0, _MOST_CURVES))
-        basis, size = Basis.fit(values, weight, curves), 1 / (weight @ weight)
-        if sample.cluster is not None:  # the weights were scaled down by the design effect
+        basis = Basis.fit(values, weight, curves)
+        size = 1 / (weight @ weight)
+        if sample.cluster is not None:  # The weights were scaled down by the design effect.
             size = min(size, sample.weight.sum())
-        count = min(int(size / 8) + 1, _MOST_COMPONENTS) * (
+        component_count = min(int(size / _SUBJECTS_PER_COMPONENT) + 1, _MOST_COMPONENTS) * (
             len(basis.transformed_columns) > max(size / 2, 1)
         )
         arrays = basis, basis.columns(values), sample.features.owner, weight, size
-        return _dictionary(*arrays, components=int(count), each=2 + curves)
+        return _dictionary(*arrays, components=int(component_count), each=2 + curves)
 
     def functions_of(self, columns: Array) -> Array:
-        """Which functions are those of the encoded columns in a mask."""
+        """Return a mask of the functions of the encoded columns in a mask."""
         return columns[self.source] & (self.source >= 0)
 
     def trends_of(self, columns: Array) -> Array:
-        """Which trends are."""
+        """Return a mask of the trends of the encoded columns in a mask."""
         return self.functions_of(columns)[self.trends]
 
     def strength(self, values: Array) -> Array:
-        """Variable x function: squared correlations."""
+        """Return the squared correlations of some variables with the functions.
+
+        The result is variable x function.
+        """
         rows = self.rows if self.single is None else self.single
         return ((standardise(values, self.weight) * self.weight).astype(rows.dtype) @ rows.T) ** 2
 
     @property
     def most_linear(self) -> int:
-        """The most rows that ``linear_part`` has."""
+        """The most rows that ``linear_part`` can return."""
         count = len(self.trends)
         return count if self.loadings is None else min(count, max(len(self.weight) // 2, 1))
 
     def linear_part(self, columns: Array) -> tuple[Array, Array]:
-        """Those columns' trends or, if too many, their parts of the principal components.
+        """Return the linear terms of the masked columns as rows, and how many they are.
 
-        Their number comes with them.
+        The terms are the columns' trends. If those outnumber half the subjects, the terms are
+        instead these columns' contributions to the principal components.
         """
-        chosen, most, loadings = self.trends_of(columns), self.most_linear, self.loadings
+        chosen = self.trends_of(columns)
+        most = self.most_linear
+        loadings = self.loadings
 
-        def themselves() -> tuple[Array, Array]:
+        def trends() -> tuple[Array, Array]:
             return self.rows[kept(chosen, most).gather(self.trends)], chosen.sum()
 
         def components() -> tuple[Array, Array]:
@@ -107,12 +141,12 @@ class Dictionary:
             return widened(rows, most), 0 * chosen.sum() + len(rows)
 
         if loadings is None:
-            return themselves()
-        return cond(chosen.sum() <= (self.size / 2 + 1e-3).clip(1), themselves, components)
+            return trends()
+        return cond(chosen.sum() <= (self.size / 2 + _ROUNDING).clip(1), trends, components)
 
 
 def _principal_components(rows: Array, count: int) -> Array:
-    """The leading left singular vectors, as rows, from the smaller of the two Gram matrices."""
+    """Return the leading left singular vectors, as rows, from the smaller Gram matrix."""
     xp = namespace(rows)
     if len(rows) <= rows.shape[1]:
         return xp.linalg.eigh(rows @ rows.T)[1].T[-count:]
@@ -124,9 +158,12 @@ def _principal_components(rows: Array, count: int) -> Array:
 def _dictionary(
     basis: Basis, columns: Array, owner: Array, weight: Array, size: Array, **static: int
 ) -> Dictionary:
-    xp, real = namespace(columns), basis.shape >= RAW
-    rows, source = standardise(columns, weight) * real[:, None], xp.where(real, basis.source, -1)
-    trends, loadings = rows[basis.transformed_columns], None
+    xp = namespace(columns)
+    real = basis.shape >= RAW
+    rows = standardise(columns, weight) * real[:, None]
+    source = xp.where(real, basis.source, -1)
+    trends = rows[basis.transformed_columns]
+    loadings = None
     if static["components"]:
         loadings = _principal_components(trends * xp.sqrt(weight), static["components"])
     return Dictionary(

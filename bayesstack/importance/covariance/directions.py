@@ -1,4 +1,10 @@
-"""The ways in which a group might change the risk, each made unrelated to the kept features."""
+"""The ways in which a group might change the risk, each made unrelated to the kept features.
+
+A direction is a function of the group's columns, less its regression on the kept features. What is
+left is called the group's *own* variation. ``groups`` first finds that of the columns' trends, as
+``Trends``. If there is enough, it adds squares, cosines and products, as ``Directions``.
+``oracles.derived`` uses the first step too, to find columns with too little variation of their own.
+"""
 
 from typing import NamedTuple
 
@@ -12,20 +18,31 @@ from bayesstack.importance.covariance.dictionary import Dictionary, standardise
 from bayesstack.importance.covariance.residualiser import Residualiser, Residuals
 from bayesstack.importance.covariance.span import Span
 
-# The share of a direction's variance that must be its own: less if the rest is linear in the kept
-# columns, because that part is taken out exactly.
-_LEAST_OWN, _LEAST_OWN_IF_LINEAR, _NEARLY_LINEAR = 0.25, 0.1, 0.25
-_MOST_PAIRS, _MOST_NUMBERS, _CROSSED = 300, 10_000_000, 8
+# A direction is tested only if this share of its variance is its own. A group with no such column
+# gets the guarded test of its gain instead, and benchmarks/ablation.py measures what that switch
+# buys.
+_LEAST_OWN = 0.25
+# Less is needed if the rest is linear in the kept columns, because that part is taken out exactly.
+_LEAST_OWN_IF_LINEAR = 0.1
+# The rest counts as linear if the nonlinear terms explain less than this share of what is left.
+_NEARLY_LINEAR = 0.25
+# Products within a group are tested only if there are at most this many, holding at most this many
+# numbers. Raising the limits tests them in wider groups, with more time and memory.
+_MOST_PAIRS = 300
+_MOST_NUMBERS = 10_000_000
+# This many of the products with kept columns are made in full. Only the largest covariance counts,
+# so a few of the likeliest are enough.
+_CROSSED = 8
 
 
 class Trends(NamedTuple):
-    """A group's columns, each less what the kept features explain. No outcome is seen.
+    """A group's trends, each less what the kept features explain. No outcome is read.
 
     Attributes:
-        residualiser: What explained them.
-        functions: Which functions of the dictionary they are.
-        found: Their remainders.
-        free: Which are not nearly a function of the kept features.
+        residualiser: The regression on the kept features, with the terms that it selected.
+        functions: The trends' positions in the dictionary.
+        found: The trends' residuals.
+        free: A mask of the trends that are not nearly a function of the kept features.
     """
 
     residualiser: Residualiser
@@ -37,17 +54,21 @@ class Trends(NamedTuple):
     def residualise(
         cls, dictionary: Dictionary, large: Array, small: Array, widest: int
     ) -> "Trends":
-        """From the two sets' masks on the encoded columns, which differ in at most so many."""
+        """Regress a group's trends on the kept features.
+
+        ``large`` and ``small`` mask the encoded columns with and without the group. They differ in
+        at most ``widest`` columns.
+        """
         added = kept(dictionary.trends_of(large & ~small), widest)
         functions = added.gather(dictionary.trends)
-        residualiser, found = Residualiser.from_trends(dictionary, small).explain(
+        residualiser, residuals = Residualiser.from_trends(dictionary, small).explain(
             dictionary.rows[functions], added.real
         )
-        return cls(residualiser, functions, found, _has_own_variation(found, residualiser))
+        return cls(residualiser, functions, residuals, _has_own_variation(residuals, residualiser))
 
     @property
     def own_share(self) -> Array:
-        """The largest share of a column's variance that is its own."""
+        """The largest share of any column's variance that the kept features leave unexplained."""
         return self.residualiser.unexplained(self.found.own).max(initial=0).clip(max=1)
 
 
@@ -55,8 +76,8 @@ class VariationSearch(NamedTuple):
     """The search for each group's own variation, which the oracles and the test both need.
 
     Attributes:
-        dictionary: The functions that it tries.
-        done: What it has found, by the pair of sets. Only a small cohort's findings are kept.
+        dictionary: The functions of the features that the search tries.
+        done: A cache of its results, by the pair of sets. Only a small cohort has one.
     """
 
     dictionary: Dictionary
@@ -64,14 +85,14 @@ class VariationSearch(NamedTuple):
 
     @classmethod
     def for_sample(cls, sample: Sample) -> "VariationSearch":
-        """For a small cohort on the host, the same one each time."""
+        """Return a sample's search. A small cohort on the host gets the same one each time."""
         values = sample.values
         if namespace(values) is np and values.size * values.shape[1] <= runtime.SMALL_JOB:
             return sample.once(_remembering)
         return cls(Dictionary.fit(sample), None)
 
     def trends(self, large: Array, small: Array, widest: int) -> Trends:
-        """See ``Trends.residualise``."""
+        """Return the result of ``Trends.residualise``, from the cache if it is there."""
         if self.done is None or namespace(large, small) is not np:
             return Trends.residualise(self.dictionary, large, small, widest)
         key = large.tobytes() + small.tobytes()
@@ -85,15 +106,15 @@ def _remembering(sample: Sample) -> VariationSearch:
 
 
 class Directions(NamedTuple):
-    """A group's own variation.
+    """The families of directions in which one group is tested, all residualised.
 
     Attributes:
-        trends: One for each column that is not nearly a function of the kept features.
-        bends: Their squares.
-        curves: Their wavier functions.
-        pairs: Products within the group.
-        span: The functions of the kept features that have been taken out of them.
-        freedom: Its ``freedom``, which every time shares.
+        trends: The trend of each column that is not nearly a function of the kept features.
+        bends: The squares of those trends.
+        curves: The other functions of those columns, which are mostly cosines.
+        pairs: The products of two trends within the group.
+        span: The functions of the kept features that were selected to residualise them.
+        freedom: One minus each subject's leverage in that span, which is the same at every time.
     """
 
     trends: Residuals
@@ -105,63 +126,79 @@ class Directions(NamedTuple):
 
     @classmethod
     def from_trends(cls, group: Trends) -> "Directions":
-        """From a group with at least one free column."""
-        dictionary, free = group.residualiser.dictionary, kept(group.free)
-        xp, trends, width = namespace(dictionary), free.gather(group.functions), len(free.real)
+        """Add the other families to the trends of a group that has at least one free column."""
+        dictionary = group.residualiser.dictionary
+        free = kept(group.free)
+        xp = namespace(dictionary)
+        trends = free.gather(group.functions)
+        width = len(free.real)
         columns = Picked(dictionary.source[trends].clip(0), free.real).mask(
             len(group.residualiser.kept)
         )
         is_trend = Picked(trends, free.real).mask(len(dictionary.source))
         others = kept(dictionary.functions_of(columns) & ~is_trend, width * (dictionary.each - 1))
         pairs, is_pair = _pairs(dictionary, trends, free.real)
-        targets, real = (
-            xp.vstack([others.gather(dictionary.rows), pairs]),
-            xp.append(others.real, is_pair),
-        )
-        residualiser, rest = group.residualiser.explain(targets, real, cuts=False)
-        usable, single = _has_own_variation(rest, residualiser), len(others.real)
+        targets = xp.vstack([others.gather(dictionary.rows), pairs])
+        real = xp.append(others.real, is_pair)
+        residualiser, residuals = group.residualiser.explain(targets, real, cuts=False)
+        usable = _has_own_variation(residuals, residualiser)
+        single_count = len(others.real)
         is_bend = xp.append(others.gather(dictionary.is_bend), xp.zeros(len(pairs), bool))
-        is_single = xp.arange(len(targets)) < single
-        kinds = (is_bend, width), (is_single & ~is_bend, single), (~is_single, len(pairs))
-        bends, curves, paired = (rest.only(kept(usable & kind, most)) for kind, most in kinds)
+        is_single = xp.arange(len(targets)) < single_count
+        families = (is_bend, width), (is_single & ~is_bend, single_count), (~is_single, len(pairs))
+        bends, curves, paired = (
+            residuals.only(kept(usable & in_family, most)) for in_family, most in families
+        )
         span = residualiser.span
         return cls(
             group.found.only(free), bends, curves, paired, span, span.freedom(dictionary.size)
         )
 
     def products(self, partners: Array, real: Array, residual: Array) -> tuple[Residuals, Array]:
-        """The pairs, and the trends' products with the real partners; and how many in all.
+        """Return the family of products, and how many products it was chosen from.
 
-        Only the largest covariance with the weighted residual counts, so few need to be made.
+        The family has the pairs within the group, and products of the group's trends with
+        ``partners``, which are trends of kept columns. ``real`` marks the partners that are not
+        padding. Only the largest covariance with the weighted residual counts, so few of the
+        products need to be made.
         """
-        xp, own, allowed = namespace(self), self.trends.own, self.trends.real[:, None] & real
-        norms = xp.linalg.norm(own, axis=1, keepdims=True)
-        covariances = ratio(abs((own * residual) @ partners.T), norms)
+        xp = namespace(self)
+        trend_residuals = self.trends.own
+        allowed = self.trends.real[:, None] & real
+        norms = xp.linalg.norm(trend_residuals, axis=1, keepdims=True)
+        covariances = ratio(abs((trend_residuals * residual) @ partners.T), norms)
         best = strongest(xp.where(allowed, covariances, -np.inf).ravel(), _CROSSED)
         trend, partner = xp.divmod(best.positions, max(len(partners), 1))
-        chosen, factors = self.trends.only(Picked(trend, best.real)), partners[partner]
-        made = Residuals(chosen.own * factors, chosen.formula * factors, best.real)
-        both = (xp.concatenate(parts) for parts in zip(self.pairs, made, strict=True))
-        return Residuals._make(both), self.pairs.real.sum() + allowed.sum()
+        chosen = self.trends.only(Picked(trend, best.real))
+        factors = partners[partner]
+        with_partners = Residuals(chosen.own * factors, chosen.formula * factors, best.real)
+        fields = (xp.concatenate(parts) for parts in zip(self.pairs, with_partners, strict=True))
+        return Residuals._make(fields), self.pairs.real.sum() + allowed.sum()
 
 
 def _pairs(dictionary: Dictionary, trends: Array, real: Array) -> tuple[Array, Array]:
-    """Products of a group's trends, unless there would be too many; and which are real."""
-    most = min(_MOST_PAIRS, _MOST_NUMBERS / len(dictionary.weight))
-    width = int((1 + np.sqrt(1 + 8 * most)) / 2)  # of the widest group with no more pairs
+    """Return the products of two of a group's trends, and a mask of those that are not padding.
+
+    A group that would have too many products gets none.
+    """
+    most_pairs = min(_MOST_PAIRS, _MOST_NUMBERS / len(dictionary.weight))
+    # This is the width of the widest group that has no more pairs than that.
+    width = int((1 + np.sqrt(1 + 8 * most_pairs)) / 2)
     first, second = np.triu_indices(min(len(trends), width), 1)
-    apart = (
-        dictionary.owner[trends[first]] != dictionary.owner[trends[second]]
-    )  # levels do not interact
-    pairs = kept(apart & real[first] & real[second] & (real.sum() <= width))
-    one, other = (dictionary.rows[pairs.gather(trends[side])] for side in (first, second))
-    return standardise(one * other, dictionary.weight), pairs.real
-
-
-def _has_own_variation(found: Residuals, residualiser: Residualiser) -> Array:
-    own, formula = (
-        residualiser.unexplained(found.own),
-        found.formula**2 @ residualiser.dictionary.weight,
+    # Two levels of one category cannot interact.
+    different_features = dictionary.owner[trends[first]] != dictionary.owner[trends[second]]
+    pairs = kept(different_features & real[first] & real[second] & (real.sum() <= width))
+    first_rows, second_rows = (
+        dictionary.rows[pairs.gather(trends[side])] for side in (first, second)
     )
-    least = namespace(own).where(formula < _NEARLY_LINEAR * own, _LEAST_OWN_IF_LINEAR, _LEAST_OWN)
-    return own >= least
+    return standardise(first_rows * second_rows, dictionary.weight), pairs.real
+
+
+def _has_own_variation(residuals: Residuals, residualiser: Residualiser) -> Array:
+    """Return a mask of the variables that have enough unexplained variance to be tested."""
+    unexplained = residualiser.unexplained(residuals.own)
+    nonlinear_variance = residuals.formula**2 @ residualiser.dictionary.weight
+    least = namespace(unexplained).where(
+        nonlinear_variance < _NEARLY_LINEAR * unexplained, _LEAST_OWN_IF_LINEAR, _LEAST_OWN
+    )
+    return unexplained >= least

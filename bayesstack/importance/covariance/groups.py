@@ -1,4 +1,12 @@
-"""The test of every group: does its own variation go with what the small set leaves unexplained?"""
+"""The covariance test of every group, at every time.
+
+The test asks whether a group's own variation, which the kept features do not explain, covaries with
+the error of the prediction from those features. ``scoring.covariance_evidence`` calls
+``covariance_tests`` in the pipeline's last stage.
+
+A subject's *trust* is a weight between 0 and 1. It is low where the subject was unlikely to be
+followed, since the pseudo-outcome is then mostly the event model's guess.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -39,24 +47,36 @@ from bayesstack.importance.predictiveness.comparison import GUARD
 from bayesstack.importance.predictiveness.measures import Measure
 
 SHARES = {"trends": 0.8, "bends": 0.08, "curves": 0.03, "products": 0.07, "learned": 0.02}
-"""How the level is divided. A family with no directions leaves its share to the others."""
+"""How the significance level is divided among the families of directions.
 
-_PARTS = 9  # two for each family of directions, and one that is learned
-_WELL_FOLLOWED = 0.6  # of the mean chance of follow-up: from here on, a subject has full weight
-_PARTNERS = 200  # kept columns that the group may interact with: those that go most with the risk
-_MANY_ROWS = 100_000  # beyond which one group needs about a gigabyte
-_LEAST_VARIANCE = 0.1  # of the mean
+A family with no directions leaves its share to the others. benchmarks/ablation.py measures the
+power that each family after the trends buys.
+"""
+
+_PARTS = 9  # A test has two parts for each of four families, and one for the learned direction.
+# A subject has full trust if its chance of follow-up is at least this share of the mean chance.
+# Raising it gives more subjects less weight.
+_WELL_FOLLOWED = 0.6
+_LEAST_TRUST = 1e-6  # This floor keeps every subject's weight positive.
+# A group is tested for interactions with at most this many kept columns: those most correlated with
+# the predicted risk. Raising it looks further, with a larger Bonferroni correction.
+_PARTNERS = 200
+# Beyond this many rows one group needs about a gigabyte, so groups are tested one at a time.
+_MANY_ROWS = 100_000
+# The modelled variance of an error is at least this share of the mean squared error, since a fitted
+# quadratic can be negative. Raising it makes the test more conservative.
+_LEAST_VARIANCE = 0.1
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class TestedPredictions:
-    """One kind of oracle's held-out values, for the subjects in the test.
+    """The held-out predictions of one target, for the subjects in the test.
 
     Attributes:
-        outcome: Time x subject, debiased if censored.
-        predictions: Set x time x subject.
-        measures: Those that judge these predictions, and have a ``worth``.
+        outcome: The outcome or, if it is censored, the pseudo-outcome, as time x subject.
+        predictions: The predictions, as set x time x subject.
+        measures: The measures that judge these predictions and have a ``worth``.
     """
 
     outcome: Array
@@ -65,7 +85,10 @@ class TestedPredictions:
 
 
 def _within_set(item: Tree, dictionary: Dictionary) -> Array:
-    """Weights that depended on features outside a set would bring in their effects."""
+    """Replace the trust by its regression on the features of a large set.
+
+    Weights that depended on features outside the set would bring in their effects.
+    """
     trust, large = item
 
     def explained() -> Array:
@@ -80,17 +103,20 @@ def _within_set(item: Tree, dictionary: Dictionary) -> Array:
 
 
 def _trust(dictionary: Dictionary, followed: Array, large: Array) -> Array:
-    """Large set x time x subject: weights that fall where an outcome is mostly a model's guess."""
-    usual = _WELL_FOLLOWED * followed @ dictionary.weight + tiny(followed)
-    trust = (followed / usual[:, None]).clip(max=1)
+    """Return weights that fall where a pseudo-outcome is mostly a model's guess.
+
+    The result is large set x time x subject.
+    """
+    well_followed = _WELL_FOLLOWED * followed @ dictionary.weight + tiny(followed)
+    trust = (followed / well_followed[:, None]).clip(max=1)
     if not is_traced(large) and large.all():
-        return trust[None].clip(1e-6, 1)
+        return trust[None].clip(_LEAST_TRUST, 1)
 
     def item_of(chosen: Array, time: Array) -> Tree:
         return take(trust, time), take(large, chosen)
 
     return each(_within_set, item_of, (len(large), len(trust)), dictionary, light=True).clip(
-        1e-6, 1
+        _LEAST_TRUST, 1
     )
 
 
@@ -102,51 +128,65 @@ def _at_one_time(
     measures: tuple[Measure, ...],
     values: Tree,
 ) -> PartWithNull:
-    """One group's parts, given the kept columns; and the trust, outcome, large and small."""
-    xp, (trust, outcome, large, small) = namespace(dictionary, values), values
-    weight, risk = dictionary.weight * trust, standardise(small[None], dictionary.weight)[0]
-    span = Span.from_variables(weight, xp.stack([risk, risk**2]), 2)
-    # A held-out error is not independent of the others in directions that the oracle has fitted.
-    # Outside the span, where the tests look, its size shows their variance.
+    """Return the parts of one group's test at one time, and their least p-value in each null draw.
+
+    ``kept`` masks the kept columns. ``values`` holds each subject's trust, outcome, and predictions
+    with and without the group.
+    """
+    xp = namespace(dictionary, values)
+    trust, outcome, large, small = values
+    weight = dictionary.weight * trust
+    risk = standardise(small[None], dictionary.weight)[0]
+    variance_span = Span.from_variables(weight, xp.stack([risk, risk**2]), 2)
+    # Held-out errors are not independent of each other along the directions that the oracle has
+    # fitted. So they are taken off the span of the kept features' terms. The tests look outside
+    # that span, and there the size of an error shows their variance.
     error = directions.span.residuals(outcome - small)
     squares = error**2 / directions.freedom
+    # The model of the variance is a quadratic in the prediction without the group.
     variance = xp.maximum(
-        squares - span.residuals(squares), _LEAST_VARIANCE * squares @ span.weight
+        squares - variance_span.residuals(squares), _LEAST_VARIANCE * squares @ variance_span.weight
     )
     worths = [xp.asarray(m.worth(small, outcome, dictionary.weight)) for m in measures if m.worth]
     cost = xp.stack([weight * trust / worth for worth in worths])
     residual = PredictionError(error, squares, variance, weight, cost, multipliers)
 
-    with_risk = abs(dictionary.rows[dictionary.trends] @ (risk * dictionary.weight))
-    partners = strongest(xp.where(dictionary.trends_of(kept), with_risk, -np.inf), _PARTNERS)
+    risk_correlation = abs(dictionary.rows[dictionary.trends] @ (risk * dictionary.weight))
+    partners = strongest(xp.where(dictionary.trends_of(kept), risk_correlation, -np.inf), _PARTNERS)
     rows = dictionary.rows[partners.gather(dictionary.trends)]
-    products, count = directions.products(rows, partners.real, weight * error)
+    products, product_count = directions.products(rows, partners.real, weight * error)
     families = dict(zip(SHARES, (*directions[:3], products), strict=False))
-    total = SHARES["learned"] + sum(
+    total_share = SHARES["learned"] + sum(
         SHARES[name] * rows.real.any() for name, rows in families.items()
     )
-    found = [
+    family_parts = [
         residual.family(
-            rows.own - (rows.own @ span.weight)[:, None],
+            rows.own - (rows.own @ variance_span.weight)[:, None],
             rows.real,
             rows.formula @ (weight * (outcome - small)),
-            SHARES[name] / total,
-            count if name == "products" else None,
+            SHARES[name] / total_share,
+            product_count if name == "products" else None,
         )
         for name, rows in families.items()
     ]
     gap = directions.span.residuals(large - small)
-    found.append(residual.learned(gap, GUARD, SHARES["learned"] / total))
-    parts, null = jax.tree.map(lambda *a: xp.concatenate(a), *found)
+    family_parts.append(residual.learned(gap, GUARD, SHARES["learned"] / total_share))
+    parts, null = jax.tree.map(lambda *a: xp.concatenate(a), *family_parts)
     return PartWithNull(parts, null.min(0))
 
 
 def _test_group(
     item: Tree, search: VariationSearch, multipliers: Multipliers, widest: int
 ) -> tuple[list[PartWithNull], Array, Array]:
-    """Each fit's parts by time; whether the group has a test; and its own share."""
-    dictionary, ((large, small), trust, fits) = search.dictionary, item
-    xp, group = namespace(dictionary, item), search.trends(large, small, widest)
+    """Test one group at every time.
+
+    The results are each fit's parts by time, whether the group has a test, and the share of its
+    variance that is its own.
+    """
+    dictionary = search.dictionary
+    (large, small), trust, fits = item
+    xp = namespace(dictionary, item)
+    group = search.trends(large, small, widest)
 
     def tested() -> list[PartWithNull]:
         at_one_time = partial(
@@ -169,30 +209,33 @@ def _test_group(
 def covariance_tests(
     sample: Sample, sets: FeatureSets, followed: Array, fits: Sequence[TestedPredictions]
 ) -> dict[str, Evidence]:
-    """Each measure's evidence, by name. Measures that judge the same predictions share one test.
+    """Test every group, and return each measure's evidence by the measure's name.
+
+    Measures that judge the same predictions share one test.
 
     Args:
         sample: The subjects in the test, all with positive weights.
-        sets: The groups.
-        followed: Time x subject: the fitted chance of being uncensored.
-        fits: What is tested.
+        sets: The feature sets with and without each group.
+        followed: The fitted chance of being uncensored, as time x subject.
+        fits: The outcomes and predictions of each target that is tested.
     """
     search = VariationSearch.for_sample(sample)
     dictionary = search.dictionary
     shared = search, Multipliers.draw(len(sample), sample.seed, sample.clusters())
     large_sets, large_of = distinct(sets.large)
-    trust, widths = _trust(dictionary, followed, sets.masks[large_sets]), sets.added.sum(1)
+    trust = _trust(dictionary, followed, sets.masks[large_sets])
+    widths = sets.added.sum(1)
     pairs = namespace(sets).stack([sets.large, sets.small], axis=1)
 
     at_a_time = 1 if len(sample) > _MANY_ROWS else None
 
     def item_of(group: Array) -> Tree:
         pair = take(pairs, group)
-        own = [
+        group_fits = [
             TestedPredictions(fit.outcome, take(fit.predictions, pair), fit.measures)
             for fit in fits
         ]
-        return take(sets.masks, pair), take(trust, take(large_of, group)), own
+        return take(sets.masks, pair), take(trust, take(large_of, group)), group_fits
 
     def test(widest: int, wanted: Array | None = None) -> Tree:
         return each(
@@ -206,14 +249,16 @@ def covariance_tests(
             widest=widest,
         )
 
-    if on_device(
-        dictionary
-    ):  # a program pads each group to the widest, so those of a size share one
+    if on_device(dictionary):
+        # A compiled program pads every group to the widest. So widths are rounded up to a power of
+        # four, and the groups of each size share a program.
         sizes = 4 ** np.ceil(np.log2(np.maximum(widths, 1)) / 2)
-        found, used, own_share = by_size(test, np.minimum(sizes, max(widths.max(), 1)).astype(int))
+        by_group, used, own_share = by_size(
+            test, np.minimum(sizes, max(widths.max(), 1)).astype(int)
+        )
     else:
-        found, used, own_share = test(room(widths.max(), sets.masks.shape[1]))
-    by_time = jax.tree.map(lambda a: a.swapaxes(0, 1), found)
+        by_group, used, own_share = test(room(widths.max(), sets.masks.shape[1]))
+    by_time = jax.tree.map(lambda a: a.swapaxes(0, 1), by_group)
     return {
         measure.name: Evidence(parts._replace(unit=parts.unit[..., k]), used, own_share, null)
         for fit, (parts, null) in zip(fits, by_time, strict=True)

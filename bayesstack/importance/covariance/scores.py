@@ -1,4 +1,9 @@
-"""Covariances of one residual with families of directions, as the parts of a test."""
+"""The statistics of the covariance test: covariances of a prediction's error with directions.
+
+``groups`` makes a ``PredictionError`` for each group and time, and asks it for the parts of the
+test, one family of directions after another. Each part comes with its p-values in draws from the
+null hypothesis, made by random signs. The corrections for many groups and times use those.
+"""
 
 from typing import NamedTuple
 
@@ -11,32 +16,47 @@ from bayesstack.core.numbers import ratio
 from bayesstack.core.streams import Stream
 from bayesstack.importance.covariance.evidence import Part
 
-DRAWS, _BUCKETS = 2000, 256
-_UNKNOWN = 0.25  # the share of a formula that is taken to have been missed
+# This many null draws are made. More would lower the Monte Carlo error of the adjusted p-values.
+DRAWS = 2000
+# The subjects are summed into this many buckets for the draws. More buckets would keep the tests'
+# correlations more exactly, at more cost.
+_BUCKETS = 256
+# The residualiser is taken to have missed this share of a direction's nonlinear dependence on the
+# kept features. Raising it adds to the variance, and makes the test more conservative.
+_UNKNOWN = 0.25
+# These floors keep the moments in ``chi_squared_like`` positive, since it divides by them.
+_LEAST_SECOND_MOMENT = 1e-6
+_LEAST_THIRD_MOMENT = 1e-12
 
 
 class PartWithNull(NamedTuple):
-    """A part, and its p-value in each null draw."""
+    """A part of a test, and its p-value in each null draw."""
 
     part: Part
     null: Array
 
     @classmethod
     def from_null_sizes(cls, part: Part, sizes: Array) -> "PartWithNull":
-        """From its size in each draw."""
+        """Attach null p-values to a part, given the value of its statistic in each draw."""
         part = part.as_arrays()
         return cls(part, part.rough_p_values(sizes).astype(np.float32))
 
     @classmethod
     def none(cls, unit: Array) -> "PartWithNull":
-        """One that never rejects."""
+        """Return a part that never rejects."""
         return cls(Part.none(unit), namespace(unit).ones(DRAWS, np.float32))
 
 
 class Multipliers(NamedTuple):
     """Random signs, shared by all tests so that their null draws are dependent as the tests are.
 
-    Subjects are first summed into buckets, so that the cost does not grow with the cohort.
+    Subjects are first summed into buckets, so that the cost of the draws does not grow with the
+    cohort.
+
+    Attributes:
+        subject: One sign for each subject or cluster, applied before the buckets are summed.
+        bucket: The signs that make the draws, as bucket x draw.
+        clusters: The subjects' clusters, if there are any.
     """
 
     subject: Array
@@ -45,13 +65,18 @@ class Multipliers(NamedTuple):
 
     @classmethod
     def draw(cls, subjects: int, seed: int, clusters: Clusters | None) -> "Multipliers":
-        """A sign for each subject or cluster, and bucket x draw more."""
-        rng, signs = Stream.MULTIPLIERS.generator(seed), np.array([-1, 1], np.int8)
-        own = rng.choice(signs, subjects if clusters is None else len(clusters.starts))
-        return cls(own, rng.choice(signs, (_BUCKETS, DRAWS)).astype("f4"), clusters)
+        """Draw the signs from a seed."""
+        rng = Stream.MULTIPLIERS.generator(seed)
+        signs = np.array([-1, 1], np.int8)
+        subject_signs = rng.choice(signs, subjects if clusters is None else len(clusters.starts))
+        return cls(subject_signs, rng.choice(signs, (_BUCKETS, DRAWS)).astype("f4"), clusters)
 
     def squares(self, terms: Array) -> Array:
-        """Direction x draw: squared sums of independent terms, standardised."""
+        """Return null draws of each direction's squared z statistic, as direction x draw.
+
+        ``terms`` holds the independent terms of each direction's sum, one for each subject or
+        cluster.
+        """
         signed = pad(terms * self.subject, _BUCKETS * -(-terms.shape[1] // _BUCKETS), axis=1)
         sums = _unit_rows(signed.reshape(len(terms), -1, _BUCKETS).sum(1))
         return (sums.astype(np.float32) @ self.bucket) ** 2
@@ -63,35 +88,43 @@ def _unit_rows(rows: Array) -> Array:
 
 
 def chi_squared_like(terms: Array) -> tuple[Array, Array]:
-    """The scale and degrees of freedom of a squared norm of sums, from direction x subject terms.
+    """Return the scale and degrees of freedom of a chi-squared approximation to a sum of squares.
 
-    They match its variance and skewness. A subject's products with itself are constant, so they are
-    left out of both, which matters where directions outnumber subjects.
+    The statistic is the squared norm of the row sums of ``terms``, which is direction x subject.
+    The approximation matches its variance and skewness under random signs. A subject's products
+    with itself are constant, so they are left out of both, which matters where directions outnumber
+    subjects.
     """
     xp = namespace(terms)
-    own = xp.einsum("kn,kn->n", terms, terms)
+    with_itself = xp.einsum("kn,kn->n", terms, terms)
     if len(terms) > terms.shape[1]:
         gram = terms.T @ terms
         with_all = xp.einsum("ij,ij->i", gram, gram)
     else:
         gram = terms @ terms.T
         with_all = xp.einsum("kn,kn->n", gram @ terms, terms)
-    second = (with_all.sum() - own @ own).clip(1e-6)
-    third = xp.vdot(gram @ gram, gram) - 3 * own @ with_all + 2 * own @ own**2
-    df = (second * (second / third.clip(1e-12)) ** 2).clip(1, terms.any(1).sum().clip(1))
-    return xp.sqrt(second / df), df
+    second_moment = (with_all.sum() - with_itself @ with_itself).clip(_LEAST_SECOND_MOMENT)
+    third_moment = (
+        xp.vdot(gram @ gram, gram) - 3 * with_itself @ with_all + 2 * with_itself @ with_itself**2
+    )
+    df = (second_moment * (second_moment / third_moment.clip(_LEAST_THIRD_MOMENT)) ** 2).clip(
+        1, terms.any(1).sum().clip(1)
+    )
+    return xp.sqrt(second_moment / df), df
 
 
 class PredictionError(NamedTuple):
-    """What the small set leaves unexplained at one time.
+    """What the prediction without the group leaves unexplained, at one time.
 
     Attributes:
-        values: The outcome less the small set's prediction, and less its fit on the kept terms.
-        squares: Their squares, corrected for that fit.
-        variance: A model of those.
+        values: The errors: the outcome less that prediction, residualised on the kept features'
+            terms.
+        squares: The squared errors, corrected for their leverage in that regression.
+        variance: The squared errors as a regression on the prediction models them.
         weight: Each subject's weight in a covariance.
-        cost: Measure x subject: the squared weight, over the importance of a unit change in risk.
-        multipliers: For the null draws.
+        cost: The squared weight, over the importance of a unit change in the subject's risk, as
+            measure x subject. It turns a covariance into a lower limit for the importance.
+        multipliers: The random signs for the null draws.
     """
 
     values: Array
@@ -102,22 +135,32 @@ class PredictionError(NamedTuple):
     multipliers: Multipliers
 
     def _unit(self, direction: Array) -> Array:
-        """The least importance that gives a covariance of one (Cauchy-Schwarz), by measure."""
+        """Return the least importance that gives a covariance of one, for each measure.
+
+        The bound is the Cauchy-Schwarz inequality.
+        """
         return ratio(1, self.cost @ direction**2)
 
     def family(
         self, directions: Array, real: Array, misfit: Array, share: Array, among: Array | None
     ) -> PartWithNull:
-        """Two parts: the largest covariance and, if there are several, their sum of squares.
+        """Test a family of directions, and return two parts.
+
+        The first is the largest squared z statistic. The second is the sum of their squares, which
+        is tested only if there are several.
 
         Args:
-            directions: Direction x subject.
-            real: Which are not padding.
-            misfit: The covariance of the small oracle's error with each one's formula.
+            directions: The family, as direction x subject.
+            real: A mask of the directions that are not padding.
+            misfit: The covariance of the prediction's error with the nonlinear part of each
+                direction's fit on the kept features (``Residuals.formula``).
             share: The family's share of the level.
-            among: If these are the likeliest of more, how many. Their sum is then not tested.
+            among: If the directions were picked as the likeliest of a larger number, that number.
+                Their sum of squares is then not tested.
         """
-        xp, none, count = namespace(self), PartWithNull.none(self.cost[:, 0]), real.sum()
+        xp = namespace(self)
+        none = PartWithNull.none(self.cost[:, 0])
+        count = real.sum()
         if not len(real):
             return stack([none, none])
         # The robust variance is too small where a few subjects carry a direction and happen to
@@ -125,19 +168,23 @@ class PredictionError(NamedTuple):
         robust, modelled = (
             self.weight**2 * xp.stack([self.squares, self.variance])
         ) @ directions.T**2
-        terms, clusters = directions * (self.weight * self.values), self.multipliers.clusters
-        apart = independent(terms, clusters)
+        terms = directions * (self.weight * self.values)
+        clusters = self.multipliers.clusters
+        independent_terms = independent(terms, clusters)
         if clusters is not None:
-            design_effect = ratio((apart**2).sum(1), (terms**2).sum(1))
+            design_effect = ratio((independent_terms**2).sum(1), (terms**2).sum(1))
             robust, modelled = robust * design_effect, modelled * design_effect
-        # An oracle that errs along the known part of a formula will err along the rest of it.
+        # An oracle that errs along the nonlinear terms that the residualiser found will also err
+        # along those that it missed, so a share of that error counts as noise.
         precision = ratio(1, xp.sqrt(xp.maximum(robust, modelled) + (_UNKNOWN * misfit) ** 2))
-        z, null = terms.sum(1) * precision, self.multipliers.squares(apart)
-        summed = (count > 1) & (among is None)
-        parts = (1 + summed) * ratio(1, share)
+        z = terms.sum(1) * precision
+        null = self.multipliers.squares(independent_terms)
+        tests_sum = (count > 1) & (among is None)
+        level_divisor = (1 + tests_sum) * ratio(1, share)
 
         def largest() -> PartWithNull:
-            best, factor = abs(z).argmax(), parts * (count if among is None else among)
+            best = abs(z).argmax()
+            factor = level_divisor * (count if among is None else among)
             unit = self._unit(directions[best] * precision[best])
             return PartWithNull.from_null_sizes(
                 Part(z[best] ** 2, 0, 1, 1, factor, unit), null.max(0)
@@ -146,31 +193,38 @@ class PredictionError(NamedTuple):
         def sum_of_squares() -> PartWithNull:
             spread = self.weight * xp.sqrt(self.squares + self.variance)
             scale, df = chi_squared_like(
-                _unit_rows(directions * spread if clusters is None else apart)
+                _unit_rows(directions * spread if clusters is None else independent_terms)
             )
             mean = robust @ precision**2
             unit = z @ z * self._unit((z * precision) @ directions)
-            part = Part(z @ z, mean - scale * df, scale, df, parts, unit)
+            part = Part(z @ z, mean - scale * df, scale, df, level_divisor, unit)
             return PartWithNull.from_null_sizes(part, null.sum(0) - count + mean)
 
-        second = (
+        sum_part = (
             none
             if among is not None or len(real) == 1
-            else cond(summed, sum_of_squares, lambda: none)
+            else cond(tests_sum, sum_of_squares, lambda: none)
         )
-        return stack([cond(count > 0, largest, lambda: none), second])
+        return stack([cond(count > 0, largest, lambda: none), sum_part])
 
     def learned(self, gap: Array, guard: float, share: Array) -> PartWithNull:
-        """Test the direction that the oracles found, large less small, by its guarded gain.
+        """Test the direction that the oracles found, by its guarded gain in squared error.
 
-        The residual is taken from halfway between the two, or the small oracle's own noise would be
-        in both factors.
+        ``gap`` is the prediction with the group less the prediction without it. The error is taken
+        from halfway between the two. Otherwise the noise of the prediction without the group would
+        be in both factors of the covariance.
         """
-        xp, terms = namespace(self), self.weight * gap * (2 * self.values - gap)
+        xp = namespace(self)
+        terms = self.weight * gap * (2 * self.values - gap)
         noise = self.weight * (self.squares - self.squares @ self.weight / self.weight.sum())
-        apart, noise = (independent(a, self.multipliers.clusters) for a in (terms, noise))
-        precision = ratio(1, xp.sqrt(apart @ apart + 4 * guard**2 * (noise @ noise)))
-        size, unit = (terms.sum() * precision).clip(0) ** 2, self._unit(2 * gap * precision)
+        independent_terms, noise = (
+            independent(a, self.multipliers.clusters) for a in (terms, noise)
+        )
+        precision = ratio(
+            1, xp.sqrt(independent_terms @ independent_terms + 4 * guard**2 * (noise @ noise))
+        )
+        size = (terms.sum() * precision).clip(0) ** 2
+        unit = self._unit(2 * gap * precision)
         return stack(
             [PartWithNull.from_null_sizes(Part(size, 0, 1, 1, 0.5 / share, unit), xp.zeros(DRAWS))]
         )
