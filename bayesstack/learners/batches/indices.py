@@ -1,4 +1,9 @@
-"""What the learners that fit an index to one of ``core.losses`` share."""
+"""Helpers for the learners that fit an index, which is one number for each subject and output.
+
+Ridge regression, boosted trees and ``Custom`` all fit an index under one of ``core.losses``. These
+functions turn a ``Problem`` into that loss, and add the loss's baseline (a constant, or the effect
+of time) back to the fitted index.
+"""
 
 import jax
 
@@ -10,19 +15,21 @@ from bayesstack.learners.batches.problems import PooledProblem, Problem
 LEAST_NOISE = 0.03
 """The share of a real target's variance that counts as noise, however well it is fitted."""
 
+_FEWEST_ROWS = 32  # Smaller cohorts are all padded to this length, and so share compiled code.
+
 
 def padded(values: Array) -> Array:
-    """Subjects, on the last axis, lengthened so that similar cohorts share compiled code."""
-    return pad(values, bucket(values.shape[-1], 32), axis=-1)
+    """Pad the last axis, the subjects, with zeros so that similar cohorts share compiled code."""
+    return pad(values, bucket(values.shape[-1], _FEWEST_ROWS), axis=-1)
 
 
 def real_outcomes(targets: Array) -> SquaredError:
-    """The padded loss of standardised targets, given as target x subject."""
+    """Return the squared-error loss of standardised targets (target x subject), after padding."""
     return SquaredError(padded(targets), LEAST_NOISE)
 
 
 def outcomes_of(problem: Problem, fit: Array) -> Tree:
-    """One fit's padded outcomes, from which ``loss_of`` makes the loss."""
+    """Return one fit's padded outcomes, from which ``loss_of`` makes the loss."""
     if isinstance(problem, PooledProblem):
         spans, knots = problem.one(fit)
         return jax.tree.map(padded, spans), knots
@@ -30,12 +37,12 @@ def outcomes_of(problem: Problem, fit: Array) -> Tree:
 
 
 def loss_of(outcomes: Tree) -> Loss:
-    """The loss, traceably."""
+    """Turn the result of ``outcomes_of`` into a loss. This may be called under ``jit``."""
     return outcomes if isinstance(outcomes, SquaredError) else PooledLogLoss.from_spans(*outcomes)
 
 
 def shifts(problem: Problem, baseline: Array) -> Array:
-    """What baselines, as fit x ... x basis, add to each output."""
+    """Return what the baselines add to each output, from coefficients as fit x ... x basis."""
     if isinstance(problem, PooledProblem):
         return namespace(baseline).einsum("fkb,f...b->f...k", problem.knots.baseline, baseline)
     return baseline
@@ -43,12 +50,13 @@ def shifts(problem: Problem, baseline: Array) -> Array:
 
 @compiled
 def by_inner_fold(index: Array, shift: Array, predictor: Array) -> Array:
-    """Held-out values as fit x 1 x output x inner fold x row.
+    """Return the held-out predictions, as fit x 1 x output x inner fold x row.
 
     Args:
-        index: Fit x set x output x inner fold x row, each from the training set that lacks it.
-        shift: Fit x set x training set x output.
-        predictor: The training set that predicts each inner fold.
+        index: The fitted index as fit x set x output x inner fold x row. Each value comes from the
+            training set that leaves its row out.
+        shift: What the baseline adds, as fit x set x training set x output.
+        predictor: For each inner fold, the number of the training set that predicts it.
     """
     values = index + shift[:, :, predictor].swapaxes(2, 3)[..., None]
     return values.reshape(len(values), 1, -1, *values.shape[3:])

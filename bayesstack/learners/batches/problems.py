@@ -1,4 +1,9 @@
-"""The two kinds of regression that a learner is asked for, each as a batch of fits."""
+"""The two kinds of regression that a learner is asked for, each as a batch of fits.
+
+A ``PooledProblem`` holds logistic regressions that are pooled over a time grid. Stacking makes
+these, and a plain binary outcome is the case of a single knot. A ``RealProblem`` holds
+least-squares regressions, such as the oracles'. Either kind is passed to ``solver.solve``.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -12,20 +17,24 @@ from bayesstack.core.numbers import by_precision, ratio, special, tiny
 from bayesstack.core.pooled import TRENDS, Knots, Rows, Spans, stacked_counts
 from bayesstack.core.sample import Sample
 
+# The number of polynomials, counting the constant, in the smooth effect of time. Raising it lets a
+# fit's baseline depart from the marginal curve in finer detail.
 _TIME_SHAPES = 6
 
 
 @dataclass(frozen=True)
 class PooledProblem:
-    """Binary regressions pooled over time. Every array but the sample's leads with the fit.
+    """A batch of binary regressions, each pooled over the knots of a time grid.
+
+    The first axis of every array but the sample's is the fit.
 
     Attributes:
-        sample: Shared by all fits.
+        sample: The subjects and their features, which all fits share.
         spans: The outcomes and weights, as fit x subject.
         knots: Each fit's time grid, padded to one length.
-        size: The number of real knots in each fit.
-        rows: Each fit's ``Rows``.
-        dummy: Whether time is a factor.
+        size: The number of knots in each fit, not counting padding.
+        rows: For each fit, a ``Rows`` value that says how a subject's stacked rows are related.
+        dummy: Whether time is a factor with a level for each knot, rather than a smooth effect.
     """
 
     sample: Sample
@@ -37,55 +46,64 @@ class PooledProblem:
 
     @property
     def fit_weights(self) -> Array:
-        """Fit x subject."""
+        """Each subject's weight in each fit, as fit x subject."""
         return self.spans.weight
 
     @property
     def masks(self) -> Array:
-        """As a ``RealProblem`` has: here one set, which sees every column."""
+        """The feature sets, as in ``RealProblem``. There is only one, and it has every column."""
         return np.ones((1, self.sample.values.shape[1]), bool)
 
     def reweighted(self, factor: Array) -> Self:
-        """The same fits, with each subject's weight multiplied by a factor."""
+        """Return the same fits, with each subject's weight multiplied by a factor."""
         return replace(self, spans=self.spans._replace(weight=self.spans.weight * factor))
 
     def for_folds(self, fit: int, weights: Array) -> Self:
-        """One of the fits, once for each training set. Those are where the weights are not zero."""
-        same = np.full(len(weights), fit)
-        spans, knots, size = take((self.spans, self.knots, self.size), same)
-        repeated = replace(self, spans=spans, knots=knots, size=size, rows=self.rows[same])
+        """Return a batch that repeats one of the fits for each training set.
+
+        A training set is the subjects whose entries in a row of ``weights`` are above zero.
+        """
+        copies = np.full(len(weights), fit)
+        spans, knots, size = take((self.spans, self.knots, self.size), copies)
+        repeated = replace(self, spans=spans, knots=knots, size=size, rows=self.rows[copies])
         return repeated.reweighted(weights > 0)
 
     def one(self, fit: Array | int) -> tuple[Spans, Knots]:
-        """A single fit's outcomes and grid."""
+        """Return a single fit's outcomes and time grid."""
         return take((self.spans, self.knots), fit)
 
     def scores(self, rows: np.ndarray) -> tuple[Array, Array]:
-        """For screening: some subjects' mean residuals with no features, and their information."""
+        """Return residuals and weights for some subjects, against which columns are screened.
+
+        The residuals (fit x 1 x subject) are the working residuals of the model with no features,
+        averaged over the knots. The weights (fit x subject) are the subjects' information, rescaled
+        to the sum of their own weights.
+        """
         return _pooled_scores(self.spans, self.knots, rows)
 
 
 @compiled
 def _pooled_scores(spans: Spans, knots: Knots, rows: Array) -> tuple[Array, Array]:
-    def of_one(fit: tuple[Spans, Knots]) -> tuple[Array, Array]:
-        own, risk = take(fit[0], rows), special(fit).expit(fit[1].offset)
-        successes, failures = stacked_counts(own, fit[1].exposure)
+    def scores_of_fit(fit: tuple[Spans, Knots]) -> tuple[Array, Array]:
+        chosen_spans = take(fit[0], rows)
+        risk = special(fit).expit(fit[1].offset)
+        successes, failures = stacked_counts(chosen_spans, fit[1].exposure)
         information = (risk * (1 - risk)) @ (successes + failures)
         residual = ratio((1 - risk) @ successes - risk @ failures, information)
-        return residual[None], information * ratio(own.weight.sum(), information.sum())
+        return residual[None], information * ratio(chosen_spans.weight.sum(), information.sum())
 
-    return over(of_one, (spans, knots))
+    return over(scores_of_fit, (spans, knots))
 
 
 @dataclass(frozen=True)
 class RealProblem:
-    """Regressions of real targets on sets of features, for each of several training sets.
+    """A batch of regressions of real targets on feature sets, for each of several training sets.
 
     Attributes:
-        sample: Shared by all fits.
-        targets: Fit x target x subject.
-        fit_weights: Fit x subject.
-        masks: Set x encoded column: what each set may see.
+        sample: The subjects and their features, which all fits share.
+        targets: The outcomes, as fit x target x subject.
+        fit_weights: Each subject's weight in each fit, as fit x subject.
+        masks: The columns that each set may use, as set x encoded column.
     """
 
     sample: Sample
@@ -95,19 +113,22 @@ class RealProblem:
 
     @classmethod
     def on_all(cls, sample: Sample, targets: Array, fit_weights: Array) -> Self:
-        """With one set, which sees every column."""
+        """Make a problem with a single feature set, which has every column."""
         return cls(sample, targets, fit_weights, np.ones((1, sample.values.shape[1]), bool))
 
     def reweighted(self, factor: Array) -> Self:
-        """The same fits, with each subject's weight multiplied by a factor."""
+        """Return the same fits, with each subject's weight multiplied by a factor."""
         return replace(self, fit_weights=self.fit_weights * factor)
 
     def scores(self, rows: np.ndarray) -> tuple[Array, Array]:
-        """For screening: some subjects' targets, and their weights."""
+        """Return some subjects' targets and weights, against which columns are screened."""
         return self.targets[..., rows], self.fit_weights[:, rows]
 
     def standardised(self) -> tuple[Array, Array, Array]:
-        """The targets with mean 0 and variance 1 in each fit, and the centres and scales."""
+        """Return the targets with mean 0 and variance 1 in each fit, and their centres and scales.
+
+        A constant target becomes zero, and has a scale of zero.
+        """
         return _standardised(self.targets, self.fit_weights)
 
 
@@ -118,23 +139,31 @@ def _standardised(targets: Array, weights: Array) -> tuple[Array, Array, Array]:
     centre = xp.einsum("fn,ftn->ft", share, targets)
     centred = xp.where(share[:, None] > 0, targets - centre[..., None], 0)
     scale = xp.sqrt(xp.einsum("fn,ftn->ft", share, centred**2))
-    flat = scale <= by_precision(scale, 1e-13, 1e-5) * abs(centre)
-    return centred / xp.where(flat, np.inf, scale)[..., None], centre, xp.where(flat, 0, scale)
+    is_constant = scale <= by_precision(scale, 1e-13, 1e-5) * abs(centre)
+    return (
+        centred / xp.where(is_constant, np.inf, scale)[..., None],
+        centre,
+        xp.where(is_constant, 0, scale),
+    )
 
 
 type Problem = PooledProblem | RealProblem
 
 
 def time_knots(offset: Array, exposure: Array, dummy: bool) -> Knots:
-    """Grids as ... x knot, where padding has no exposure.
+    """Build time grids from offsets and exposures as ... x knot. Padding has zero exposure.
 
-    The time basis is Legendre's polynomials in the knots' ranks.
+    The time basis is Legendre's polynomials in the knots' ranks or, if ``dummy`` is true, an
+    indicator for each knot.
     """
-    xp, real, length = namespace(offset, exposure), exposure > 0, offset.shape[-1]
-    size, degrees = real.sum(-1, keepdims=True), np.arange(_TIME_SHAPES)
+    xp = namespace(offset, exposure)
+    real = exposure > 0
+    length = offset.shape[-1]
+    size = real.sum(-1, keepdims=True)
+    degrees = np.arange(_TIME_SHAPES)
     rank = real * ((2 * xp.arange(length) + 1) / xp.maximum(size, 1) - 1)
     shapes = [xp.ones_like(rank), rank]
-    for k in range(1, _TIME_SHAPES - 1):  # Bonnet's recurrence
+    for k in range(1, _TIME_SHAPES - 1):  # This is Bonnet's recurrence.
         shapes.append(((2 * k + 1) * rank * shapes[-1] - k * shapes[-2]) / (k + 1))
     used = real[..., None] & (degrees < size[..., None])
     basis = xp.stack(shapes, -1) * np.sqrt(2 * degrees + 1) * used
@@ -143,15 +172,16 @@ def time_knots(offset: Array, exposure: Array, dummy: bool) -> Knots:
 
 
 def binary_spans(outcome: Array, weight: Array) -> Spans:
-    """A plain binary outcome, as one row at the first knot; in the shape of the weights."""
+    """Code a plain binary outcome as one stacked row at the first knot, in the weights' shape."""
     zero = namespace(outcome, weight).zeros(weight.shape)
     return Spans(weight, zero, zero + outcome, zero, 1 - (zero + outcome))
 
 
 def binary_problem(sample: Sample, outcome: Array, fit_weights: Array) -> PooledProblem:
-    """Plain logistic regressions, one for each row of weights."""
+    """Make a batch of plain logistic regressions, one for each row of weights."""
     means = (fit_weights @ outcome / fit_weights.sum(1))[:, None]
-    edge, size = by_precision(means, 1e-12, 1e-7), np.ones(len(means), int)
+    edge = by_precision(means, 1e-12, 1e-7)
+    size = np.ones(len(means), int)
     knots = time_knots(special(means).logit(means.clip(edge, 1 - edge)), 1 + 0 * means, dummy=True)
     spans = binary_spans(outcome, fit_weights)
     return PooledProblem(sample, spans, knots, size, Rows.INDEPENDENT * size, dummy=True)

@@ -1,4 +1,9 @@
-"""What fits a batch of regressions, and the ensemble that comes back."""
+"""The interface between the learners and the code that uses them.
+
+Stacking, the oracles and ``Learner.fit`` call ``solve`` with a ``Solver`` and a ``Problem``. The
+solver returns a ``Fit``, and ``solve`` wraps it in an ``Ensemble``, which predicts on the outcome's
+own scale. A new kind of learner subclasses ``Solver``; ``learners.custom`` is an example.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,49 +23,58 @@ from bayesstack.core.sample import Features
 from bayesstack.learners.batches.layout import Layout
 from bayesstack.learners.batches.problems import PooledProblem, Problem
 
+# Predicting one row is taken to need about this many numbers for each fit, and for each encoded
+# column. Raising them makes the chunks of rows smaller.
+_NUMBERS_A_FIT = 32
+_NUMBERS_A_COLUMN = 8
+
 
 class Fit(Protocol):
     """A batch of fitted regressions, made of arrays."""
 
     def at(self, features: Features) -> Partial:
-        """A traceable function from a fit's number to candidate x output x subject.
+        """Return a traceable function from a fit's number to its predictions for these features.
 
-        A pooled fit's outputs are the log odds at each knot, less the offset. A real fit's are
-        the predictions for each set and, within it, each target. For the members of the default
-        library, the function may also take a mask of columns, and the others then have no effect.
+        The predictions are candidate x output x subject. A pooled fit's outputs are the log odds at
+        each knot, less the knot's offset. A real fit's are the predictions for each set and, within
+        it, each target. For the members of the default library, the function may also take a mask
+        of columns, and the columns outside it then have no effect.
         """
 
 
 def call(item: Tree, function: Partial) -> Tree:
-    """For mapping a traceable function over its argument."""
+    """Return ``function(item)``, so that ``map_over`` can map a ``Partial`` over its argument."""
     return function(item)
 
 
 def chunk_of(features: Features, rows: Array) -> Features:
-    """Some rows, divided among the devices if there are several."""
+    """Return some rows of the features, divided among the devices if there are several."""
     return replace(features, values=divided(take(features.values, rows)))
 
 
 def predict_some(fitted: Fit, features: Features, rows: Array, fits: np.ndarray) -> Array:
-    """Some fits' values at a chunk of rows."""
+    """Return the predictions of the fits that are numbered in ``fits``, for one chunk of rows."""
     brief = len(fits) * len(rows) <= runtime.BRIEF_ROWS
     return map_over(call, fits, fitted.at(chunk_of(features, rows)), brief=brief)
 
 
 def predict_all(fitted: Fit, features: Features, count: int, width: int) -> Array:
-    """The values of so many fits at every row. ``width`` is as for ``by_chunks``."""
+    """Return the predictions of the first ``count`` fits for every row.
+
+    ``width`` is about how many numbers a row needs, from which ``by_chunks`` sizes the chunks.
+    """
     of_chunk = partial(predict_some, fitted, features, fits=np.arange(count))
     return by_chunks(of_chunk, len(features), width, features.values)
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """Several fits of one problem, as one that has all of their candidates."""
+    """Several solvers' fits of one problem, joined as a single fit with all of their candidates."""
 
     parts: tuple[Fit, ...]
 
     def at(self, features: Features) -> Partial:
-        """See ``Fit``."""
+        """Return the predictor that ``Fit.at`` describes, with the parts' candidates in order."""
         return Partial(_side_by_side, tuple(part.at(features) for part in self.parts))
 
 
@@ -71,16 +85,18 @@ def _side_by_side(parts: tuple[Partial, ...], fit: Array, *visible: Array) -> Ar
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Ensemble:
-    """Fitted candidates and how they are combined. A single learner has one, with weight 1.
+    """Fitted candidates and the weights that combine them. A single learner has one, of weight 1.
 
     Attributes:
-        parts: The fits, each holding one or more candidates.
+        parts: The solvers' fits, each of which holds one or more candidates.
         names: A name for each candidate.
-        weights: Fit x candidate x output; a pooled fit has one weight for all its knots.
-        losses: The cross-validated losses, in the same shape; NaN without cross-validation.
-        failures: A message for each candidate that raised, and was left out.
-        centre: Fit x output, to undo the standardisation of real targets.
-        scale: Likewise.
+        weights: The mixing weights, as fit x candidate x output. A pooled fit has one weight for
+            all of its knots.
+        losses: The cross-validated losses, in the same shape. They are NaN if nothing was
+            cross-validated.
+        failures: The error message of each candidate that raised and was left out, by its name.
+        centre: The means of real targets, as fit x output, which are added back to predictions.
+        scale: Their standard deviations, as fit x output, by which predictions are multiplied.
     """
 
     parts: tuple[Fit, ...]
@@ -93,24 +109,25 @@ class Ensemble:
 
     @classmethod
     def summed(cls, parts: tuple[Fit, ...], names: tuple[str, ...], fits: int) -> "Ensemble":
-        """Candidates that each have a weight of one."""
-        one = np.ones((fits, len(parts), 1))
-        return cls(parts, names, one, np.nan * one, {}, 0 * one[:, 0], one[:, 0])
+        """Make an ensemble in which every candidate has a weight of one."""
+        ones = np.ones((fits, len(parts), 1))
+        return cls(parts, names, ones, np.nan * ones, {}, 0 * ones[:, 0], ones[:, 0])
 
     def at(self, features: Features) -> Partial:
-        """A traceable function from a fit's number to output x subject."""
+        """Return a traceable function from a fit's number to predictions as output x subject."""
         candidates = Candidates(self.parts).at(features)
         return Partial(_mix, candidates, self.weights * self.scale[:, None], self.centre)
 
     def _width(self, features: Features) -> int:
-        return self.centre.size + 8 * features.values.shape[1]
+        """Estimate how many numbers are held in memory to predict one row."""
+        return self.centre.size + _NUMBERS_A_COLUMN * features.values.shape[1]
 
     def predict(self, features: Features) -> Array:
-        """Every fit's predictions, as fit x output x subject."""
+        """Return every fit's predictions, as fit x output x subject."""
         return predict_all(self, features, len(self.weights), self._width(features))
 
     def predict_by(self, features: Features, fits: Array) -> Array:
-        """Output x subject, each from the fit that is named for the subject."""
+        """Return output x subject, with each subject predicted by the fit that ``fits`` names."""
         of_chunk = partial(predict_some, self, features)
         return by_own_fold(
             of_chunk, fits, len(self.weights), self._width(features), features.values
@@ -124,12 +141,12 @@ def _mix(candidates: Partial, weights: Array, centre: Array, fit: Array, *visibl
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class NestedFit:
-    """An ensemble that is itself a candidate."""
+    """An ensemble in the role of a single candidate, which is what a Super Learner's fit is."""
 
     ensemble: Ensemble
 
     def at(self, features: Features) -> Partial:
-        """See ``Fit``."""
+        """Return the predictor that ``Fit.at`` describes, with the mixture as its one candidate."""
         return Partial(_as_candidate, self.ensemble.at(features))
 
 
@@ -138,16 +155,14 @@ def _as_candidate(predict: Partial, fit: Array) -> Array:
 
 
 class Solver:
-    """Fits batches of regressions. A subclass is a frozen dataclass with a name, and gives ``fit``.
+    """The base of the classes that fit a batch of regressions.
+
+    A subclass is a frozen dataclass that has a name and defines ``fit``.
 
     Attributes:
-        name: The learner's, in tables.
-        takes_weights: Whether it can fit weighted rows, as hazard regressions have.
-        is_jax: Whether it takes JAX's arrays, traced or not, as well as NumPy's.
-        may_fail: Whether it runs a user's code or settings, so that a Super Learner should call it
-            by itself, and go on without it if it raises.
-        may_memorise: Whether it could reproduce its training outcomes, as a forest does. Its
-            optimism then says little of its error.
+        name: The learner's name, as tables show it.
+        may_fail: Whether it runs a user's code or settings. A Super Learner then calls it by
+            itself, rather than in a thread, and goes on without it if it raises.
     """
 
     name: str
@@ -155,17 +170,20 @@ class Solver:
 
     @property
     def takes_weights(self) -> bool:
-        """See above."""
+        """Whether the solver can fit weighted rows, which hazard regressions have."""
         return True
 
     @property
     def is_jax(self) -> bool:
-        """See above."""
+        """Whether the solver takes JAX's arrays, traced or not, as well as NumPy's."""
         return True
 
     @property
     def may_memorise(self) -> bool:
-        """See above."""
+        """Whether the solver could reproduce its training outcomes, as a forest does.
+
+        If so, its optimism on the training subjects says little about its error.
+        """
         return False
 
     def fit(self, problem: Problem) -> Fit:
@@ -173,25 +191,36 @@ class Solver:
         raise NotImplementedError
 
     def cross_validate(self, problem: Problem, layout: Layout) -> tuple[Fit, Array]:
-        """A fit, and its held-out values as fit x candidate x output x inner fold x row.
+        """Return the fit to all subjects, and held-out predictions for the layout's first chunk.
 
-        By default it is fitted again without each fold.
+        The predictions are fit x candidate x output x inner fold x row. By default the problem is
+        fitted again without each fold, and a subclass may have a quicker way.
         """
-        whole, sample = self.fit(problem), problem.sample
+        full_fit = self.fit(problem)
+        sample = problem.sample
         by_fold = layout.without_each_fold(len(sample)), layout.rows[0]
 
         def held_out(fold: Array) -> Array:
             training, rows = take(by_fold, fold)
-            fit, features = self.fit(problem.reweighted(training)), sample.features[rows]
-            count = len(problem.fit_weights)
-            return predict_all(fit, features, count, 32 * count + 8 * sample.values.shape[1])
+            fit = self.fit(problem.reweighted(training))
+            features = sample.features[rows]
+            n_fits = len(problem.fit_weights)
+            return predict_all(
+                fit,
+                features,
+                n_fits,
+                _NUMBERS_A_FIT * n_fits + _NUMBERS_A_COLUMN * sample.values.shape[1],
+            )
 
         values = over(held_out, indices(len(by_fold[0]), sample.values), runtime.chunk_numbers())
-        return whole, namespace(values).moveaxis(values, 0, 3)
+        return full_fit, namespace(values).moveaxis(values, 0, 3)
 
 
 def solve(solver: Solver, problem: Problem) -> Ensemble:
-    """Fit a problem on its own scale."""
+    """Fit a problem, and return an ensemble that predicts on the outcomes' own scale.
+
+    Real targets are standardised for the solver, and the ensemble undoes that.
+    """
 
     def ensemble_of(problem: Problem) -> Ensemble:
         if isinstance(fit := solver.fit(problem), NestedFit):

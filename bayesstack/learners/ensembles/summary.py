@@ -1,4 +1,4 @@
-"""The learners' weights as tables."""
+"""The tables of learners' weights that a fitted model's ``summary_`` and a result show."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,10 @@ from bayesstack.learners.batches.solver import Ensemble
 
 
 def weight_table(ensemble: Ensemble, fits: slice = slice(None)) -> pd.DataFrame:
-    """Each candidate's weight and cross-validated loss, averaged over fits and outputs."""
+    """Tabulate each candidate's weight and cross-validated loss, averaged over fits and outputs.
+
+    A candidate that failed gets a row with a weight of zero and its error message.
+    """
     table = pd.DataFrame(
         {
             "learner": ensemble.names,
@@ -24,7 +27,7 @@ def weight_table(ensemble: Ensemble, fits: slice = slice(None)) -> pd.DataFrame:
 
 
 def one_table(tables: Mapping[str, pd.DataFrame], column: str) -> pd.DataFrame:
-    """Several tables, with their names in a first column."""
+    """Join several tables, with each one's name in a new first column called ``column``."""
     if not tables:
         return pd.DataFrame({column: []}, dtype=str)
     return pd.concat(tables, names=[column]).reset_index(0).reset_index(drop=True)

@@ -1,4 +1,8 @@
-"""The Super Learner's work: cross-validating candidates and combining them."""
+"""The solver behind ``SuperLearner``, which cross-validates its members and combines them.
+
+Stacking uses this solver when it is given no learner. The module also defines the members of the
+default library, and ``weigh``, which short-stacking shares.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -37,12 +41,12 @@ SMOOTH: tuple[Solver, ...] = TermSolver((AllowedTerms(),), "Mean()"), LINEAR, AD
 """The learners that select smooth terms."""
 
 LIBRARY = *SMOOTH, RidgeSolver(), TreeSolver()
-"""The members of a Super Learner that names none."""
+"""The default members of a Super Learner."""
 
 
 @dataclass(frozen=True)
 class SuperLearnerSolver(Solver):
-    """Cross-validates its members on inner folds, and mixes them."""
+    """The solver that cross-validates its members on inner folds, and mixes them."""
 
     members: tuple[Solver, ...] = LIBRARY
     folds: InnerFolds = 5
@@ -50,43 +54,48 @@ class SuperLearnerSolver(Solver):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The members' names. One that is repeated gets its position."""
+        """The members' names. A name that is repeated is followed by its position, such as #2."""
         names = [member.name for member in self.members]
         return tuple(n + f" #{k + 1}" * (n in names[:k]) for k, n in enumerate(names))
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        """See ``Solver``."""
+        """The name that tables show, which lists the members."""
         return f"SuperLearner([{', '.join(self.names)}])"
 
     @property
     def takes_weights(self) -> bool:
-        """Whether every member does."""
+        """Whether every member can fit weighted rows."""
         return all(member.takes_weights for member in self.members)
 
     @property
     def is_jax(self) -> bool:
-        """Whether every member is."""
+        """Whether every member takes JAX's arrays."""
         return all(member.is_jax for member in self.members)
 
     @property
     def may_memorise(self) -> bool:
-        """Whether any member may."""
+        """Whether any member could reproduce its training outcomes."""
         return any(member.may_memorise for member in self.members)
 
     def fit(self, problem: Problem) -> Fit:
-        """See ``Solver``."""
+        """Mix the members on this solver's own folds, and return the mixture as one candidate."""
         return NestedFit(
             self.mix(problem, Layout.by_inner_fold(problem, self.folds), keep=False)[0]
         )
 
     def mix(self, problem: Problem, layout: Layout, keep: bool = True) -> tuple[Ensemble, Array]:
-        """The ensemble and, if kept, the first chunk's held-out values as fit x output x row."""
+        """Cross-validate the members on a layout's folds, and find their weights.
+
+        Returns:
+            The ensemble, and its held-out predictions for the first chunk as fit x output x row.
+            Those are ``None`` unless ``keep`` is true. Global stacking weighs its blend by them.
+        """
         groups = sharing_programs(self.members)
         jobs = [partial(_attempt, solver, problem, layout) for solver in groups.values()]
-        # Others' estimators may have threads of their own, or not be safe in one.
-        alone = any(member.may_fail for member in self.members)
-        attempts = [job() for job in jobs] if alone else at_once(jobs, problem.sample.values)
+        # A user's estimator may start threads of its own, or not be safe in one.
+        in_turn = any(member.may_fail for member in self.members)
+        attempts = [job() for job in jobs] if in_turn else at_once(jobs, problem.sample.values)
         parts, held_out, failures = [], [], {}
         positions: list[int] = []
         for group, attempt in zip(groups, attempts, strict=True):
@@ -104,15 +113,17 @@ class SuperLearnerSolver(Solver):
         columns_per_subject = _columns_per_subject(
             problem.sample.values, problem.sample.weight, problem.fit_weights
         )
-        anchors = RidgePreference(
+        preference = RidgePreference(
             np.tile(is_ridge, (len(columns_per_subject), 1)), columns_per_subject
         )
-        weights, losses, mixed = weigh(problem, layout.first(), held_out, anchors, keep)
-        names, one = tuple(self.names[k] for k in positions), np.ones((len(weights), 1))
-        return Ensemble(tuple(parts), names, weights, losses, failures, 0 * one, one), mixed
+        weights, losses, mixed = weigh(problem, layout.first(), held_out, preference, keep)
+        names = tuple(self.names[k] for k in positions)
+        ones = np.ones((len(weights), 1))
+        return Ensemble(tuple(parts), names, weights, losses, failures, 0 * ones, ones), mixed
 
 
 def _attempt(solver: Solver, problem: Problem, layout: Layout) -> tuple[Fit, Array] | Exception:
+    """Cross-validate one solver. If it is allowed to fail and does, return the exception."""
     try:
         fit, held_out = solver.cross_validate(problem, layout)
         is_checked = not (isinstance(solver, TermSolver) or is_traced(held_out))
@@ -127,6 +138,7 @@ def _attempt(solver: Solver, problem: Problem, layout: Layout) -> tuple[Fit, Arr
 
 @compiled
 def _columns_per_subject(values: Array, weight: Array, fit_weights: Array) -> Array:
+    """Return p / n for each fit: the number of columns that vary, over the total weight."""
     low, high = extremes(values, weight)
     return (low < high).sum() / fit_weights.sum(1).clip(1)
 
@@ -138,15 +150,29 @@ def weigh(
     beliefs: RidgePreference | EqualWeightsPreference,
     keep: bool = False,
 ) -> tuple[Array, Array, Array]:
-    """Every fit's weights and losses, and its mixed held-out values if they are to be kept."""
-    rows, count = validation.rows.ravel(), len(problem.fit_weights)
-    weights = validation.weights(problem.fit_weights).reshape(count, -1)
+    """Find every fit's mixing weights from the candidates' held-out predictions.
+
+    Args:
+        problem: The regressions, which supply the outcomes and the subjects' weights.
+        validation: The subjects that were predicted.
+        held_out: Each solver's predictions for them, with the leading axes fit x candidate x
+            output.
+        beliefs: Each fit's prior on the weights.
+        keep: Whether the mixed predictions are wanted.
+
+    Returns:
+        The weights and the candidates' losses, both as fit x candidate x output; and the mixed
+        held-out predictions, or ``None`` unless ``keep`` is true.
+    """
+    rows = validation.rows.ravel()
+    n_fits = len(problem.fit_weights)
+    weights = validation.weights(problem.fit_weights).reshape(n_fits, -1)
     if isinstance(problem, PooledProblem):
         outcomes: Tree = take(problem.spans, np.s_[:, rows])._replace(weight=weights), problem.knots
     else:
         outcomes = problem.targets[..., rows]
     by_fit = held_out, outcomes, weights, beliefs
-    return each(_weigh_one, partial(take, by_fit), (count,), light=True, keep=keep)
+    return each(_weigh_one, partial(take, by_fit), (n_fits,), light=True, keep=keep)
 
 
 def _weigh_one(item: Tree, keep: bool) -> tuple[Array, Array, Array | None]:

@@ -1,4 +1,9 @@
-"""Basis columns for each feature: standardised, robustly transformed, and curved."""
+"""The basis columns of each feature: standardised, robustly transformed, and curved.
+
+A ``Basis`` is learned from the features alone, with no outcome. The smooth learners select
+their terms from it. The networks, the Bayesian models, the oracles and the covariance test also
+take their inputs from one.
+"""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -28,19 +33,44 @@ from bayesstack.core.numbers import (
 )
 
 PADDING, ONE, RAW, SCORE, SQUARE, WAVE = range(-1, 5)
-"""What a column is. ``WAVE + k`` is the cosine with k + 1 half-periods over the feature."""
+"""The kinds of basis column.
+
+They are zeros, the constant, the standardised feature, its normal score, and the square and the
+cosines of the transformed feature. ``WAVE + k`` has k + 1 half-periods over the feature's range.
+"""
 
 MOST_CURVES = 10
-RARE_SCALE = 0.25
-"""The least scale of a column with two values, as a share of their difference."""
+"""The most curved columns that a feature has. Raising it allows finer shapes in large cohorts."""
 
+RARE_SCALE = 0.25
+"""The least scale of a column with two values, as a share of their difference.
+
+Without it, a rare indicator would have very large standardised values.
+"""
+
+# A padded basis has a multiple of this many columns, so that similar bases share compiled code.
 _COLUMN_STEP = 16
+# Normal scores are interpolated between the quantiles at these levels.
 _LEVELS = tuple(ndtr(np.linspace(-3, 3, 25)))
-# The first wave is nearly the carrier, so it goes first when there is no room.
+# A feature gets a normal score if its absolute skewness or its kurtosis is above these. Raising
+# them leaves more features as they are.
+_MOST_SKEWNESS = 0.8
+_MOST_KURTOSIS = 5
+# Normal scores are divided by their standard deviation, or by this if it is more. Raising it gives
+# smaller scores to a feature whose values are mostly tied.
+_LEAST_SCORE_SCALE = 0.5
+# Curves are added in this order. The first cosine is nearly the transformed feature itself, so it
+# comes after the next two, and is left out before them when there is little room.
 _CURVES = SQUARE, WAVE + 1, WAVE + 2, WAVE, *range(WAVE + 3, WAVE + MOST_CURVES - 1)
 
 
 class _Profile(NamedTuple):
+    """What is learned about each feature's distribution.
+
+    The first four fields are those of ``Basis``. ``skewed`` says whether the feature gets a normal
+    score, and ``levels`` is its number of distinct values.
+    """
+
     centre: Array
     scale: Array
     knots: Array
@@ -50,23 +80,34 @@ class _Profile(NamedTuple):
 
 
 def _normal_scores(z: Array, share: Array, plain: Array) -> tuple[Array, Array, Array]:
-    """Knots and their scores for sorted values, unless nearly all are alike; and whether so."""
-    xp, total, edge = namespace(z), running_total(share), by_precision(z, 1e-9, 1e-7)
+    """Return knots for sorted values, the normal scores at them, and whether those are usable.
+
+    They are not if nearly all values are alike. Both knots and scores are then ``plain``, which
+    leaves the feature as it is.
+    """
+    xp = namespace(z)
+    total = running_total(share)
+    edge = by_precision(z, 1e-9, 1e-7)
     knots = weighted_quantiles(z, share, np.array(_LEVELS))
     below, through = (total[xp.searchsorted(z, knots, side)] for side in ("left", "right"))
     normal = special(z).ndtri(((below + through) / 2).clip(edge, 1 - edge))
-    whole = xp.interp(z, knots, normal)
-    middle, spread = standardisation(whole[:, None], share)
-    usable, scores = whole[-1] > whole[0], (normal - middle) / xp.maximum(spread, 0.5)
+    subject_scores = xp.interp(z, knots, normal)
+    middle, spread = standardisation(subject_scores[:, None], share)
+    usable = subject_scores[-1] > subject_scores[0]
+    scores = (normal - middle) / xp.maximum(spread, _LEAST_SCORE_SCALE)
     return xp.where(usable, knots, plain), xp.where(usable, scores, plain), usable
 
 
 @compiled
 def _profiles(values: Array, weight: Array, *, scores: bool) -> _Profile:
-    xp, (centre, scale) = namespace(values), standardisation(values, weight)
+    """Describe each feature. If ``scores`` is false, only its centre and scale are computed."""
+    xp = namespace(values)
+    centre, scale = standardisation(values, weight)
     if not (scores and len(centre)):
-        none = xp.zeros((len(centre), len(_LEVELS) * scores))
-        return _Profile(centre, scale, none, none, centre != centre, xp.zeros(len(centre), int))
+        no_knots = xp.zeros((len(centre), len(_LEVELS) * scores))
+        return _Profile(
+            centre, scale, no_knots, no_knots, centre != centre, xp.zeros(len(centre), int)
+        )
 
     def profile(item: tuple[Array, Array, Array]) -> _Profile:
         column, centre, scale = item
@@ -75,8 +116,11 @@ def _profiles(values: Array, weight: Array, *, scores: bool) -> _Profile:
         # A rare indicator would otherwise dominate every product.
         scale = xp.maximum(scale, (levels == 2) * RARE_SCALE * (ranked[-1] - ranked[0]))
         z = (ranked - centre) / scale
-        plain, squares = z[0] + (z[-1] - z[0]) * xp.linspace(0, 1, len(_LEVELS)), share * z * z
-        skewed = (levels > 2) & ((abs(squares @ z) > 0.8) | (squares @ z**2 > 5))
+        plain = z[0] + (z[-1] - z[0]) * xp.linspace(0, 1, len(_LEVELS))
+        squares = share * z * z
+        skewed = (levels > 2) & (
+            (abs(squares @ z) > _MOST_SKEWNESS) | (squares @ z**2 > _MOST_KURTOSIS)
+        )
         transformed = cond(
             skewed, lambda: _normal_scores(z, share, plain), lambda: (plain, plain, skewed)
         )
@@ -88,19 +132,21 @@ def _profiles(values: Array, weight: Array, *, scores: bool) -> _Profile:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Basis:
-    """A dictionary of columns, learned from the features alone.
+    """A dictionary of functions of single features, learned without the outcome.
 
-    Each feature has a *carrier*: itself, standardised, or its normal score if it is skewed or has
-    outliers. Curves and products are built from the carrier, held within its training range.
+    Each feature has a *transformed* version: the standardised feature or, if it is skewed or has
+    outliers, its normal score. Curves and products are built from the transformed feature, which is
+    held within its training range.
 
     Attributes:
         centre: Each feature's mean.
         scale: Each feature's standard deviation.
-        knots: Feature x knot: standardised values, which ``scores`` maps to the carrier.
-        scores: The carrier at each knot.
+        knots: Standardised values, as feature x knot, between which the transformation is linear.
+        scores: The transformed feature's value at each knot.
         source: The feature behind each column.
-        shape: What each column is, such as ``RAW``. Column 0 is ``ONE``.
-        transformed_columns: The columns that are carriers, padded with 0.
+        shape: The kind of each column, such as ``RAW``. Column 0 is ``ONE``.
+        transformed_columns: The numbers of the columns that hold the transformed features, padded
+            with 0.
     """
 
     centre: Array
@@ -113,11 +159,17 @@ class Basis:
 
     @classmethod
     def fit(cls, values: Array, weight: Array, curves: int, *, scores: bool = True) -> "Basis":
-        """Learn up to ``curves`` curved columns a feature, and normal scores if asked."""
-        found = _profiles(values, weight, scores=scores)
-        xp, shapes = namespace(values), np.array([RAW, SCORE, *_CURVES[:curves]])
-        skewed, varies = found.skewed[:, None], xp.isfinite(found.scale)[:, None]
-        curved = np.arange(curves) < found.levels[:, None] - 2
+        """Learn a basis with up to ``curves`` curves for each feature, and with normal scores.
+
+        If ``scores`` is false, the basis has neither: it holds only the standardised features.
+        """
+        profiles = _profiles(values, weight, scores=scores)
+        xp = namespace(values)
+        shapes = np.array([RAW, SCORE, *_CURVES[:curves]])
+        skewed = profiles.skewed[:, None]
+        varies = xp.isfinite(profiles.scale)[:, None]
+        # A feature with k distinct values has room for only k - 2 curves beside its linear term.
+        curved = np.arange(curves) < profiles.levels[:, None] - 2
         columns = kept((xp.hstack([varies, skewed, curved]) & varies).ravel())
         is_transformed = columns.gather((shapes == xp.where(skewed, SCORE, RAW)).ravel())
         transformed_columns = kept(is_transformed, values.shape[1])
@@ -125,7 +177,7 @@ class Basis:
         shape = xp.where(columns.real, take(shapes, columns.positions % len(shapes)), PADDING)
         source, shape = xp.append(0, columns.positions // len(shapes)), xp.append(ONE, shape)
         return cls(
-            *found[:4],
+            *profiles[:4],
             source,
             shape,
             (1 + transformed_columns.positions) * transformed_columns.real,
@@ -133,16 +185,17 @@ class Basis:
 
     @property
     def is_transformed(self) -> Array:
-        """For each column."""
+        """Whether each column holds a transformed feature."""
         return Picked(self.transformed_columns, self.transformed_columns > 0).mask(len(self.shape))
 
     def is_seen(self, visible: Array) -> Array:
-        """Which columns are those of the features in a mask."""
+        """Return whether each column is made from one of the features in the mask ``visible``."""
         return namespace(self, visible).append(visible, False)[self.source] & (self.shape >= RAW)
 
     def only(self, visible: Array) -> "Basis":
-        """The same columns, with those of the features outside a mask marked as padding."""
-        xp, kept = namespace(self, visible), self.is_seen(visible)
+        """Return a copy in which the columns of features outside a mask are marked as padding."""
+        xp = namespace(self, visible)
+        kept = self.is_seen(visible)
         shape = xp.where(kept | (self.shape == ONE), self.shape, PADDING)
         return replace(
             self,
@@ -151,32 +204,40 @@ class Basis:
         )
 
     def padded(self) -> "Basis":
-        """With further columns of zeros. A resample may have a column more or less than its
-        cohort, and should reuse the compiled code."""
+        """Return a copy with further columns of zeros.
+
+        A resample may have one column more or fewer than its cohort, and should still reuse the
+        compiled code.
+        """
         size = _COLUMN_STEP * -(-len(self.shape) // _COLUMN_STEP)
         shape = pad(self.shape, size, constant_values=PADDING)
         return replace(self, source=pad(self.source, size), shape=shape)
 
     def columns(self, values: Array) -> Array:
-        """The basis at some rows, as column x subject."""
+        """Evaluate the basis at some subjects' features, as column x subject."""
         return _columns(self, values, last=room(self.shape.max(), max(_CURVES)))
 
 
 @compiled
 def _columns(basis: Basis, values: Array, *, last: int) -> Array:
-    xp, source, shape, size = namespace(basis, values), basis.source, basis.shape, len(basis.shape)
+    """Evaluate every kind of column up to ``last`` for each feature, and pick out the basis's."""
+    xp = namespace(basis, values)
+    source, shape = basis.source, basis.shape
+    size = len(basis.shape)
     is_one = xp.broadcast_to((xp.arange(size) == 0)[:, None], (size, len(values)))
     if not len(basis.transformed_columns):
         return is_one.astype(float)
     table = [((values - basis.centre) / basis.scale).T]
     if last >= SCORE and basis.knots.size:
-        transformed = over(lambda one: xp.interp(*one), (table[0], basis.knots, basis.scores))
+        transformed = over(
+            lambda feature: xp.interp(*feature), (table[0], basis.knots, basis.scores)
+        )
         table += [transformed, (transformed**2 - 1) / 2**0.5]
         if last >= WAVE:
-            first = xp.cos(np.pi * special(transformed).ndtr(transformed))
-            waves = [2**0.5, 2**0.5 * first]
-            for _ in range(last - WAVE):  # Chebyshev's recurrence spares the other cosines
-                waves.append(2 * first * waves[-1] - waves[-2])
+            first_cosine = xp.cos(np.pi * special(transformed).ndtr(transformed))
+            waves = [2**0.5, 2**0.5 * first_cosine]
+            for _ in range(last - WAVE):  # Chebyshev's recurrence avoids further calls of cos.
+                waves.append(2 * first_cosine * waves[-1] - waves[-2])
             table += waves[1:]
     columns = xp.stack(table)[(shape - RAW).clip(0), source]
     return xp.where(shape[:, None] >= RAW, columns, is_one)

@@ -1,4 +1,9 @@
-"""Fitting the learners that select terms from a basis. Candidates share one compiled program."""
+"""The solver for the learners that select terms from a basis.
+
+``TermSolver`` builds the basis, screens the terms and sets their priors. It then calls
+``core.pooled.fit_pooled`` for binary outcomes, or ``core.least_squares.fit_least_squares`` for real
+ones. It can fit several candidates at once, which then share one compiled program.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -45,18 +50,29 @@ from bayesstack.learners.smooth.screening import (
 from bayesstack.learners.smooth.separation import warn_of_separation
 from bayesstack.limits import check_memory
 
+# Feature sets are fitted in batches of this fixed size, so any number of sets shares one program.
 _SETS_A_CALL = 15
+# Forward selection takes at most the root of the number of subjects in steps, though it may always
+# take the first number here. With few columns it is held to a base plus some steps for each column.
+# Raising these allows larger models, and makes each fit slower.
+_FEWEST_STEPS = 32
+_BASE_STEPS = 48
+_STEPS_A_COLUMN = 2
+# That limit is rounded up to a multiple of this, so that similar fits share compiled code.
+_STEP_MULTIPLE = 8
+# In a large cohort, a candidate gets a narrower program if it may use at most one term in so many.
+_NARROWING = 3
 
 
 def _basis_of(sample: Sample, curves: int, scores: bool) -> Basis:
-    """``Basis.fit``, for ``Sample.once``."""
+    """Fit a basis to a sample, in the form that ``Sample.once`` can cache."""
     return Basis.fit(sample.values, sample.weight, curves, scores=scores)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class PooledTermsFit:
-    """Pooled regressions, with coefficients as fit x candidate x coefficient."""
+    """Fitted pooled logistic regressions, with coefficients as fit x candidate x coefficient."""
 
     basis: Basis
     terms: Terms
@@ -64,7 +80,7 @@ class PooledTermsFit:
     coefficients: Array
 
     def at(self, features: Features) -> Partial:
-        """See ``Fit``."""
+        """Return the predictor that ``Fit.at`` describes. It may also take a mask of columns."""
         basis = self.basis.padded()
         columns = basis.columns(features.values)
         return Partial(_pooled_at, basis, columns, (self.coefficients, self.terms, self.knots))
@@ -86,7 +102,8 @@ def _pooled_at(
 class RealTermsFit:
     """Least-squares fits to standardised targets.
 
-    The models are fit x candidate x output, and their links bend at the hinges.
+    ``models`` has the leading axes fit x candidate x output. Their links bend at ``hinges``, which
+    are in standard deviations of the linear predictor.
     """
 
     basis: Basis
@@ -95,7 +112,7 @@ class RealTermsFit:
     hinges: Array
 
     def at(self, features: Features) -> Partial:
-        """See ``Fit``."""
+        """Return the predictor that ``Fit.at`` describes. It may also take a mask of columns."""
         basis = self.basis.padded()
         columns = basis.columns(features.values)
         return Partial(_real_at, basis, columns, (self.models, self.terms), self.hinges)
@@ -117,7 +134,15 @@ def _real_at(
 
 
 class _Prepared(NamedTuple):
-    """The basis, its columns laid out, each fit's terms and priors, and the selection's length."""
+    """What both kinds of problem need before they are fitted.
+
+    Attributes:
+        basis: The basis that was learned from the features.
+        columns: Its values, as chunk x inner fold x column x row.
+        terms: Each fit's screened terms.
+        priors: The priors of those terms, as fit x candidate x term.
+        steps: The most terms to select, or ``None`` to keep them all under a ridge penalty.
+    """
 
     basis: Basis
     columns: Array
@@ -136,12 +161,15 @@ def _screen(
     slots: Slots,
     pooled: bool,
 ) -> tuple[Terms, Prior]:
+    """Return one fit's screened terms, and each candidate's prior for them."""
     terms = screen(basis, columns, item[0], item[1], budget, slots)
     return terms, stack([term_prior(basis, terms, shape, pooled) for shape in shapes])
 
 
 def _prepare(shapes: tuple[AllowedTerms, ...], problem: Problem, layout: Layout) -> _Prepared:
-    sample, rows = problem.sample, row_count(problem.sample.weight)
+    """Build the basis, screen each fit's terms, and set the priors and the length of selection."""
+    sample = problem.sample
+    rows = row_count(problem.sample.weight)
     curves = curves_per_feature(rows, sample.width) * any(shape.curves for shape in shapes)
     basis = sample.once(_basis_of, curves, any(shape.curves or shape.scores for shape in shapes))
     knots = problem.knots.offset.shape[1] if isinstance(problem, PooledProblem) else 0
@@ -151,8 +179,10 @@ def _prepare(shapes: tuple[AllowedTerms, ...], problem: Problem, layout: Layout)
         f"A regression on {len(sample):,} rows and {sample.width:,} columns",
         "Use fewer rows or features, or a learner with penalty=None.",
     )
-    columns, some = basis.padded().columns(sample.values), layout.sample(SCREENING_ROWS)
-    scores, shared = problem.scores(some), (basis, columns[:, some], budget)
+    columns = basis.padded().columns(sample.values)
+    screening_rows = layout.sample(SCREENING_ROWS)
+    scores = problem.scores(screening_rows)
+    shared = basis, columns[:, screening_rows], budget
     terms, priors = each(
         _screen,
         partial(take, scores),
@@ -163,14 +193,18 @@ def _prepare(shapes: tuple[AllowedTerms, ...], problem: Problem, layout: Layout)
         slots=slots,
         pooled=knots > 0,
     )
-    supported = min(max(np.sqrt(rows), 32), 48 + 2 * sample.width)
-    longest = min(8 * int(np.ceil(supported / 8)), priors.cost.shape[-1])
+    supported = min(max(np.sqrt(rows), _FEWEST_STEPS), _BASE_STEPS + _STEPS_A_COLUMN * sample.width)
+    longest = min(_STEP_MULTIPLE * int(np.ceil(supported / _STEP_MULTIPLE)), priors.cost.shape[-1])
     steps = longest if shapes[0].penalty is None else None
     return _Prepared(basis, layout.columns(columns), terms, priors, steps)
 
 
 def _fit_pooled(item: Tree, columns: Array, steps: int | None, width: int) -> Tree:
-    """The fit is given only the terms that its prior allows, if there are at most ``width``."""
+    """Fit one candidate to one pooled regression.
+
+    If ``width`` is less than the number of terms, the fit is given only those that its prior
+    allows, of which there must be at most ``width``. The others get coefficients of zero.
+    """
     spans, terms, knots, prior = item
     if width == (size := len(terms.left)):
         return fit_pooled(columns, *item, steps=steps)
@@ -178,28 +212,32 @@ def _fit_pooled(item: Tree, columns: Array, steps: int | None, width: int) -> Tr
     terms = Terms(used.gather(terms.left), used.gather(terms.right), terms.varying)
     cost = jnp.append(jnp.where(used.real, used.gather(prior.cost), np.inf), prior.cost[size:])
     precision = jnp.append(prior.precision[used.positions], prior.precision[size:])
-    found = fit_pooled(columns, spans, terms, knots, Prior(precision, cost), steps=steps)
-    own, rest = found.coefficients[:width], found.coefficients[width:]
-    return found._replace(coefficients=jnp.append(sums_by(used.positions, own, size), rest))
+    solution = fit_pooled(columns, spans, terms, knots, Prior(precision, cost), steps=steps)
+    of_terms, of_side_and_time = solution.coefficients[:width], solution.coefficients[width:]
+    return solution._replace(
+        coefficients=jnp.append(sums_by(used.positions, of_terms, size), of_side_and_time)
+    )
 
 
-def _pooled_terms(ready: _Prepared, problem: PooledProblem, layout: Layout) -> tuple[Fit, Array]:
-    by_fit = jax.tree.map(layout.weights, problem.spans), ready.terms, problem.knots
+def _pooled_terms(prepared: _Prepared, problem: PooledProblem, layout: Layout) -> tuple[Fit, Array]:
+    """Fit every candidate to every pooled regression. Return the fit and its held-out values."""
+    by_fit = jax.tree.map(layout.weights, problem.spans), prepared.terms, problem.knots
 
     def item_of(fit: Array, candidate: Array) -> Tree:
-        return *take(by_fit, fit), take(ready.priors, (fit, candidate))
+        return *take(by_fit, fit), take(prepared.priors, (fit, candidate))
 
-    size, shape = ready.terms.left.shape[1], ready.priors.cost.shape[:2]
-    fit_some = partial(each, _fit_pooled, item_of, shape, ready.columns, steps=ready.steps)
-    if not is_traced(ready.columns, ready.priors) and len(layout.rows) > 1:
+    n_terms = prepared.terms.left.shape[1]
+    shape = prepared.priors.cost.shape[:2]
+    fit_some = partial(each, _fit_pooled, item_of, shape, prepared.columns, steps=prepared.steps)
+    if not is_traced(prepared.columns, prepared.priors) and len(layout.rows) > 1:
         # In a large cohort, candidates with few terms are worth a program of their own.
-        counts = np.isfinite(to_host(ready.priors.cost))[..., :size].sum(2)
-        widths = np.where(counts <= size // 3, size // 3, size)
-        found = by_size(lambda width, wanted: fit_some(wanted=wanted, width=width), widths)
+        counts = np.isfinite(to_host(prepared.priors.cost))[..., :n_terms].sum(2)
+        widths = np.where(counts <= n_terms // _NARROWING, n_terms // _NARROWING, n_terms)
+        solutions = by_size(lambda width, wanted: fit_some(wanted=wanted, width=width), widths)
     else:
-        found = fit_some(width=size)
-    fit = PooledTermsFit(ready.basis, ready.terms, problem.knots, found.coefficients)
-    return fit, jax.tree.map(lambda values: values.swapaxes(2, 3), found.held_out)
+        solutions = fit_some(width=n_terms)
+    fit = PooledTermsFit(prepared.basis, prepared.terms, problem.knots, solutions.coefficients)
+    return fit, jax.tree.map(lambda values: values.swapaxes(2, 3), solutions.held_out)
 
 
 def _fit_real(item: Tree, columns: Array, linked: Array, steps: int | None) -> Tree:
@@ -209,55 +247,67 @@ def _fit_real(item: Tree, columns: Array, linked: Array, steps: int | None) -> T
 
 @compiled
 def _batches_of_sets(basis: Basis, terms: Terms, masks: Array) -> Array:
-    """Fit x batch x set x term. A batch has a fixed size, so any number of sets shares a program.
+    """Return the terms that each set may use, as fit x batch x set x term.
 
-    It is led, and padded, by the union of the sets.
+    A batch has a fixed size, so that any number of sets shares one program. The union of the sets
+    comes first in each batch, and also pads the last.
     """
-    own, size = term_masks(basis, terms, masks), _SETS_A_CALL
-    with_union = namespace(own).concatenate([own, own.any(0, keepdims=True)]).swapaxes(0, 1)
+    by_set = term_masks(basis, terms, masks)
+    size = _SETS_A_CALL
+    with_union = (
+        namespace(by_set).concatenate([by_set, by_set.any(0, keepdims=True)]).swapaxes(0, 1)
+    )
     numbers = np.arange(-(-len(masks) // size) * size).reshape(-1, size).clip(max=len(masks))
     return with_union[:, np.insert(numbers, 0, len(masks), axis=1)]
 
 
 @compiled
-def _by_output(found: Tree, *, sets: int) -> Tree:
-    """From fit x batch x set x candidate x target to fit x candidate x output."""
+def _by_output(results: Tree, *, sets: int) -> Tree:
+    """Rearrange fit x batch x set x candidate x target as fit x candidate x output."""
 
-    def arranged(a: Array) -> Array:
-        whole = a[:, :, 1:].reshape(len(a), -1, *a.shape[3:])[:, :sets].swapaxes(1, 2)
-        return whole.reshape(*whole.shape[:2], -1, *whole.shape[4:])
+    def arranged(values: Array) -> Array:
+        by_candidate = (
+            values[:, :, 1:].reshape(len(values), -1, *values.shape[3:])[:, :sets].swapaxes(1, 2)
+        )
+        return by_candidate.reshape(*by_candidate.shape[:2], -1, *by_candidate.shape[4:])
 
-    return jax.tree.map(arranged, found)
+    return jax.tree.map(arranged, results)
 
 
 def _real_terms(
-    ready: _Prepared, problem: RealProblem, layout: Layout, linked: bool
+    prepared: _Prepared, problem: RealProblem, layout: Layout, linked: bool
 ) -> tuple[Fit, Array]:
-    masks = _batches_of_sets(ready.basis, ready.terms, problem.masks)
+    """Fit every candidate to every set and target. Return the fit and its held-out values."""
+    masks = _batches_of_sets(prepared.basis, prepared.terms, problem.masks)
     laid_out = layout.columns(problem.targets), layout.weights(problem.fit_weights)
 
     def item_of(fit: Array, batch: Array) -> Tree:
-        return *take((*laid_out, ready.terms, ready.priors), fit), take(masks, (fit, batch))
+        return *take((*laid_out, prepared.terms, prepared.priors), fit), take(masks, (fit, batch))
 
-    shared = ready.columns, np.bool_(linked)
-    found = each(_fit_real, item_of, masks.shape[:2], *shared, steps=ready.steps)
-    models, held_out = _by_output(found, sets=len(problem.masks))
-    return RealTermsFit(ready.basis, ready.terms, models, np.array(HINGES)), held_out
+    shared = prepared.columns, np.bool_(linked)
+    results = each(_fit_real, item_of, masks.shape[:2], *shared, steps=prepared.steps)
+    models, held_out = _by_output(results, sets=len(problem.masks))
+    return RealTermsFit(prepared.basis, prepared.terms, models, np.array(HINGES)), held_out
 
 
 @dataclass(frozen=True)
 class TermSolver(Solver):
-    """Candidates that select terms from one basis. Only the last may have a link."""
+    """The solver for one or more candidates that select their terms from one basis.
+
+    Attributes:
+        shapes: The terms that each candidate may use. Only the last candidate may have a link.
+        name: The learner's name, as tables show it.
+    """
 
     shapes: tuple[AllowedTerms, ...]
     name: str
 
     def fit(self, problem: Problem) -> Fit:
-        """See ``Solver``."""
+        """Fit every candidate to all subjects, with no inner folds."""
         return self._fit_with_folds(problem, Layout.by_inner_fold(problem))[0]
 
     def cross_validate(self, problem: Problem, layout: Layout) -> tuple[Fit, Array]:
-        """See ``Solver``.
+        """Return the fit and its held-out predictions, as ``Solver.cross_validate`` describes.
 
         Screening reads every inner fold's outcomes. Selection makes a term pay for that search, but
         a ridge penalty keeps whatever passed, so such a fit is screened again without each fold.
@@ -269,20 +319,25 @@ class TermSolver(Solver):
         return self._fit_with_folds(problem, layout)
 
     def _fit_with_folds(self, problem: Problem, layout: Layout) -> tuple[Fit, Array]:
-        ready, last = _prepare(self.shapes, problem, layout), self.shapes[-1]
+        prepared = _prepare(self.shapes, problem, layout)
+        last = self.shapes[-1]
         if isinstance(problem, PooledProblem):
-            fit, held_out = _pooled_terms(ready, problem, layout)
+            fit, held_out = _pooled_terms(prepared, problem, layout)
             if last.penalty == 0 and not is_traced(held_out):
                 warn_of_separation(self.name, problem, fit)
             return fit, held_out
-        return _real_terms(ready, problem, layout, last.products and last.penalty is None)
+        return _real_terms(prepared, problem, layout, last.products and last.penalty is None)
 
 
 def sharing_programs(members: tuple[Solver, ...]) -> dict[tuple[int, ...], Solver]:
-    """Solvers by their members' positions, with those that select terms joined in the first."""
+    """Group a Super Learner's members so that those which select terms are fitted together.
+
+    Each key holds the positions of the members that its solver fits, and the joint solver comes
+    first. It takes only one member with products, because only its last candidate may have a link.
+    """
     shapes = {k: m.shapes[0] for k, m in enumerate(members) if isinstance(m, TermSolver)}
-    sparse = [k for k, shape in shapes.items() if shape.penalty is None]
-    shared = [k for k in sparse if not shapes[k].products]
-    shared += [k for k in sparse if shapes[k].products][:1]
+    selecting = [k for k, shape in shapes.items() if shape.penalty is None]
+    shared = [k for k in selecting if not shapes[k].products]
+    shared += [k for k in selecting if shapes[k].products][:1]
     joined = {tuple(shared): TermSolver(tuple(shapes[k] for k in shared), "")} if shared else {}
     return joined | {(k,): member for k, member in enumerate(members) if k not in shared}

@@ -1,1 +1,5 @@
-"""The fitting behind BoostedTrees."""
+"""The fitting behind ``BoostedTrees``.
+
+``binning`` cuts the features into bins, and ``boosting`` fits the trees by calling ``core.trees``.
+For the default fits of ``vim``, ``in_time`` lets the trees' effect change during follow-up.
+"""

@@ -1,4 +1,8 @@
-"""Fitting boosted trees."""
+"""The solver behind ``BoostedTrees``, which is also a member of the default library.
+
+It bins the features once, and then calls ``core.trees.fit_trees`` for each fit, feature set and
+inner training set.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,17 +23,19 @@ from bayesstack.learners.batches.solver import Fit, Solver
 from bayesstack.learners.trees.binning import Binned, bins_of
 
 LEARNING_RATE = 0.4
+"""The default share of a sure split's effect that one tree takes. A lower one needs more trees."""
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class TreesFit:
-    """Sums of trees.
+    """Fitted sums of trees.
 
     Attributes:
-        cuts: Column x cut: where each encoded column's bins end.
-        trees: Fit x set. A pooled fit has one output for all its knots.
-        shift: Fit x output: the constant, or the effect of time.
+        cuts: Where each encoded column's bins end, as column x cut.
+        trees: The trees, with the leading axes fit x set. A pooled fit has one output for all of
+            its knots.
+        shift: The constant or the effect of time, as fit x output.
     """
 
     cuts: Array
@@ -37,7 +43,7 @@ class TreesFit:
     shift: Array
 
     def at(self, features: Features) -> Partial:
-        """See ``Fit``."""
+        """Return the predictor that ``Fit.at`` describes. It may also take a mask of columns."""
         return Partial(_trees_at, bins_of(self.cuts, features.values), self.trees, self.shift)
 
 
@@ -45,21 +51,21 @@ def _trees_at(
     bins: Array, trees: Trees, shift: Array, fit: Array, visible: Array | None = None
 ) -> Array:
     trees = take(trees, fit)
-    if visible is not None:  # with no features, splits name one column
+    if visible is not None:  # With no features, the splits still name one column of zeros.
         visible = pad(visible, len(bins))
         trees = trees._replace(effect=without_columns(trees.column, trees.effect, visible))
-    index = jax.lax.map(lambda own: predict_trees(own, bins), trees)
+    index = jax.lax.map(lambda set_trees: predict_trees(set_trees, bins), trees)
     return (index.reshape(-1, bins.shape[1]) + shift[fit, :, None])[None]
 
 
 class Task(NamedTuple):
-    """One sum of trees to fit.
+    """The data for one sum of trees.
 
     Attributes:
-        outcomes: For ``loss_of``.
-        weight: Each subject's.
-        visible: The columns that may be split.
-        scores: Output x subject: what the columns are screened against.
+        outcomes: The outcomes, in the form that ``loss_of`` takes.
+        weight: Each subject's weight.
+        visible: A mask of the columns that may be split.
+        scores: The weighted residuals that the columns are screened against, as output x subject.
     """
 
     outcomes: Tree
@@ -69,17 +75,18 @@ class Task(NamedTuple):
 
 
 class Boosted(NamedTuple):
-    """Its trees, the loss's baseline, and each padded subject's index."""
+    """The result of a task: its trees, the loss's baseline, and each padded subject's index."""
 
     trees: Trees
     baseline: Array
     fitted: Array
 
 
-def _fit_trees(item: Tree, learning_rate: Array, most: Array, n_bins: int) -> Boosted:
+def _fit_trees(item: Tree, learning_rate: Array, most_trees: Array, n_bins: int) -> Boosted:
+    """Boost one task's trees, and number their splits by encoded column, not by place in search."""
     outcomes, weight, search, columns = item
     trees, baseline, fitted = fit_trees(
-        loss_of(outcomes), weight, search, learning_rate, most, n_bins=n_bins
+        loss_of(outcomes), weight, search, learning_rate, most_trees, n_bins=n_bins
     )
     return Boosted(trees._replace(column=columns[trees.column]), baseline, fitted)
 
@@ -92,7 +99,10 @@ def boost(
     learning_rate: float = LEARNING_RATE,
     wanted: Array | None = None,
 ) -> Boosted:
-    """Fit the task at each index of a shape. See ``mapping.each``."""
+    """Fit the task that ``task_of`` gives at each index of ``shape``, with up to ``most`` trees.
+
+    The results have ``shape`` as their leading axes. ``mapping.each`` describes ``wanted``.
+    """
 
     def item_of(*index: Array) -> Tree:
         task = task_of(*index)
@@ -104,35 +114,44 @@ def boost(
 
 @dataclass(frozen=True)
 class TreeSolver(Solver):
-    """Boosted trees. Each inner fold's fit screens the columns afresh."""
+    """The solver for boosted trees. Each inner fold's fit screens the columns afresh."""
 
     learning_rate: float = LEARNING_RATE
     most_trees: int | None = None
     name: str = "BoostedTrees()"
 
     def fit_each(self, problem: Problem, training: np.ndarray) -> tuple[TreesFit, Array, Array]:
-        """The fit to the first training set. Then indices and shifts, by fit, set and training."""
+        """Fit trees to each training set, which is a row of 0/1 weights in ``training``.
+
+        Returns:
+            The fit to the first training set; the fitted index, as fit x set x training set x
+            output x padded subject; and the shift, as fit x set x training set x output.
+        """
         binned = problem.sample.once(Binned.from_sample, self.most_trees)
         residual, information = problem.scores(np.arange(len(problem.sample)))
         by_fit = problem.fit_weights, residual * information[:, None]
 
-        def task_of(fit: Array, chosen: Array, inner: Array) -> Task:
-            (weight, scores), trains = take(by_fit, fit), take(training, inner)
-            visible = take(problem.masks, chosen)
-            return Task(outcomes_of(problem, fit), weight * trains, visible, scores * trains)
+        def task_of(fit: Array, feature_set: Array, training_set: Array) -> Task:
+            weight, scores = take(by_fit, fit)
+            in_training = take(training, training_set)
+            visible = take(problem.masks, feature_set)
+            return Task(
+                outcomes_of(problem, fit), weight * in_training, visible, scores * in_training
+            )
 
         shape = len(problem.fit_weights), len(problem.masks), len(training)
-        found = boost(binned, task_of, shape, len(binned.roots), self.learning_rate)
-        shift, trees = shifts(problem, found.baseline), take(found.trees, np.s_[:, :, 0])
-        whole = TreesFit(binned.cuts, trees, shift[:, :, 0].reshape(shape[0], -1))
-        return whole, found.fitted, shift
+        boosted = boost(binned, task_of, shape, len(binned.roots), self.learning_rate)
+        shift = shifts(problem, boosted.baseline)
+        trees = take(boosted.trees, np.s_[:, :, 0])
+        first_fit = TreesFit(binned.cuts, trees, shift[:, :, 0].reshape(shape[0], -1))
+        return first_fit, boosted.fitted, shift
 
     def fit(self, problem: Problem) -> Fit:
-        """See ``Solver``."""
+        """Fit the trees to all subjects, with no inner folds."""
         return self.fit_each(problem, np.ones((1, len(problem.sample))))[0]
 
     def cross_validate(self, problem: Problem, layout: Layout) -> tuple[Fit, Array]:
-        """See ``Solver``."""
+        """Return the fit and its held-out predictions, as ``Solver.cross_validate`` describes."""
         training, predictor = layout.training_sets(len(problem.sample))
         fit, fitted, shift = self.fit_each(problem, training)
         held_out = fitted[:, :, predictor[:, None], :, layout.rows[0]]

@@ -1,7 +1,9 @@
 """Boosted trees for a hazard, with an effect that may grow or fade during follow-up.
 
 Trees alone move the log odds equally at every knot, which is nearly proportional hazards. Here
-their sum is then multiplied by a smooth function of time, as the index of the smooth learners is.
+their sum is then multiplied by a quadratic in time, as the index of the smooth learners is.
+Short-stacking fits its trees this way, and the "trees" trial of benchmarks/ablation.py measures the
+gain.
 """
 
 from dataclasses import dataclass
@@ -20,6 +22,7 @@ from bayesstack.learners.batches.problems import PooledProblem, Problem
 from bayesstack.learners.batches.solver import Fit
 from bayesstack.learners.trees.boosting import TreesFit, TreeSolver
 
+# The regression on time takes this fixed number of Newton steps, starting from the plain trees.
 _NEWTON_STEPS = 3
 _PRECISION = 25.0  # A trend's prior standard deviation is a fifth of the trees' effect.
 
@@ -27,12 +30,12 @@ _PRECISION = 25.0  # A trend's prior standard deviation is a fifth of the trees'
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class TreesInTime:
-    """Log odds of ``slope * trees + shift``.
+    """Fitted trees whose log odds, less the offset, are ``slope * trees + shift`` at each knot.
 
     Attributes:
-        trees: With no shift of their own.
-        slope: Fit x knot.
-        shift: Fit x knot.
+        trees: The sums of trees, with no shift of their own.
+        slope: What multiplies the trees' sum, as fit x knot.
+        shift: The effect of time, as fit x knot.
     """
 
     trees: TreesFit
@@ -40,7 +43,7 @@ class TreesInTime:
     shift: Array
 
     def at(self, features: Features) -> Partial:
-        """See ``Fit``."""
+        """Return the predictor that ``Fit.at`` describes. It may also take a mask of columns."""
         return Partial(_sloped, self.trees.at(features), self.slope, self.shift)
 
 
@@ -49,15 +52,22 @@ def _sloped(trees: Partial, slope: Array, shift: Array, fit: Array, *visible: Ar
 
 
 def _slope_and_shift(item: Tree) -> tuple[Array, Array]:
-    """One fit's pooled logistic regression on time, and on the trees' index times its trends."""
+    """Return one fit's slope and shift at each knot.
+
+    They come from a penalised pooled logistic regression on the time basis, and on the trees' index
+    times a linear and a quadratic trend in time.
+    """
     index, shift, spans, knots = item
-    xp, trends, baseline = namespace(item), knots.trend[:, 1:], knots.baseline
+    xp = namespace(item)
+    trends = knots.trend[:, 1:]
+    baseline = knots.baseline
     successes, failures = stacked_counts(spans, knots.exposure)
-    trials, count = successes + failures, trends.shape[1]
-    precision = np.r_[np.full(count, _PRECISION), np.ones(baseline.shape[1])].astype(index.dtype)
+    trials = successes + failures
+    n_trends = trends.shape[1]
+    precision = np.r_[np.full(n_trends, _PRECISION), np.ones(baseline.shape[1])].astype(index.dtype)
 
     def curves(coefficients: Array) -> tuple[Array, Array]:
-        return 1 + trends @ coefficients[:count], shift + baseline @ coefficients[count:]
+        return 1 + trends @ coefficients[:n_trends], shift + baseline @ coefficients[n_trends:]
 
     coefficients = xp.zeros_like(precision)
     for _ in range(_NEWTON_STEPS):
@@ -70,23 +80,24 @@ def _slope_and_shift(item: Tree) -> tuple[Array, Array]:
             [(trends.T * (weight @ index**2)) @ trends, crossed],
             [crossed.T, (baseline.T * weight.sum(1)) @ baseline],
         ])  # fmt: skip
-        pull = score - precision * coefficients
-        coefficients = coefficients + xp.linalg.solve(information + xp.diag(precision), pull)
+        penalised_score = score - precision * coefficients
+        coefficients = coefficients + xp.linalg.solve(
+            information + xp.diag(precision), penalised_score
+        )
     return curves(coefficients)
 
 
 def trees_in_time(problem: Problem) -> Fit:
-    """Fit the trees and, if the outcome has more than one knot, the course of their effect."""
+    """Fit the trees and, if there is more than one knot, how their effect changes in time."""
     trees, fitted, _ = TreeSolver().fit_each(problem, np.ones((1, len(problem.sample))))
     if not isinstance(problem, PooledProblem) or problem.knots.offset.shape[1] == 1:
         return trees
-    # So few coefficients need only the rows that also judge the mixture.
-    validation, count = Layout.by_inner_fold(problem).first(), len(problem.fit_weights)
-    rows, weights = (
-        validation.rows.ravel(),
-        validation.weights(problem.fit_weights).reshape(count, -1),
-    )
+    # There are so few coefficients that the first chunk, which also weighs the learners, is enough.
+    validation = Layout.by_inner_fold(problem).first()
+    n_fits = len(problem.fit_weights)
+    rows = validation.rows.ravel()
+    weights = validation.weights(problem.fit_weights).reshape(n_fits, -1)
     spans = take(problem.spans, np.s_[:, rows])._replace(weight=weights)
     by_fit = take(fitted[:, 0, 0, 0], np.s_[:, rows]), trees.shift, spans, problem.knots
-    slope, shift = each(_slope_and_shift, lambda fit: take(by_fit, fit), (count,), light=True)
+    slope, shift = each(_slope_and_shift, lambda fit: take(by_fit, fit), (n_fits,), light=True)
     return TreesInTime(TreesFit(trees.cuts, trees.trees, 0 * trees.shift[:, :1]), slope, shift)
