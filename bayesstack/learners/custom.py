@@ -1,4 +1,8 @@
-"""A user's own regression, given as two JAX functions."""
+"""``Custom``, the learner that wraps a user's weighted least-squares regression in JAX.
+
+The user gives two functions, one to fit and one to predict. The solver maps them over every
+regression in a batch, and fits binary outcomes by iteratively reweighted least squares.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -25,20 +29,24 @@ from bayesstack.learners.ridge import Scaling, standardised
 
 
 class _Functions(NamedTuple):
+    """The user's two functions: one fits a regression, and the other predicts from it."""
+
     regress: UsersCode
     apply: UsersCode
 
     def values(self, parameters: Tree, x: jax.Array) -> jax.Array:
-        found = jnp.asarray(self.apply(parameters, x), float)
-        if found.shape != x.shape[:1]:
+        """Return the user's predictions, after checking that there is one for each row."""
+        predictions = jnp.asarray(self.apply(parameters, x), float)
+        if predictions.shape != x.shape[:1]:
             raise InputError(
-                f"apply gave shape {found.shape} for x of shape {x.shape}. It must give one "
+                f"apply gave shape {predictions.shape} for x of shape {x.shape}. It must give one "
                 "value for each row."
             )
-        return found
+        return predictions
 
 
 def _fit_real(item: Tree, x: jax.Array, seed: Array, functions: _Functions, steps: int) -> Tree:
+    """Regress each target on one set's columns. The baseline is zero, and ``steps`` is not used."""
     loss, weight, visible = item
     key = jax.random.key(seed)
     parameters = jax.lax.map(lambda y: functions.regress(key, x * visible, y, weight), loss.target)
@@ -46,23 +54,38 @@ def _fit_real(item: Tree, x: jax.Array, seed: Array, functions: _Functions, step
 
 
 def _fit_pooled(item: Tree, x: jax.Array, seed: Array, functions: _Functions, steps: int) -> Tree:
-    """Local scoring: each step regresses the working response of the log loss's Newton step."""
-    loss, weight, key = loss_of(item[0]), item[1], jax.random.key(seed)
+    """Fit a pooled logistic regression by local scoring.
+
+    Each step regresses the working response of the log loss's Newton step on the features.
+    """
+    loss = loss_of(item[0])
+    weight = item[1]
+    key = jax.random.key(seed)
 
     def step(state: tuple[Array, Array], _: None) -> Tree:
-        near = loss.near(state[0], state[1], weight)
-        response = state[0][0] + ratio(near.score[0], near.information)
-        parameters = functions.regress(key, x, response, near.information)
-        return (functions.values(parameters, x)[None], near.baseline), parameters
+        quadratic = loss.near(state[0], state[1], weight)
+        response = state[0][0] + ratio(quadratic.score[0], quadratic.information)
+        parameters = functions.regress(key, x, response, quadratic.information)
+        return (functions.values(parameters, x)[None], quadratic.baseline), parameters
 
-    last, by_step = jax.lax.scan(step, loss.start(), length=steps)
-    return take(by_step, slice(-1, None)), loss.near(last[0], last[1], weight).baseline
+    final_state, by_step = jax.lax.scan(step, loss.start(), length=steps)
+    return take(by_step, slice(-1, None)), loss.near(
+        final_state[0], final_state[1], weight
+    ).baseline
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CustomFit:
-    """A user's parameters as fit x set x target, and what is added to each output."""
+    """A user's fitted regressions.
+
+    Attributes:
+        scaling: The standardisation of the columns.
+        masks: The columns that each set may use, as set x encoded column.
+        parameters: The user's parameters, with the leading axes fit x set x target.
+        shift: What is added to each output, as fit x output. In stacking it is the effect of time.
+        functions: The user's two functions.
+    """
 
     scaling: Scaling
     masks: Array
@@ -71,7 +94,7 @@ class CustomFit:
     functions: _Functions = field(metadata={"static": True})
 
     def at(self, features: Features) -> Partial:
-        """See ``Fit``."""
+        """Return the predictor that ``Fit.at`` describes, which calls the user's ``apply``."""
         return Partial(_custom_at, self, self.scaling.design(features.values))
 
 
@@ -79,7 +102,9 @@ def _custom_at(fits: CustomFit, design: jax.Array, fit: jax.Array) -> jax.Array:
     x = design[: fits.masks.shape[1]].T
 
     def of_set(item: Tree) -> jax.Array:
-        return jax.lax.map(lambda own: fits.functions.values(own, x * item[1]), item[0])
+        return jax.lax.map(
+            lambda parameters: fits.functions.values(parameters, x * item[1]), item[0]
+        )
 
     values = jax.lax.map(of_set, (take(fits.parameters, fit), fits.masks))
     return (values.reshape(-1, len(x)) + fits.shift[fit, :, None])[None]
@@ -87,7 +112,7 @@ def _custom_at(fits: CustomFit, design: jax.Array, fit: jax.Array) -> jax.Array:
 
 @dataclass(frozen=True)
 class CustomSolver(Solver):
-    """Maps a user's weighted regression over a batch."""
+    """The solver that maps a user's weighted regression over a batch."""
 
     functions: _Functions
     steps: int
@@ -96,20 +121,22 @@ class CustomSolver(Solver):
 
     @property
     def may_memorise(self) -> bool:
-        """It is the user's, so it may."""
+        """Always true, since nothing is known about how closely the user's regression fits."""
         return True
 
     def fit(self, problem: Problem) -> Fit:
-        """See ``Solver``."""
-        (scaling, design), masks = problem.sample.once(standardised), problem.masks
+        """Run the user's regression for each fit and feature set."""
+        scaling, design = problem.sample.once(standardised)
+        masks = problem.masks
         seed = Stream.NETWORKS.generator(problem.sample.seed).integers(2**31, dtype=np.int32)
 
-        def item_of(fit: Array, chosen: Array) -> Tree:
+        def item_of(fit: Array, feature_set: Array) -> Tree:
             weight = padded(take(problem.fit_weights, fit))
-            return outcomes_of(problem, fit), weight, take(masks, chosen)
+            return outcomes_of(problem, fit), weight, take(masks, feature_set)
 
         kernel = _fit_pooled if isinstance(problem, PooledProblem) else _fit_real
-        shape, x = (len(problem.fit_weights), len(masks)), padded(design[: masks.shape[1]]).T
+        shape = len(problem.fit_weights), len(masks)
+        x = padded(design[: masks.shape[1]]).T
         parameters, baseline = each(
             kernel, item_of, shape, x, seed, functions=self.functions, steps=self.steps
         )
@@ -118,19 +145,29 @@ class CustomSolver(Solver):
 
 
 class Custom(Learner):
-    """A regression of your own, as two pure JAX functions. It holds code, so ``save`` refuses it.
+    """A regression of your own, given as two pure JAX functions.
 
     It is mapped over folds, feature sets and times, and works in stacking, as an oracle, in a
     ``SuperLearner`` and in ``core.importance``. ``x`` is subject x column, standardised and held
-    within four standard deviations; the columns that a feature set lacks are zero.
+    within four standard deviations. The columns that a feature set lacks are zero. The learner
+    holds code, so ``save`` refuses it.
 
     Args:
-        regress: ``regress(key, x, y, weight)`` gives the parameters, a tree of arrays, of a
-            weighted least squares regression of the vector ``y``, whose noise variance is at most
+        regress: ``regress(key, x, y, weight)`` returns the parameters, a tree of arrays, of a
+            weighted least-squares regression of the vector ``y``, whose noise variance is at most
             about ``1 / weight``. Some or all weights may be zero, and those rows must not count.
-        apply: ``apply(parameters, x)`` gives a value for each row.
-        steps: Binary outcomes and stacking call ``regress`` so many times, as in iteratively
-            reweighted least squares. The effects in stacking are then constant in time.
+        apply: ``apply(parameters, x)`` returns a prediction for each row.
+        steps: How many times ``regress`` is called for a binary outcome or in stacking, as in
+            iteratively reweighted least squares. The effects in stacking are constant in time.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> def regress(key, x, y, weight):  # a shrunken slope for each column by itself
+        ...     return (weight * y) @ x / (weight @ x**2 + 1)
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> learner = bs.learners.Custom(regress, lambda slopes, x: x @ slopes)
+        >>> learner.fit(X, y["time"]).predict(X).shape
+        (200,)
     """
 
     def __init__(
@@ -144,7 +181,11 @@ class Custom(Learner):
         self.steps = steps
 
     def solver(self) -> CustomSolver:
-        """See ``Learner``."""
+        """Check the settings, and build the object that does the fitting.
+
+        Returns:
+            The solver that runs the two functions.
+        """
         if not (callable(self.regress) and callable(self.apply)):
             raise InputError(
                 "Custom needs two functions: regress(key, x, y, weight) and apply(parameters, x)."

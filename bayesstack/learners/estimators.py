@@ -1,20 +1,23 @@
 """The default library's learners and the Super Learner, as scikit-learn estimators.
 
-Each checks its settings and names the solver that does its work. The solvers are in modules of
-their own because a default ``vim`` needs only them, and importing scikit-learn is slow.
+Users pass these to a stacking model or to ``vim``. Each checks its settings and builds the solver
+that does its work. The solvers are in modules of their own because a default ``vim`` needs only
+them, and importing scikit-learn is slow.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from bayesstack.data.counts import read_count
 from bayesstack.data.folds import inner_folds
 from bayesstack.data.values import number_in
 from bayesstack.errors import InputError
+from bayesstack.hints import Folds
 from bayesstack.learners.base import Learner
 from bayesstack.learners.ensembles.super_learner import SuperLearnerSolver
 from bayesstack.learners.outside import as_solver
@@ -25,7 +28,10 @@ from bayesstack.learners.trees.boosting import LEARNING_RATE, TreeSolver
 
 
 class TermLearner(Learner):
-    """A learner that is a ``AllowedTerms``: a choice of terms and of how they are penalised."""
+    """The base of the learners that differ only in their terms and in how those are penalised.
+
+    A subclass lists in ``_uses`` the fields of ``AllowedTerms`` that it switches on.
+    """
 
     _uses: ClassVar[dict[str, bool]]
 
@@ -33,7 +39,11 @@ class TermLearner(Learner):
         self.penalty = penalty
 
     def shape(self) -> AllowedTerms:
-        """What this learner may use."""
+        """Check the penalty, and describe the terms that this learner may use.
+
+        Returns:
+            The kinds of term that are allowed, and their penalty.
+        """
         if self.penalty is None:
             return AllowedTerms(**self._uses)
         return AllowedTerms(
@@ -41,36 +51,61 @@ class TermLearner(Learner):
         )
 
     def solver(self) -> TermSolver:
-        """See ``Learner``."""
+        """Check the settings, and build the object that does the fitting.
+
+        Returns:
+            The solver that fits the allowed terms.
+        """
         return TermSolver((self.shape(),), self._label)
 
 
 class Mean(TermLearner):
-    """No features: the mean or, in stacking, the mean at each time."""
+    """A model that ignores the features: the outcome's mean or, in stacking, its mean at each time.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> fitted = bs.learners.Mean().fit(X, y["time"]).predict(X)
+        >>> bool(abs(fitted - y["time"].mean()).max() < 1e-4)
+        True
+    """
 
     def __init__(self) -> None:
         pass
 
     def shape(self) -> AllowedTerms:
-        """No terms."""
+        """Describe the terms that this learner may use.
+
+        Returns:
+            A description that allows no terms.
+        """
         return AllowedTerms()
 
     def __sklearn_tags__(self) -> Tags:
-        """It ignores the features, so scikit-learn should expect no good score of it."""
+        """Tell scikit-learn to expect a poor score, since the features are ignored."""
         tags = super().__sklearn_tags__()
-        for own in filter(None, (tags.regressor_tags, tags.classifier_tags)):
-            own.poor_score = True
+        for task_tags in filter(None, (tags.regressor_tags, tags.classifier_tags)):
+            task_tags.poor_score = True
         return tags
 
 
 class Linear(TermLearner):
-    """Linear effects that are constant in time.
+    """A linear or logistic regression, whose effects in stacking are constant in time.
 
     Args:
-        penalty: ``None`` shrinks all of up to 24 columns gently, and selects among more. A number
-            is a ridge penalty, ``penalty / 2`` times the squared standardised coefficients against
-            the summed loss. 0 is the plain generalised linear model.
-        normal_scores: Replace a skewed feature, or one with outliers, by its normal score.
+        penalty: ``None`` gently shrinks the effects of all columns if there are up to 24, and
+            selects among them if there are more. A number is a ridge penalty: ``penalty / 2`` times
+            the sum of the squared standardised coefficients is added to the summed loss. 0 gives
+            the plain generalised linear model.
+        normal_scores: Whether a feature that is skewed or has outliers is replaced by its normal
+            score.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, _ = bs.datasets.make_lognormal(200)
+        >>> outcome = 1 + 2 * X["x1"]
+        >>> bool(bs.learners.Linear(penalty=0).fit(X, outcome).score(X, outcome) > 0.999)
+        True
     """
 
     _uses: ClassVar = {"linear": True, "lenient": True}
@@ -80,23 +115,37 @@ class Linear(TermLearner):
         self.normal_scores = normal_scores
 
     def shape(self) -> AllowedTerms:
-        """The features, or their carriers."""
+        """Check the penalty, and describe the terms that this learner may use.
+
+        Returns:
+            A description that allows linear terms, in normal scores if those are wanted.
+        """
         return replace(super().shape(), scores=bool(self.normal_scores))
 
 
 class Additive(TermLearner):
-    """A smooth effect of each feature, which in stacking may also change with time.
+    """An additive model: a smooth effect of each feature, which in stacking may change with time.
+
+    A feature's terms are a linear one, a square and a few cosines. By default terms enter by
+    forward selection on their Bayes factors, and the models along the way are averaged.
 
     Args:
-        penalty: ``None`` keeps only the terms that the data support, unshrunk. A number keeps
-            them all, with that ridge penalty.
+        penalty: ``None`` keeps only the terms that the data support, unshrunk. A number keeps them
+            all, with that ridge penalty.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, _ = bs.datasets.make_lognormal(200)
+        >>> outcome = X["x1"] ** 2
+        >>> bool(bs.learners.Additive().fit(X, outcome).score(X, outcome) > 0.5)
+        True
     """
 
     _uses: ClassVar = {"linear": True, "curves": True}
 
 
 class Interactions(TermLearner):
-    """``Additive``, with products of two features and a fitted link.
+    """The ``Additive`` model, extended by products of two features and a fitted link.
 
     Products are screened, so that hundreds of features are no obstacle. The link is a smooth
     function of the whole linear predictor, which captures many higher-order interactions at once.
@@ -104,28 +153,46 @@ class Interactions(TermLearner):
     Args:
         penalty: ``None`` keeps only the terms that the data support, unshrunk. A number keeps all
             that pass screening, with that ridge penalty and no link.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, _ = bs.datasets.make_lognormal(200)
+        >>> outcome = X["x1"] * X["x2"]
+        >>> bool(bs.learners.Interactions().fit(X, outcome).score(X, outcome) > 0.5)
+        True
     """
 
     _uses: ClassVar = {"linear": True, "curves": True, "products": True}
 
 
 class Ridge(Learner):
-    """Linear effects of every column, all shrunk by one cross-validated penalty.
+    """A ridge regression: linear effects of every column, shrunk by one cross-validated penalty.
 
-    It suits many weak effects, such as those of genes, and takes tens of thousands of columns.
-    They are standardised, and held within four standard deviations. In stacking, effects are
-    constant in time.
+    It suits many weak effects, such as those of genes, and takes tens of thousands of columns. The
+    columns are standardised, and held within four standard deviations. The fits along the path of
+    penalties are averaged by their cross-validated likelihood. In stacking, effects are constant in
+    time.
 
     Args:
         folds: The number of folds that choose the penalty, or a fold label for each row. Within a
-            ``SuperLearner``, its folds are used instead.
+            ``SuperLearner``, the Super Learner's folds are used instead.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> bs.learners.Ridge().fit(X, y["event"]).predict(X).shape
+        (200,)
     """
 
-    def __init__(self, folds: Any = 5) -> None:
+    def __init__(self, folds: Folds = 5) -> None:
         self.folds = folds
 
     def solver(self) -> RidgeSolver:
-        """See ``Learner``."""
+        """Check the folds, and build the object that does the fitting.
+
+        Returns:
+            The solver that fits the ridge regressions.
+        """
         return RidgeSolver(inner_folds(self.folds), self._label)
 
 
@@ -133,12 +200,21 @@ class BoostedTrees(Learner):
     """Boosted trees of depth three, for thresholds and interactions of up to three features.
 
     Each split is scaled by the probability that it is real, and boosting ends when the trees are
-    probably noise, so nothing needs tuning. Of more than 20 columns, each fit splits the 20 that
-    go most with the outcome. In stacking, effects are constant in time.
+    probably noise, so nothing needs tuning. If there are more than 20 columns, each fit splits only
+    the 20 that are most associated with the outcome. In stacking, effects are constant in time.
 
     Args:
-        learning_rate: The share of a certain split's effect that one tree takes.
-        max_trees: By default about the root of the number of subjects, from 32 to 64.
+        learning_rate: The share of a split's effect that one tree takes, if the split is certainly
+            real.
+        max_trees: The most trees in a fit. By default it is about the square root of the number of
+            subjects, held between 32 and 64.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, _ = bs.datasets.make_lognormal(200)
+        >>> outcome = 2.0 * (X["x1"] > 0)
+        >>> bool(bs.learners.BoostedTrees().fit(X, outcome).score(X, outcome) > 0.5)
+        True
     """
 
     def __init__(self, learning_rate: float = LEARNING_RATE, max_trees: int | None = None) -> None:
@@ -146,33 +222,54 @@ class BoostedTrees(Learner):
         self.max_trees = max_trees
 
     def solver(self) -> TreeSolver:
-        """See ``Learner``."""
-        most = None if self.max_trees is None else read_count(self.max_trees, "max_trees")
+        """Check the settings, and build the object that does the fitting.
+
+        Returns:
+            The solver that boosts the trees.
+        """
+        most_trees = None if self.max_trees is None else read_count(self.max_trees, "max_trees")
         return TreeSolver(
-            number_in(self.learning_rate, "learning_rate", 0, 1, "(]"), most, self._label
+            number_in(self.learning_rate, "learning_rate", 0, 1, "(]"), most_trees, self._label
         )
 
 
 class SuperLearner(Learner):
-    """Non-negative weights that sum to one and minimise the cross-validated loss.
+    """A weighted average of learners, with the weights that minimise the cross-validated loss.
 
-    Real outcomes are mixed under squared error, and binary ones on the log-odds scale under log
-    loss. All of a subject's stacked rows share a fold. A learner that raises is left out, with a
-    warning, and its message is kept in the summary. If ``Ridge()`` is a member, a weak prior
-    favours it until another is clearly better, which steadies the weights in small cohorts.
+    The prediction is ``sum_k w[k] f_k(x)``, where the weights ``w`` are non-negative and sum to
+    one. Real outcomes are mixed under squared error, and binary ones on the log-odds scale under
+    log loss. All of a subject's stacked rows share a fold.
+
+    A learner that raises is left out, with a warning, and its message is kept in the summary. If
+    ``Ridge()`` is a member, a weak prior favours it until another is clearly better, which steadies
+    the weights in small cohorts.
 
     Args:
-        learners: Ours or scikit-learn's. By default ``Mean()``, ``Linear(normal_scores=True)``,
-            ``Additive()``, ``Interactions()``, ``Ridge()`` and ``BoostedTrees()``.
+        learners: The members, from ``bs.learners`` or scikit-learn. By default they are ``Mean()``,
+            ``Linear(normal_scores=True)``, ``Additive()``, ``Interactions()``, ``Ridge()`` and
+            ``BoostedTrees()``.
         folds: The number of inner folds, or a fold label for each row.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> mixture = bs.learners.SuperLearner([bs.learners.Mean(), bs.learners.Linear()])
+        >>> list(mixture.fit(X, y["event"]).summary_["learner"])
+        ['Mean()', 'Linear()']
     """
 
-    def __init__(self, learners: Sequence[Any] | None = None, folds: Any = 5) -> None:
+    def __init__(
+        self, learners: Sequence[Learner | BaseEstimator] | None = None, folds: Folds = 5
+    ) -> None:
         self.learners = learners
         self.folds = folds
 
     def solver(self) -> SuperLearnerSolver:
-        """See ``Learner``."""
+        """Check the settings, and build the object that does the fitting.
+
+        Returns:
+            The solver that cross-validates and mixes the members.
+        """
         if self.learners is None:
             return SuperLearnerSolver(folds=inner_folds(self.folds))
         if not isinstance(self.learners, list | tuple) or not self.learners:

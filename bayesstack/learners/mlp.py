@@ -1,4 +1,9 @@
-"""A neural network as a learner."""
+"""``MLP``, the learner that is a feed-forward network, and the solver that trains it.
+
+``Network`` uses the same solver for a user's own network. In stacking, a network's three outputs
+are a subject's effect on a constant, a linear and a quadratic shape in time. For real outcomes it
+has an output for each target.
+"""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -25,27 +30,30 @@ from bayesstack.learners.training import (
     run_plan,
 )
 
-# A feature's effect on the higher shapes in time starts out slower to learn.
+# These multiply the constant, linear and quadratic shapes in time, so that a feature's effect on
+# the higher shapes is learned more slowly.
 _TREND_SCALE = 1.0, 0.3, 0.1
 
 
 def _forward(network: Any, x: Array) -> Array:
-    """The outputs of our network, or of a user's, which is callable."""
+    """Return the outputs of our own network, or of a user's, which is callable."""
     return network(x) if callable(network) else forward(network, x)
 
 
 def _deviation(parameters: tuple[NetworkWeights, Array], x: Array, knots: Any) -> Array:
+    """Return the fitted log odds less each knot's marginal log odds, as knot x subject."""
     network, baseline = parameters
     by_subject = knots.trend @ _forward(network, x).T
     return by_subject + (knots.baseline @ baseline)[:, None]
 
 
 def _fit_pooled(item: Any, x: Array, plan: Plan) -> Any:
+    """Train one network and the effect of time together, on the log loss of the stacked rows."""
     spans, knots = item
 
     def loss(parameters: Any, rows: Array, weight: Array) -> Array:
-        chosen = take(spans, rows)._replace(weight=weight)
-        successes, failures = stacked_counts(chosen, knots.exposure)
+        batch_spans = take(spans, rows)._replace(weight=weight)
+        successes, failures = stacked_counts(batch_spans, knots.exposure)
         logit = knots.offset[:, None] + _deviation(parameters, x[rows], knots)
         total = ((successes + failures) * jax.nn.softplus(logit) - successes * logit).sum()
         return ratio(total, weight.sum())
@@ -54,6 +62,7 @@ def _fit_pooled(item: Any, x: Array, plan: Plan) -> Any:
 
 
 def _fit_real(item: Any, x: Array, masks: Array, plan: Plan) -> Any:
+    """Train a network for each feature set, on the squared error of one fit's targets."""
     targets, weight = item
 
     def fit_set(mask: Array) -> Any:
@@ -76,7 +85,7 @@ class PooledNetworkFit:
     knots: Any
 
     def at(self, features: Features) -> Partial:
-        """See ``Fit``."""
+        """Return the predictor that ``Fit.at`` describes, with an output for each knot."""
         return Partial(_pooled_at, self.inputs(features.values), (self.parameters, self.knots))
 
 
@@ -95,34 +104,35 @@ class RealNetworkFit:
     masks: np.ndarray
 
     def at(self, features: Features) -> Partial:
-        """See ``Fit``."""
+        """Return the predictor that ``Fit.at`` describes, for each set and target."""
         return Partial(_real_at, self.inputs(features.values), self.networks, self.masks)
 
 
 def _real_at(x: Array, networks: NetworkWeights, masks: Array, fit: Array) -> Array:
-    values = jax.lax.map(lambda a: _forward(a[0], x * a[1]).T, (take(networks, fit), masks))
+    values = jax.lax.map(
+        lambda network_and_mask: _forward(network_and_mask[0], x * network_and_mask[1]).T,
+        (take(networks, fit), masks),
+    )
     return values.reshape(1, -1, len(x))
 
 
 @dataclass(frozen=True)
 class NetworkSolver(Solver):
-    """Trains a network for each regression."""
+    """The solver that trains a network for each regression in a batch."""
 
     training: NetworkSettings
     name: str
     may_fail: ClassVar[bool] = True
 
     def fit(self, problem: Problem) -> Fit:
-        """See ``Solver``."""
+        """Train the networks, which share their initial parameters and their mini-batches."""
         sample = problem.sample
         inputs = NetworkInputs.fit(sample.values, sample.weight)
         rng = Stream.NETWORKS.generator(sample.seed)
         x = inputs(sample.values)
         if isinstance(problem, PooledProblem):
-            plan, scale = (
-                self.training.plan(x, len(_TREND_SCALE), rng, sample.cluster),
-                np.array(_TREND_SCALE),
-            )
+            plan = self.training.plan(x, len(_TREND_SCALE), rng, sample.cluster)
+            scale = np.array(_TREND_SCALE)
             knots = problem.knots._replace(trend=problem.knots.trend * scale)
             return PooledNetworkFit(
                 inputs, map_over(_fit_pooled, (problem.spans, knots), x, plan), knots
@@ -134,16 +144,27 @@ class NetworkSolver(Solver):
 
 
 class MLP(Learner):
-    """A feed-forward network, trained by AdamW and stopped on a validation sample.
+    """A feed-forward network, trained by AdamW and stopped early on a validation set.
+
+    The hidden layers have SiLU activations, and a linear path runs beside them from the inputs to
+    the outputs. In stacking, effects may change with time.
 
     Args:
         hidden: The width of each hidden layer.
         learning_rate: AdamW's step size.
-        weight_decay: AdamW's decay.
-        batch_size: Subjects in a mini-batch.
+        weight_decay: AdamW's weight decay.
+        batch_size: The number of subjects in a mini-batch.
         max_steps: The most mini-batches to train on.
-        patience: Stop after this many steps with no gain on validation.
-        validation_fraction: The share of subjects held back to stop on; 0 trains to the end.
+        patience: Training stops after this many steps with no gain on the validation set.
+        validation_fraction: The share of subjects that is held back as the validation set. With 0,
+            training runs for all of ``max_steps``.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> learner = bs.learners.MLP(hidden=(8,), max_steps=50)
+        >>> learner.fit(X, y["event"]).predict(X).shape
+        (200,)
     """
 
     def __init__(
@@ -165,5 +186,9 @@ class MLP(Learner):
         self.validation_fraction = validation_fraction
 
     def solver(self) -> NetworkSolver:
-        """See ``Learner``."""
+        """Check the settings, and build the object that does the fitting.
+
+        Returns:
+            The solver that trains the networks.
+        """
         return NetworkSolver(NetworkSettings.read(self), self._label)

@@ -1,4 +1,10 @@
-"""Any scikit-learn classifier or regressor as a learner. Only these get stacked rows."""
+"""The adapter that lets any scikit-learn classifier or regressor serve as a learner.
+
+Stacking and ``vim`` pass the user's learner to ``as_solver``, which wraps it if it is not one of
+ours. Only these outside models need the stacked data set, with a row for each subject and knot, so
+it is built here. The helpers that clone an estimator and fit it with weights also serve outside
+models of survival curves.
+"""
 
 import inspect
 from dataclasses import dataclass
@@ -18,12 +24,15 @@ from bayesstack.learners.ensembles.super_learner import SuperLearnerSolver
 from bayesstack.limits import check_memory
 from bayesstack.progress import steps
 
-# How far, in log odds, a prediction of exactly 0 or 1 is taken to be from the marginal.
+# Predicted log odds are held within this distance of the marginal log odds, so that a predicted
+# risk of exactly 0 or 1 stays finite.
 _FARTHEST = 7.0
+# At most this many stacked rows are predicted at a time. Raising it takes more memory.
+_ROWS_A_CALL = 100_000
 
 
 def seeded_clone(estimator: Any, seed: int) -> Any:
-    """A fresh copy, with a seed wherever the user left ``random_state`` unset."""
+    """Return an unfitted copy, with a seed wherever the user left ``random_state`` unset."""
     from sklearn.base import clone
 
     model = clone(estimator)
@@ -32,17 +41,21 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
 
 
 def fit_argument(estimator: Any, name: str) -> str | None:
-    """The name under which ``fit`` takes an argument, if it reaches every model inside."""
+    """Return the keyword by which ``fit`` takes an argument, such as ``step__sample_weight``.
+
+    A pipeline passes it to its last step. The result is ``None`` unless the argument reaches every
+    model inside the estimator.
+    """
     if hasattr(estimator, "steps"):
         step, last = estimator.steps[-1]
-        inner = fit_argument(last, name)
-        return inner and f"{step}__{inner}"
+        inner_name = fit_argument(last, name)
+        return inner_name and f"{step}__{inner_name}"
     parameters = inspect.signature(estimator.fit).parameters
     if name in parameters:
         return name
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         return None
-    # A search or a committee hands its keywords to the models that it holds.
+    # A grid search or a voting ensemble passes its keywords on to the models that it holds.
     members = [member for _, member in getattr(estimator, "estimators", []) if member != "drop"]
     if hasattr(getattr(estimator, "estimator", None), "fit"):
         members = [estimator.estimator]
@@ -54,7 +67,10 @@ def fit_argument(estimator: Any, name: str) -> str | None:
 def fit_weighted(
     estimator: Any, X: Any, y: Any, weight: np.ndarray, advice: str, **others: Any
 ) -> Any:
-    """Fit, passing the weights on unless they are all 1. Weights are never dropped."""
+    """Fit an estimator, and pass it the weights unless they are all 1.
+
+    Weights are never dropped. If the estimator takes none, the error ends with ``advice``.
+    """
     if np.allclose(weight, 1, rtol=0, atol=1e-12):
         return estimator.fit(X, y, **others)
     argument = fit_argument(estimator, "sample_weight")
@@ -62,7 +78,8 @@ def fit_weighted(
         raise InputError(f"{type(estimator).__name__} takes no sample_weight, {advice}")
     from sklearn import config_context
 
-    with config_context(enable_metadata_routing=False):  # under which the names would differ
+    # With metadata routing on, the argument would have a different name.
+    with config_context(enable_metadata_routing=False):
         return estimator.fit(X, y, **{argument: weight}, **others)
 
 
@@ -71,6 +88,7 @@ def _is_classifier(estimator: Any) -> bool:
 
 
 def _mean_of(model: Any, rows: np.ndarray) -> np.ndarray:
+    """Return a model's predicted means. A float is a model that predicts that constant."""
     if isinstance(model, float):
         return np.full(len(rows), model)
     values = (
@@ -82,7 +100,10 @@ def _mean_of(model: Any, rows: np.ndarray) -> np.ndarray:
 
 
 def _stacked(values: np.ndarray, knot: np.ndarray, size: int, dummy: bool) -> np.ndarray:
-    """Features beside the time of each row. A single knot needs no time."""
+    """Return stacked rows: the features, and then each row's time. A single knot needs no time.
+
+    Time is an indicator for each knot if ``dummy`` is true, and else the logit of the knot's rank.
+    """
     if size == 1:
         return values if values.shape[1] else np.zeros((len(values), 1))
     time = knot[:, None] == np.arange(size) if dummy else special.logit((knot + 0.5) / size)
@@ -90,13 +111,22 @@ def _stacked(values: np.ndarray, knot: np.ndarray, size: int, dummy: bool) -> np
 
 
 def lookup(table: Array, fit: Array) -> Array:
-    """A traceable function for values that were computed beforehand."""
+    """Return one fit's entry of a table, which makes precomputed values a traceable predictor."""
     return table[fit]
 
 
 @dataclass(frozen=True)
 class OutsidePooledFit:
-    """A fitted outside model for each pooled regression."""
+    """A fitted scikit-learn model for each pooled regression.
+
+    Attributes:
+        models: Each fit's model. It is a float if a constant was fitted, and ``None`` if there were
+            no rows.
+        offset: The marginal log odds of the stacked rows, as fit x knot.
+        size: The number of knots in each fit, not counting padding.
+        rows: For each fit, a ``Rows`` value that says how a subject's stacked rows are related.
+        dummy: Whether time is a factor.
+    """
 
     models: tuple[Any, ...]
     offset: np.ndarray
@@ -105,7 +135,7 @@ class OutsidePooledFit:
     dummy: bool
 
     def at(self, features: Features) -> Partial:
-        """See ``Fit``."""
+        """Predict every fit now, and return a lookup as the predictor that ``Fit.at`` describes."""
         if isinstance(features.values, Array):
             raise InputError(
                 "A scikit-learn model is not a JAX function. Fit with bs.learners' own."
@@ -116,31 +146,33 @@ class OutsidePooledFit:
             if model is None:
                 continue
             knot, subject = np.divmod(np.arange(size * n), n)
-            parts = np.array_split(np.arange(size * n), -(-size * n // 100_000))
+            parts = np.array_split(np.arange(size * n), -(-size * n // _ROWS_A_CALL))
             risk = np.concatenate(
                 [
                     _mean_of(
-                        model, _stacked(features.values[subject[p]], knot[p], size, self.dummy)
+                        model,
+                        _stacked(features.values[subject[part]], knot[part], size, self.dummy),
                     )
-                    for p in parts
+                    for part in parts
                 ]
             ).reshape(size, n)
-            if self.rows[fit] == Rows.CUMULATIVE:  # sorting never moves it further from the truth
+            # A distribution function must rise, and sorting never moves it further from the truth.
+            if self.rows[fit] == Rows.CUMULATIVE:
                 risk = np.sort(risk, axis=0)
-            deviation = special.logit(risk.clip(0, 1)) - self.offset[fit, :size, None]
-            table[fit, 0, :size] = deviation.clip(-_FARTHEST, _FARTHEST)
+            log_odds_offset = special.logit(risk.clip(0, 1)) - self.offset[fit, :size, None]
+            table[fit, 0, :size] = log_odds_offset.clip(-_FARTHEST, _FARTHEST)
         return Partial(lookup, table)
 
 
 @dataclass(frozen=True)
 class OutsideRealFit:
-    """A fitted outside model for each fit, set and target."""
+    """A fitted scikit-learn model for each fit, set and target, with each set's mask of columns."""
 
     models: tuple[tuple[tuple[Any, ...], ...], ...]
     masks: np.ndarray
 
     def at(self, features: Features) -> Partial:
-        """See ``Fit``."""
+        """Predict every fit now, and return a lookup as the predictor that ``Fit.at`` describes."""
         table = [
             [
                 _mean_of(model, features.values[:, mask])
@@ -154,7 +186,10 @@ class OutsideRealFit:
 
 @dataclass(frozen=True)
 class _SoftLabels:
-    """A classifier as a regression: a value between two ends is a weighted row of each class."""
+    """A classifier that serves as a regression of an outcome between ``low`` and ``high``.
+
+    In training, each value becomes a row of each class, weighted by its nearness to that end.
+    """
 
     model: Any
     low: float
@@ -166,7 +201,7 @@ class _SoftLabels:
 
 @dataclass(frozen=True)
 class ScikitLearnSolver(Solver):
-    """A scikit-learn estimator behind the learner interface."""
+    """The solver that fits a copy of a scikit-learn estimator to each regression in a batch."""
 
     estimator: Any
     name: str
@@ -174,44 +209,48 @@ class ScikitLearnSolver(Solver):
 
     @property
     def is_jax(self) -> bool:
-        """It is not."""
+        """Always false, since scikit-learn cannot be traced."""
         return False
 
     @property
     def may_memorise(self) -> bool:
-        """It is the user's, so it may."""
+        """Always true, since nothing is known about how closely the user's estimator fits."""
         return True
 
     def fit(self, problem: Problem) -> Fit:
-        """See ``Solver``."""
+        """Fit a copy of the estimator to each regression, whichever the kind of problem."""
         if isinstance(problem, PooledProblem):
             return self._fit_pooled(problem)
         return self._fit_real(problem)
 
     @property
     def takes_weights(self) -> bool:
-        """Whether its ``fit`` does."""
+        """Whether the estimator's ``fit`` takes ``sample_weight``."""
         return fit_argument(self.estimator, "sample_weight") is not None
 
     def _fit(self, rows: np.ndarray, y: np.ndarray, weight: np.ndarray, seed: int) -> Any:
+        """Fit one regression. If there is nothing to learn from, return the mean as a float."""
         if not rows.size or np.ptp(y) == 0:
             return float(np.average(y, weights=weight)) if len(y) else 0.0
         advice = "which sample weights and local stacking need. Choose an estimator that does."
         return fit_weighted(seeded_clone(self.estimator, seed), rows, y, weight, advice)
 
     def _fit_pooled(self, problem: PooledProblem) -> OutsidePooledFit:
-        """Build each fit's stacked rows, if there is room, and fit a copy of the estimator."""
-        values, longest = problem.sample.features.values, int(problem.size.max())
-        stacked = float(((problem.fit_weights > 0).sum(1) * problem.size).max())
+        """Build each fit's stacked rows, if memory allows, and fit a copy of the estimator."""
+        values = problem.sample.features.values
+        most_knots = int(problem.size.max())
+        stacked_rows = float(((problem.fit_weights > 0).sum(1) * problem.size).max())
         check_memory(
-            4 * stacked * (values.shape[1] + (longest if problem.dummy else 1) + 4),
-            f"The {stacked:,.0f} stacked rows for {self.name}",
+            4 * stacked_rows * (values.shape[1] + (most_knots if problem.dummy else 1) + 4),
+            f"The {stacked_rows:,.0f} stacked rows for {self.name}",
             "Raise bin_size, or use one of bayesstack's own learners, which build none.",
         )
-        models, offset = [], np.array(problem.knots.offset)
+        models = []
+        offset = np.array(problem.knots.offset)
         for fit in steps(range(len(problem.size))):
             spans, knots = problem.one(fit)
-            # A whole failure counts once here, whatever its exposure, which shifts the log odds.
+            # A whole failure counts as one row here, whatever its exposure. That shifts the log
+            # odds by the log of the exposure, so the offset is shifted to match.
             counts = np.stack(stacked_counts(spans, np.ones_like(knots.exposure))[::-1])
             offset[fit] += np.log(np.where(knots.exposure > 0, knots.exposure, 1))
             outcome, knot, subject = np.nonzero(counts > 1e-12)
@@ -248,7 +287,10 @@ class ScikitLearnSolver(Solver):
 
 
 def as_solver(learner: Any, name: str = "learner") -> Solver:
-    """What fits one of our learners, a scikit-learn estimator or, for ``None``, the default."""
+    """Return the solver for one of our learners or for a scikit-learn estimator.
+
+    ``None`` gives the default Super Learner. ``name`` is what error messages call the argument.
+    """
     if learner is None:
         return SuperLearnerSolver()
     if inspect.ismethod(getattr(learner, "solver", None)):

@@ -1,4 +1,9 @@
-"""Posterior draws of a batch of regressions. NumPyro is imported only when they are used."""
+"""The posterior draws of a batch of regressions, and what can be computed from them.
+
+The ``Bayesian`` learner returns a ``PosteriorFit``. It predicts posterior means as any ``Fit``
+does, and the ``survival`` package also reads its draws for curves, effects and model checks.
+NumPyro is imported only when the draws are used.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -21,24 +26,30 @@ from bayesstack.learners.smooth.basis import SQUARE, Basis
 
 
 def _references(features: Features, used: np.ndarray) -> tuple[tuple, ...]:
-    """The level of each factor that has no column. Of two levels, only the second is named."""
-    found = []
+    """Return each factor's name with its reference level, which has no column in the design.
+
+    A factor of two levels has a label only for the second, so its reference is "not" that level.
+    """
+    references = []
     for number, name in enumerate(features.names):
-        own = np.flatnonzero(features.owner == number)
-        levels = [j for j in own if features.labels[j].startswith(f"{name}=")]
-        first = features.labels[levels[0]].removeprefix(f"{name}=") if levels else None
+        feature_columns = np.flatnonzero(features.owner == number)
+        levels = [j for j in feature_columns if features.labels[j].startswith(f"{name}=")]
+        first_level = features.labels[levels[0]].removeprefix(f"{name}=") if levels else None
         if levels and not used[levels[0]]:
-            found.append((name, first))
+            references.append((name, first_level))
         elif len(levels) == 1:
-            found.append((name, f"not {first}"))
-    return tuple(found)
+            references.append((name, f"not {first_level}"))
+    return tuple(references)
 
 
 def design_of(basis: Basis, features: Features, used: np.ndarray) -> Design:
-    """The subjects' part of a design, from the used columns. Time is added for each fit."""
-    values, owners = features.values[:, used], features.owner[used]
+    """Build a model's design from the columns in ``used``. Time is added later, for each fit."""
+    values = features.values[:, used]
+    owners = features.owner[used]
     columns = basis.columns(values)
-    transformed = np.zeros(values.shape[1], int)  # a constant column has none
+    # This is the basis column of each transformed feature. A constant feature has none, and keeps
+    # 0.
+    transformed = np.zeros(values.shape[1], int)
     transformed[basis.source[basis.transformed_columns]] = basis.transformed_columns
     linear = columns[transformed].T * (transformed > 0)
     curved = basis.shape >= SQUARE
@@ -59,23 +70,25 @@ def design_of(basis: Basis, features: Features, used: np.ndarray) -> Design:
 
 @dataclass(frozen=True)
 class PosteriorFit:
-    """Draws for a batch of regressions.
+    """The posterior draws for a batch of regressions.
 
     Attributes:
-        program: The model.
-        basis: Turns the columns that are used into the model's design.
+        program: The model, with the prior of the effect of time.
+        basis: The transformation of the used columns into the model's design.
         template: One row of features, from which the design's shapes follow.
         used: Which encoded columns are in the design: all but the reference levels.
         knots: Each regression's time grid.
-        masks: Regression x used column: those that each may see.
-        leading: Each regression's leading columns.
-        rows: Each regression's ``Rows``.
+        masks: The columns that each regression may use, as regression x used column.
+        leading: The columns that are most associated with each regression's outcome.
+        rows: For each regression, a ``Rows`` value that says how a subject's rows are related.
         outputs: How many regressions make one fit.
-        draws: Each site's values, as regression x chain x draw x ...
-        statistics: The sampler's, each as regression x chain x draw. One is ``diverging``.
-        methods: What drew each regression.
-        detail: What the default model's predictions gain.
-        averaged: The most draws in a mean curve. A mean regression has half as many.
+        draws: The values of each NumPyro site, as regression x chain x draw x ...
+        statistics: The sampler's statistics, such as ``diverging``, as regression x chain x draw.
+        methods: The name of the method that drew each regression.
+        detail: The random waves that are added to the default model's predictions, for effects too
+            fine for its terms. See ``bayes.detail``.
+        averaged: The most draws that a mean curve averages. A regression's posterior mean averages
+            half as many.
     """
 
     program: Program
@@ -100,46 +113,54 @@ class PosteriorFit:
 
     @property
     def count(self) -> int:
-        """The number of draws."""
+        """The number of draws in all chains together."""
         return self.shape[0] * self.shape[1]
 
     @property
     def views(self) -> View:
-        """Each regression's."""
+        """Each regression's time grid, mask of columns and leading columns."""
         return View(self.knots, self.masks, self.leading)
 
     def thinned(self, most: int) -> np.ndarray:
-        """Draw numbers spread over the chains. They come in pairs, as antithetic draws do."""
+        """Return the numbers of up to ``most`` draws, spread over the chains.
+
+        They are taken in adjacent pairs, because antithetic draws come in pairs.
+        """
         if self.count <= most:
             return np.arange(self.count)
         pairs = np.linspace(0, self.count // 2 - 1, most // 2).astype(int)
         return (2 * pairs[:, None] + [0, 1]).ravel()
 
     def design(self, features: Features | None = None) -> Design:
-        """The design of some rows, before time is added."""
+        """Return the design of some rows, or by default of the template, before time is added."""
         return design_of(self.basis, self.template if features is None else features, self.used)
 
     def notes(self, regression: int = 0) -> Notes:
-        """What the model says about itself."""
+        """Return the notes that the model makes about itself when it is run for one regression."""
         from bayesstack.bayes.model import survey_model
 
         return survey_model(self.program, self.design(), take(self.views, regression))[1]
 
     def _flat(self) -> dict[str, np.ndarray]:
+        """Return the draws with their chains joined, as regression x draw x ..."""
         return {k: v.reshape(len(v), self.count, *v.shape[3:]) for k, v in self.draws.items()}
 
     def _by_chain(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Undo ``_flat``, giving regression x chain x draw x ..."""
         return {k: v.reshape(len(v), *self.shape, *v.shape[2:]) for k, v in values.items()}
 
     def draws_at(self, features: Features) -> Partial:
-        """A traceable function from a draw's and a regression's number to knot x subject."""
+        """Return a traceable function from a draw's and a regression's number to its predictions.
+
+        They are knot x subject and, in a pooled regression, are log odds less the knot's offset.
+        """
         from bayesstack.bayes.model import predictor
 
         fits = self.views, self.rows == Rows.CUMULATIVE, self._flat(), self.detail
         return Partial(predictor(self.program), self.design(features), *fits)
 
     def at(self, features: Features) -> Partial:
-        """See ``Fit``. The values are posterior means."""
+        """Return the predictor that ``Fit.at`` describes. Its values are posterior means."""
         return Partial(
             _posterior_mean,
             self.draws_at(features),
@@ -148,13 +169,13 @@ class PosteriorFit:
         )
 
     def why_no_prior(self) -> str:
-        """Why the prior cannot be drawn from, or nothing."""
+        """Return the reason that the prior cannot be drawn from, or an empty string if it can."""
         from bayesstack.bayes.model import obstacle_to_prior
 
         return obstacle_to_prior(self.program, self.design(), take(self.views, 0))
 
     def prior(self) -> "PosteriorFit":
-        """As many draws from the prior."""
+        """Return a copy whose draws are from the prior, and are as many as the posterior's."""
         from bayesstack.bayes.model import draw_prior
 
         if reason := self.why_no_prior():
@@ -166,14 +187,14 @@ class PosteriorFit:
         return replace(self, draws=self._by_chain(draws), statistics={}, detail=None)
 
     def log_prior(self) -> dict[str, np.ndarray]:
-        """Each site's log density under the draws, as regression x chain x draw x ..."""
+        """Return each site's log prior density at the draws, as regression x chain x draw x ..."""
         from bayesstack.bayes.model import log_priors
 
         items = self._flat(), self.views
         return self._by_chain(map_over(log_priors, items, self.design(), program=self.program))
 
     def log_likelihood(self, features: Features, spans: Spans, which: np.ndarray) -> np.ndarray:
-        """Draw x subject, summed over the regressions in a mask."""
+        """Return the log likelihood as draw x subject, summed over the regressions in a mask."""
         from bayesstack.bayes.likelihood import pooled_data, subject_log_likelihood
 
         data = pooled_data(spans, self.knots, self.rows)

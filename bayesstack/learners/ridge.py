@@ -1,4 +1,8 @@
-"""Fitting ridge regressions on every column, with a cross-validated penalty."""
+"""The fitting behind ``Ridge``: a regression on every column, with a cross-validated penalty.
+
+``RidgeSolver`` tunes the penalty on inner folds. Short-stacking calls ``ridge_across_folds``
+instead, which tunes it on the outer folds. Both prepare arrays for ``core.dense.fit_dense``.
+"""
 
 from dataclasses import dataclass, field
 
@@ -19,13 +23,16 @@ from bayesstack.learners.batches.solver import Fit, Solver
 from bayesstack.learners.smooth.basis import RARE_SCALE
 from bayesstack.limits import check_memory
 
-_FARTHEST = 4.0  # in standard deviations
+# Values are held within this many standard deviations of the mean, which limits outliers' leverage.
+_FARTHEST = 4.0
+# A design is padded to at least this many columns, so that narrow tables share compiled code.
+_FEWEST_COLUMNS = 16
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Scaling:
-    """Standardises columns, and holds outliers within ``limit`` of the mean."""
+    """A standardisation of the columns, which holds values within ``limit`` standard deviations."""
 
     centre: Array
     scale: Array
@@ -33,21 +40,22 @@ class Scaling:
 
     @compiled
     def design(self, values: Array) -> Array:
-        """Padded column x subject. A constant column has zeros."""
+        """Return the standardised values as padded column x subject. A constant column is zero."""
         standard = ((values - self.centre) / self.scale).clip(-self.limit, self.limit)
-        return pad(standard.T, bucket(len(self.centre), 16))
+        return pad(standard.T, bucket(len(self.centre), _FEWEST_COLUMNS))
 
 
 @compiled
 def _scaling(values: Array, weight: Array) -> Scaling:
-    (centre, scale), (low, high) = standardisation(values, weight), extremes(values, weight)
+    centre, scale = standardisation(values, weight)
+    low, high = extremes(values, weight)
     # The levels of a factor should be shrunk alike, however rare some are.
-    least = has_two_values(values, weight) * RARE_SCALE * (high - low)
-    return Scaling(centre, namespace(values).maximum(scale, least), _FARTHEST)
+    least_scale = has_two_values(values, weight) * RARE_SCALE * (high - low)
+    return Scaling(centre, namespace(values).maximum(scale, least_scale), _FARTHEST)
 
 
 def standardised(sample: Sample) -> tuple[Scaling, Array]:
-    """A sample's scaling and its design, for ``Sample.once``."""
+    """Return a sample's scaling and its standardised design. ``Sample.once`` caches the pair."""
     scaling = _scaling(sample.values, sample.weight)
     return scaling, scaling.design(sample.values)
 
@@ -55,12 +63,13 @@ def standardised(sample: Sample) -> tuple[Scaling, Array]:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class RidgeFit:
-    """Linear functions of the standardised columns.
+    """Fitted ridge regressions, which are linear functions of the standardised columns.
 
     Attributes:
-        scaling: Standardises them.
-        coefficients: Fit x output x column. A pooled fit has one row for all its knots.
-        shift: Fit x output: the constant, or the effect of time.
+        scaling: The standardisation of the columns.
+        coefficients: The slopes, as fit x output x column. A pooled fit has one row for all of its
+            knots.
+        shift: The constant or the effect of time, as fit x output.
         penalty: The chosen penalty of each row of coefficients.
     """
 
@@ -70,7 +79,7 @@ class RidgeFit:
     penalty: Array
 
     def at(self, features: Features) -> Partial:
-        """See ``Fit``."""
+        """Return the predictor that ``Fit.at`` describes. It may also take a mask of columns."""
         design = self.scaling.design(features.values)
         return Partial(_ridge_at, design, self.coefficients, self.shift)
 
@@ -94,62 +103,76 @@ def _standardised_within_memory(sample: Sample) -> tuple[Scaling, Array]:
 
 def _fit_across_folds(item: Tree, design: Array) -> Tree:
     outcomes, weights, validation = item
-    found = fit_dense(loss_of(outcomes), weights, validation, design, design.any(1))
-    constant = found.fitted[..., 0] - found.coefficients @ design[:, 0]
-    return found.coefficients, constant, found.baseline, found.penalty
+    solution = fit_dense(loss_of(outcomes), weights, validation, design, design.any(1))
+    constant = solution.fitted[..., 0] - solution.coefficients @ design[:, 0]
+    return solution.coefficients, constant, solution.baseline, solution.penalty
 
 
 def ridge_across_folds(problem: Problem) -> RidgeFit:
-    """Fits of the same outcomes, whose shared penalty is judged by the subjects that each lacks."""
+    """Fit the same outcomes on each training set of a cross-fitting, with one shared penalty.
+
+    Each fit's validation set is the subjects that it leaves out, so no inner folds are needed.
+    """
     scaling, design = _standardised_within_memory(problem.sample)
     weights = problem.fit_weights
     validation = (problem.sample.weight - weights) * weights.any()
     item = outcomes_of(problem, 0), padded(weights), padded(validation)
-    found = each(_fit_across_folds, lambda _: item, (1,), padded(design))
-    coefficients, constant, baseline, penalty = take(found, 0)
+    results = each(_fit_across_folds, lambda _: item, (1,), padded(design))
+    coefficients, constant, baseline, penalty = take(results, 0)
     penalties = namespace(penalty).tile(penalty, (len(weights), 1))
     return RidgeFit(scaling, coefficients, shifts(problem, baseline) + constant, penalties)
 
 
 def _fit_ridge(item: Tree, design: Array, training: Array, predictor: Array, rows: Array) -> Tree:
+    """Fit one feature set on every inner training set.
+
+    The coefficients are those of the first training set. Each of ``rows`` is predicted from the
+    training set that ``predictor`` names for its fold.
+    """
     outcomes, weight, free = item
-    found = fit_dense(loss_of(outcomes), weight * training, weight * (1 - training), design, free)
-    coefficients = found.coefficients[0]
-    constant = found.fitted[0, :, 0] - coefficients @ design[:, 0]
-    held_out = jnp.moveaxis(found.fitted[predictor[:, None], :, rows], 2, 0)
-    return coefficients, constant, found.baseline, found.penalty, held_out
+    solution = fit_dense(
+        loss_of(outcomes), weight * training, weight * (1 - training), design, free
+    )
+    coefficients = solution.coefficients[0]
+    constant = solution.fitted[0, :, 0] - coefficients @ design[:, 0]
+    held_out = jnp.moveaxis(solution.fitted[predictor[:, None], :, rows], 2, 0)
+    return coefficients, constant, solution.baseline, solution.penalty, held_out
 
 
 @dataclass(frozen=True)
 class RidgeSolver(Solver):
-    """Ridge regression, tuned on a Super Learner's inner folds or else on its own."""
+    """The solver for ridge regression, tuned on a Super Learner's inner folds or on its own."""
 
     folds: InnerFolds = 5
     name: str = "Ridge()"
 
     def fit(self, problem: Problem) -> Fit:
-        """See ``Solver``."""
+        """Fit the regressions, and choose their penalties on this solver's own folds."""
         return self.cross_validate(problem, Layout.by_inner_fold(problem, self.folds))[0]
 
     def cross_validate(self, problem: Problem, layout: Layout) -> tuple[Fit, Array]:
-        """See ``Solver``."""
+        """Return the fit and its held-out predictions, as ``Solver.cross_validate`` describes.
+
+        The same inner fits choose the penalty and give the held-out predictions.
+        """
         scaling, design = _standardised_within_memory(problem.sample)
         free = pad(problem.masks, len(design), axis=1) & design.any(1)
         training, predictor = layout.training_sets(len(problem.sample))
 
-        def item_of(fit: Array, chosen: Array) -> Tree:
+        def item_of(fit: Array, feature_set: Array) -> Tree:
             weight = padded(take(problem.fit_weights, fit))
-            return outcomes_of(problem, fit), weight, take(free, chosen)
+            return outcomes_of(problem, fit), weight, take(free, feature_set)
 
-        fits, shared = len(problem.fit_weights), (padded(design), padded(training), predictor)
+        n_fits = len(problem.fit_weights)
+        shared = padded(design), padded(training), predictor
         coefficients, constant, baseline, penalty, held_out = each(
-            _fit_ridge, item_of, (fits, len(free)), *shared, layout.rows[0]
+            _fit_ridge, item_of, (n_fits, len(free)), *shared, layout.rows[0]
         )
         shift = shifts(problem, baseline)
         fit = RidgeFit(
             scaling,
-            coefficients.reshape(fits, -1, len(design)),
-            (shift[:, :, 0] + constant).reshape(fits, -1),
-            penalty.reshape(fits, -1),
+            coefficients.reshape(n_fits, -1, len(design)),
+            (shift[:, :, 0] + constant).reshape(n_fits, -1),
+            penalty.reshape(n_fits, -1),
         )
         return fit, by_inner_fold(held_out, shift, predictor)

@@ -1,4 +1,9 @@
-"""The settings, inputs and mini-batches that every neural model shares."""
+"""The settings, inputs and mini-batches that every neural model shares.
+
+The learners ``MLP`` and ``Network`` use them, and so do the curve estimators in
+``survival.neural``. A model reads its ``NetworkSettings``, makes a ``Plan`` of batches from them,
+and passes the plan and its loss to ``run_plan``, which calls ``core.network.train``.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,17 +19,25 @@ from bayesstack.data.counts import read_count
 from bayesstack.data.values import number_in, whole_number
 from bayesstack.learners.smooth.basis import Basis
 
+# ``core.network.train`` validates once in this many steps, and counts in such rounds.
+_STEPS_A_ROUND = 10
+# The validation set has about this many rows at most. Raising it makes early stopping less noisy
+# and each round slower.
+_MOST_VALIDATION_ROWS = 4096
+# A small cohort is reshuffled until it gives at least this many batches, so that its batches vary.
+_FEWEST_BATCHES = 32
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class NetworkInputs:
-    """Each feature's carrier: standardised, or its normal score if it is skewed."""
+    """The inputs of a network: each column standardised, or its normal score if it is skewed."""
 
     basis: Basis
 
     @classmethod
     def fit(cls, values: Array, weight: Array) -> "NetworkInputs":
-        """Learn the transformation."""
+        """Learn each column's transformation from the subjects' values and weights."""
         return cls(Basis.fit(values, weight, curves=0))
 
     @property
@@ -33,14 +46,23 @@ class NetworkInputs:
         return self.basis.source[self.basis.transformed_columns]
 
     def __call__(self, values: Array) -> Array:
-        """Subject x input."""
+        """Return the transformed values, as subject x input."""
         return self.basis.columns(values)[self.basis.transformed_columns].T * (
             self.basis.transformed_columns > 0
         )
 
 
 class Plan(NamedTuple):
-    """Mini-batches and validation rows, each with a mask of real rows; and where to start."""
+    """Everything that training needs besides the loss and the subjects' weights.
+
+    Attributes:
+        batches: The row numbers of the mini-batches, as batch x row.
+        in_batch: Whether each of those is a real row, rather than padding.
+        held: The row numbers of the validation set.
+        is_held: Whether each of those is a real row, rather than padding.
+        start: The network's initial parameters.
+        schedule: The optimiser's rates, and when it stops.
+    """
 
     batches: np.ndarray
     in_batch: np.ndarray
@@ -51,22 +73,22 @@ class Plan(NamedTuple):
 
 
 type Start = Callable[[Array, int, np.random.Generator], Any]
-"""A network's first parameters, from its inputs and its number of outputs."""
+"""A function that draws a network's initial parameters, given its inputs and number of outputs."""
 
 
 @dataclass(frozen=True)
 class Layers:
-    """The start of one of our own networks."""
+    """The widths of the hidden layers of one of our own networks. An instance is a ``Start``."""
 
     hidden: tuple[int, ...]
 
     @classmethod
     def read(cls, hidden: Any) -> "Layers":
-        """From one width, or several."""
+        """Check the user's ``hidden``, which is one width or several."""
         return cls(tuple(read_count(h, "hidden") for h in np.atleast_1d(hidden).tolist()))
 
     def __call__(self, x: Array, outputs: int, rng: np.random.Generator) -> NetworkWeights:
-        """See ``Start``."""
+        """Draw initial weights for a network with these inputs and this number of outputs."""
         return initial_network((x.shape[1], *self.hidden, outputs), rng)
 
 
@@ -81,12 +103,12 @@ class NetworkSettings:
 
     @classmethod
     def read(cls, model: Any, start: Start | None = None) -> "NetworkSettings":
-        """Those of an estimator, which by default has ``hidden`` layers."""
+        """Check an estimator's settings. Without ``start``, its ``hidden`` gives the layers."""
         schedule = Schedule(
             number_in(model.learning_rate, "learning_rate", 0, np.inf, "()"),
             number_in(model.weight_decay, "weight_decay", 0, np.inf, "[)"),
-            -(-read_count(model.max_steps, "max_steps") // 10),
-            -(-whole_number(model.patience, "patience") // 10),
+            -(-read_count(model.max_steps, "max_steps") // _STEPS_A_ROUND),
+            -(-whole_number(model.patience, "patience") // _STEPS_A_ROUND),
         )
         return cls(
             start or Layers.read(model.hidden),
@@ -98,31 +120,35 @@ class NetworkSettings:
     def plan(
         self, x: Array, outputs: int, rng: np.random.Generator, cluster: np.ndarray | None
     ) -> Plan:
-        """Divide the rows into mini-batches and validation, which takes whole clusters."""
+        """Divide the rows into mini-batches and a validation set, which takes whole clusters."""
         rows = len(x)
-        order, cut = (
-            shuffled_rows(rng, rows, cluster),
-            min(int(self.validation_fraction * rows), 4096),
-        )
+        order = shuffled_rows(rng, rows, cluster)
+        cut = min(int(self.validation_fraction * rows), _MOST_VALIDATION_ROWS)
         if cluster is not None and cut:
             starts = np.flatnonzero(np.diff(cluster[order])) + 1
             cut = int(starts[abs(starts - cut).argmin()]) if len(starts) else cut
-        held, rest = np.split(order, [cut])
-        count = -(-len(rest) // self.batch_size)
-        size = -(-len(rest) // count)
-        passes = -(-32 // count)  # small cohorts are reshuffled, so that their batches vary
+        validation, training = np.split(order, [cut])
+        n_batches = -(-len(training) // self.batch_size)
+        size = -(-len(training) // n_batches)
+        passes = -(-_FEWEST_BATCHES // n_batches)
+        # Row numbers are raised by one while they are padded, so that zero marks the padding.
         order = np.concatenate(
-            [pad(rng.permutation(rest) + 1, count * size) for _ in range(passes)]
+            [pad(rng.permutation(training) + 1, n_batches * size) for _ in range(passes)]
         )
-        batches, held = order.reshape(-1, size), pad(held + 1, bucket(len(held)))
-        masked = (batches - 1).clip(0), batches > 0, (held - 1).clip(0), held > 0
+        batches = order.reshape(-1, size)
+        validation = pad(validation + 1, bucket(len(validation)))
+        masked = (batches - 1).clip(0), batches > 0, (validation - 1).clip(0), validation > 0
         return Plan(*masked, self.start(x, outputs, rng), self.schedule)
 
 
 def run_plan(
     loss: Callable[..., Array], start: Any, weight: Array, plan: Plan
 ) -> tuple[Any, Array]:
-    """Train traceably under some subjects' weights. Gives the parameters and the best step."""
+    """Train a network under the subjects' weights. This may be called under ``jit``.
+
+    Returns:
+        The parameters that did best on the validation set, and the step that reached them.
+    """
     validation: Any = plan.held, weight[plan.held] * plan.is_held
     batches: Any = plan.batches, weight[plan.batches] * plan.in_batch
     return train(loss, start, batches[0], batches[1], validation, plan.schedule)
