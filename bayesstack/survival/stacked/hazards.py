@@ -1,7 +1,8 @@
 """The default curves of an importance analysis: local stacking, with each model fitted once.
 
-Each cause's hazard gets the whole default library, since it also gives the predictions. The hazard
-of censoring only has to weight the residuals, so it gets one learner.
+``importance.curves.source`` fits them in the pipeline's first stage, and the oracles reuse their
+risks. Each cause's hazard gets the whole default library of learners, since it also gives the
+predictions. The hazard of censoring only has to weight the residuals, so it gets one learner.
 """
 
 from collections.abc import Callable
@@ -31,9 +32,9 @@ class Hazards:
     """A hazard regression for each stratum and training set. The sets share their intervals.
 
     Attributes:
-        table: The marginal counts.
-        knots: Stratum x knot: where the intervals end, padded with infinity.
-        ensembles: Each stratum's regressions, one for each fold. The last is that of censoring.
+        table: The whole sample's risk table.
+        knots: The times at which the intervals end, as stratum x knot, padded with infinity.
+        ensembles: Each stratum's regressions, one for each fold. The last stratum is censoring.
     """
 
     table: RiskTable
@@ -43,41 +44,50 @@ class Hazards:
     @classmethod
     def fit(cls, sample: Sample, outcome: Survival, weights: Array, folds: Array) -> "Hazards":
         """Fit each training set, which is a row of weights that leaves out one of the folds."""
-        every, knots, tables = Stacker(method="local").problem(sample, outcome, sample.weight[None])
-        *causes, censoring = (every.for_folds(k, weights) for k in range(len(outcome.strata)))
+        problem, knots, tables = Stacker(method="local").problem(
+            sample, outcome, sample.weight[None]
+        )
+        *causes, censoring = (problem.for_folds(k, weights) for k in range(len(outcome.strata)))
         jobs = [partial(short_stack, cause, folds) for cause in causes]
         ensembles = tuple(at_once([*jobs, partial(solve, ADDITIVE, censoring)], sample.values))
         return cls(take(tables, 0), knots[0], ensembles)
 
     def on(self, grid: Array) -> Callable[[Features], Partial]:
-        """Like ``StackedCurves.on``."""
+        """Return a function from features to a traceable function from a fold to its curves.
+
+        The curves are kind x subject x time on the grid, as in ``StackedCurves.on``.
+        """
         readings = local_stacking.readings(self.table, self.knots, grid)
         return lambda features: Partial(_curves, readings, [e.at(features) for e in self.ensembles])
 
     def risks(self, landmarks: Array, targets: tuple[str, ...]) -> Callable[[Features], Partial]:
-        """For some rows, a function from a fold and a mask of columns to output x subject.
+        """Return a function from features to a traceable function that predicts the targets.
 
-        The outputs are each target at each landmark. ``"mean"`` is the risk of the event, and
-        ``"restricted_mean"`` the share of the time until then that is lost to it. Columns outside
-        the mask have no effect.
+        The traceable function takes a fold and a mask of columns, and gives output x subject.
+        Columns outside the mask have no effect. The outputs are each target at each landmark.
+        ``"mean"`` is the risk of the event, and ``"restricted_mean"`` is the share of the time
+        until the landmark that is lost to it.
         """
         xp, table = namespace(self, landmarks), self.table
         # A subject's hazard ratio is constant between knots, so no finer grid is needed.
         grid = xp.sort(xp.append(xp.minimum(self.knots[:-1], landmarks.max()), landmarks))
-        events, times = table.exits[0], xp.where(xp.isfinite(table.times), table.times, 0)
+        events = table.exits[0]
+        times = xp.where(xp.isfinite(table.times), table.times, 0)
         mean_time = ratio(table.by_cell(events * times, grid), table.by_cell(events, grid))
         within = grid <= landmarks[:, None]
-        summing = {
+        # Each target is a weighted sum of the chances of having the event in each cell of the grid.
+        cell_weights = {
             "mean": 1.0 * within,
             "restricted_mean": within * (1 - ratio(mean_time, landmarks[:, None])),
         }
-        matrix = xp.concatenate([summing[target] for target in targets])
+        matrix = xp.concatenate([cell_weights[target] for target in targets])
         readings = take(local_stacking.readings(table, self.knots, grid), slice(-1))
         causes = self.ensembles[:-1]
         return lambda features: Partial(_risks, readings, matrix, [e.at(features) for e in causes])
 
 
 def _curves(readings: local_stacking.Readings, predict: list[Partial], fold: Array) -> Array:
+    """Return one fold's curves, as kind x subject x time."""
     deviations = jnp.stack([of_stratum(fold) for of_stratum in predict])
     return curves_from(local_stacking.hazards(deviations, readings), "product")
 
@@ -89,6 +99,7 @@ def _risks(
     fold: Array,
     visible: Array,
 ) -> Array:
+    """Return one fold's predictions from the visible columns, as output x subject."""
     deviations = jnp.stack([of_cause(fold, visible) for of_cause in predict])
     hazards = local_stacking.hazards(deviations, readings)
     survival = product_integral(1 - (1 - hazards).prod(0))

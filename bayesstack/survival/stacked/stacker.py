@@ -1,4 +1,9 @@
-"""Fitting stacking to any number of training sets at once."""
+"""Fitting global or local stacking to any number of training sets at once.
+
+The stacking estimators call ``Stacker.fit`` with one training set, and ``importance.curves`` with
+one for each fold. It lays out the pooled regressions, gives them to the learner as one batch, and
+returns ``StackedCurves``.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -26,6 +31,13 @@ from bayesstack.survival.stacked.blending import (
 from bayesstack.survival.stacked.regressions import Bins
 from bayesstack.survival.stacked.stacked_curves import METHODS, Blend, StackedCurves
 
+# By default, knots are at quantiles 5% apart, as they are in the stacking estimators.
+_DEFAULT_BIN_SIZE = 0.05
+# Knots are padded to at least this number, so that fits with the default bins share compiled code.
+_SHORTEST_KNOT_AXIS = 20
+# The memory check counts at most this many subjects. Raising it refuses large fits sooner.
+_MOST_ROWS_COUNTED = 12_000
+
 
 class _HeldOut(NamedTuple):
     """A Super Learner's inner folds, and its held-out log odds as regression x knot x subject."""
@@ -36,15 +48,22 @@ class _HeldOut(NamedTuple):
 
 @dataclass(frozen=True)
 class Stacker:
-    """Stacking's validated settings.
+    """Stacking's validated settings, and the methods that fit under them.
 
-    ``seed`` is added to a sample's own. ``fits_censoring`` is false for (start, stop] rows, most of
-    which end only because the next one starts.
+    Attributes:
+        solver: The learner that fits the regressions.
+        method: ``"global"`` or ``"local"``.
+        bins: The rule that places the knots.
+        dummy: Whether time has a free effect at each knot, instead of a smooth one.
+        form: How hazards become curves: ``"product"`` or ``"exp"``.
+        seed: A number that is added to the sample's own seed.
+        fits_censoring: Whether censoring is modelled. It is not for (start, stop] rows, most of
+            which end only because the next one starts.
     """
 
     solver: Solver = field(default_factory=SuperLearnerSolver)
     method: str = "global"
-    bins: Bins = field(default=Bins(0.05))
+    bins: Bins = field(default=Bins(_DEFAULT_BIN_SIZE))
     dummy: bool = False
     form: str = "product"
     seed: int = 0
@@ -53,31 +72,39 @@ class Stacker:
     def problem(
         self, sample: Sample, outcome: Survival, weights: Array
     ) -> tuple[PooledProblem, Array, RiskTable]:
-        """Every training set's regressions as one batch, their knots' times, and the counts."""
-        xp, length = namespace(outcome, weights), len(distinct_times(outcome.time))
+        """Lay out every training set's regressions as one batch.
+
+        Returns:
+            The batch, its knots' times as fold x regression x knot, and each fold's risk table.
+        """
+        xp = namespace(outcome, weights)
+        length = len(distinct_times(outcome.time))
         tables = over(lambda weight: RiskTable.count(outcome, weight, length), xp.asarray(weights))
         method = METHODS[self.method]
-        fitted = tables
+        fitted_tables = tables
         if not self.fits_censoring:
             is_cause = np.arange(len(outcome.strata)) < len(outcome.strata) - 1
-            fitted = replace(tables, exits=tables.exits * is_cause[:, None])
-        found = over(lambda fold: method.regressions(outcome, *fold, self.bins), (weights, fitted))
-        spans, _, offset, exposure = jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), found)
-        size = (exposure > 0).sum(1)
-        most = room(size.max(), offset.shape[1])
-        length = bucket(most, 20)
+            fitted_tables = replace(tables, exits=tables.exits * is_cause[:, None])
+        regressions = over(
+            lambda fold: method.regressions(outcome, *fold, self.bins), (weights, fitted_tables)
+        )
+        spans, _, offset, exposure = jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), regressions)
+        knot_counts = (exposure > 0).sum(1)
+        most_knots = room(knot_counts.max(), offset.shape[1])
+        length = bucket(most_knots, _SHORTEST_KNOT_AXIS)
+        # The first argument is a rough count of the numbers that the fit holds at once.
         check_memory(
-            (20 + 6 * len(size)) * length * min(len(outcome), 12_000)
-            + self.dummy * (len(size) + 60) * length**2,
-            f"Stacking {len(outcome):,} subjects at {most:,} times",
+            (20 + 6 * len(knot_counts)) * length * min(len(outcome), _MOST_ROWS_COUNTED)
+            + self.dummy * (len(knot_counts) + 60) * length**2,
+            f"Stacking {len(outcome):,} subjects at {most_knots:,} times",
             "Use a coarser bin_size, such as 0.05.",
         )
-        offset, exposure = (pad(a[:, :most], length, axis=1) for a in (offset, exposure))
+        offset, exposure = (pad(a[:, :most_knots], length, axis=1) for a in (offset, exposure))
         knots = time_knots(offset, exposure, self.dummy)
         kinds = method.kinds_of_rows(len(outcome.strata))
-        rows = np.tile(list(kinds.values())[: found.times.shape[1]], len(weights))
-        problem = PooledProblem(sample, spans, knots, size, rows, self.dummy)
-        return problem, found.times[..., : max(most, 1)], tables
+        rows = np.tile(list(kinds.values())[: regressions.times.shape[1]], len(weights))
+        problem = PooledProblem(sample, spans, knots, knot_counts, rows, self.dummy)
+        return problem, regressions.times[..., : max(most_knots, 1)], tables
 
     def fit(self, sample: Sample, outcome: Survival, weights: Array) -> StackedCurves:
         """Fit every training set, each of which is a row of weights.
@@ -91,15 +118,20 @@ class Stacker:
         if self.method == "local":
             return curves
 
-        local, by_stratum = replace(self, method="local"), curves.tables.exits.shape[:2]
-        if curves.posterior is not None:  # the two kinds of stacking take the draws in turn
-            hazards, share = local._regress(*data)[0], np.full(by_stratum, 0.5)
-        elif validation is None:  # with nothing to judge by, hazards serve where nobody is followed
-            hazards, share = Stacker(LINEAR, "local")._regress(*data)[0], np.ones(by_stratum)
+        local = replace(self, method="local")
+        share_shape = curves.tables.exits.shape[:2]
+        if curves.posterior is not None:
+            # The two kinds of stacking take the draws in turn.
+            hazards, share = local._regress(*data)[0], np.full(share_shape, 0.5)
+        elif validation is None:
+            # With no validation set, the local hazards serve only where nobody is followed.
+            hazards, share = Stacker(LINEAR, "local")._regress(*data)[0], np.ones(share_shape)
         else:
-            hazards, of_hazards = local._regress(*data, validation.layout)
-            assert of_hazards is not None
-            share = _validated_share((curves, hazards), (validation, of_hazards), outcome, weights)
+            hazards, local_validation = local._regress(*data, validation.layout)
+            assert local_validation is not None
+            share = _validated_share(
+                (curves, hazards), (validation, local_validation), outcome, weights
+            )
         return replace(curves, blend=Blend(hazards, share, HANDOVER))
 
     def _regress(
@@ -107,8 +139,8 @@ class Stacker:
     ) -> tuple[StackedCurves, _HeldOut | None]:
         """Fit this method's regressions.
 
-        A Super Learner's held-out values are returned too if they can weigh a blend: for global
-        stacking, and for the hazards that are given its ``layout`` of inner folds.
+        A Super Learner's held-out predictions are returned too if they can weigh a blend. That is
+        so for global stacking, and for local hazards that are given its ``layout`` of inner folds.
         """
         problem, times, tables = self.problem(sample, outcome, weights)
         solver, held_out = self.solver, None
