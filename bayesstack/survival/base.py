@@ -1,9 +1,17 @@
-"""The interface that every curve estimator shares."""
+"""The interface that every curve estimator shares.
+
+``CurveEstimator`` validates the user's data, leaves the fit to a subclass, and turns the subclass's
+arrays of curves into labelled tables, medians and restricted means.
+
+Those arrays are kind x subject x time, where a *kind* is a position on the first axis. Kind 0 is
+survival, and kind 1 is the censoring curve in a model that has one. If causes compete, the last
+kinds are one minus each cause's cumulative incidence, and negative numbers index them.
+"""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +29,7 @@ from bayesstack.data.status import code_of, status_label
 from bayesstack.data.values import align, index_of, number_in, read_times, read_weights, seed_of
 from bayesstack.errors import InputError, choose, warn
 from bayesstack.estimator import Estimator
+from bayesstack.hints import Column, OutcomeLike, Table, Times
 from bayesstack.limits import check_memory
 from bayesstack.metrics.predictions import held_level, risk_of
 from bayesstack.metrics.ranks import concordance_of
@@ -28,26 +37,35 @@ from bayesstack.metrics.subjects import for_cause
 from bayesstack.survival.step_functions import is_asked_by_scorer, step_functions
 from bayesstack.survival.tails import Tail, is_flat
 
+# A curve this close to one half counts as having reached it, so that rounding cannot move a median.
+_MEDIAN_TOLERANCE = 1e-12
+
 
 def median_of(grid: np.ndarray, curves: np.ndarray) -> np.ndarray:
-    """The first time at which each curve is at most one half; infinity if there is none."""
-    return np.append(grid, np.inf)[(curves > 0.5 + 1e-12).sum(-1)]
+    """Return the first time at which each curve is at most one half, or infinity if none is."""
+    return np.append(grid, np.inf)[(curves > 0.5 + _MEDIAN_TOLERANCE).sum(-1)]
 
 
 def area_under(grid: np.ndarray, curves: np.ndarray, horizon: float) -> np.ndarray:
-    """The area under each step curve from 0 to the horizon."""
+    """Return the area under each step curve from 0 to the horizon."""
     ends = np.minimum(np.append(grid, np.inf), horizon)
     return ends[0] + curves @ np.diff(ends)
 
 
 def emptied_times(table: RiskTable, censoring: bool = False) -> np.ndarray:
-    """The times before the last at which everyone at risk had an event, or else was censored."""
+    """Return the times, before the last, at which everyone at risk had an event.
+
+    With ``censoring``, they are instead the times at which everyone at risk was censored.
+    """
     hazard = table.hazards[-1] if censoring else table.any_hazard
     return table.times[:-1][(hazard[:-1] == 1) & np.isfinite(table.times[1:])]
 
 
 def warn_if_risk_set_empties(table: RiskTable) -> None:
-    """Under truncation, a curve is not identified past a time at which everyone present fails."""
+    """Warn if everyone at risk had the event at a time before the last follow-up.
+
+    This can happen under truncation, and the curve is then not identified past that time.
+    """
     if (emptied := emptied_times(table)).size:
         warn(
             f"Everyone at risk at time {abs(emptied[0]):g} had the event then, so the data say "
@@ -57,40 +75,54 @@ def warn_if_risk_set_empties(table: RiskTable) -> None:
 
 
 class CurveEstimator(Estimator):
-    """A model of survival curves.
+    """The base class of every model of survival curves.
 
-    Curves are right-continuous steps at ``times_``, and are 1 before the first of those times. The
-    last is the last follow-up, and every estimator's ``tail`` says what lies past it. With ``None``
-    a curve that has not reached 0 is NaN there, and an area under it is refused. With ``"flat"``
-    there are no more events, so a curve keeps its last value.
+    Curves are right-continuous step functions. They step at ``times_``, and are 1 before the first
+    of those times. With competing causes, survival means being free of them all.
 
-    With competing causes, survival means being free of them all.
+    The last of ``times_`` is the last follow-up, and every estimator's ``tail`` says what lies past
+    it. With ``None``, a curve that has not reached 0 is NaN there, and an area under it is refused.
+    With ``"flat"`` there are no more events, so a curve keeps its last value.
 
-    A subclass gives ``_fit``, which sets ``times_``, and ``_curves``.
+    A subclass implements ``_fit``, which sets ``times_``, and ``_curves``.
 
     Attributes:
-        causes_: The user's code for each cause, the event of interest first; or 1 for a lone event.
+        times_: The times at which the curves step, in increasing order.
+        causes_: The user's code for each cause, with the event of interest first. It holds only 1
+            if no causes compete.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> model = bs.CoxNet(0).fit(X, y)
+        >>> model.predict_survival_function(X[:3], times=[0.5, 1]).shape
+        (3, 2)
     """
 
     tail: str | None = None
     times_: np.ndarray
     causes_: np.ndarray = np.array([1])
+    # This says whether the encoding leaves out each factor's first level, as its reference.
     _reference_level = False
-    _judges_evidence = False  # whether the total weight sets how far its fit follows the data
+    # This says whether the total weight sets how far the fit follows the data. If so, the weights
+    # of clustered rows are scaled down to the information that they hold.
+    _judges_evidence = False
 
     def _fit(self, sample: Sample, outcome: Survival) -> None:
+        """Fit the model to the subjects with positive weight, and set ``times_``."""
         raise NotImplementedError
 
     def _curves(self, features: Features) -> np.ndarray:
-        """Curves at ``times_``, as kind x subject x time. The first kind is survival.
+        """Return the curves at ``times_``, as kind x subject x time.
 
-        If causes compete, the last kinds are one minus each one's incidence.
-        For ``as_function``, it must also take features whose values are a traced JAX array.
+        The first kind is survival. If causes compete, the last kinds are one minus each cause's
+        incidence. For ``as_function``, this must also take features whose values are a traced JAX
+        array.
         """
         raise NotImplementedError
 
     def _curves_after(self, features: Features, start: float) -> np.ndarray:
-        """The same for subjects who are event-free at a time."""
+        """Return the curves of ``_curves``, conditional on being event-free at ``start``."""
         curves = self._curves(features)
         reached = step_values(self.times_, curves, np.array([start]))
         if not (reached[0] > 0).all():
@@ -103,6 +135,7 @@ class CurveEstimator(Estimator):
     def _read(
         self, X: Any, y: Any, sample_weight: Any, cluster: Any
     ) -> tuple[Encoder, Sample, Survival]:
+        """Validate and encode the arguments of ``fit``."""
         encoder, features = Encoder.fit(X, reference_level=self._reference_level)
         index = index_of(X)
         outcome = self._outcome(align(y, len(features), index, "y"))
@@ -111,23 +144,32 @@ class CurveEstimator(Estimator):
         require_events(outcome, weight)
         refuse_leaks(features, outcome)
         seed = seed_of(getattr(self, "random_state", 0))
-        numbers = clusters_of(cluster, features.values, outcome, index)
-        if cluster is not None and numbers is not None and self._judges_evidence:
-            weight = weight * information_share(features.values, outcome, weight, numbers)
-        return encoder, Sample.whole(features, weight, index, seed, numbers), outcome
+        cluster_numbers = clusters_of(cluster, features.values, outcome, index)
+        if cluster is not None and cluster_numbers is not None and self._judges_evidence:
+            weight = weight * information_share(features.values, outcome, weight, cluster_numbers)
+        return encoder, Sample.whole(features, weight, index, seed, cluster_numbers), outcome
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, cluster: Any = None) -> Self:
+    def fit(
+        self,
+        X: Table | None,
+        y: OutcomeLike,
+        sample_weight: Column | None = None,
+        cluster: Column | Literal[False] | None = None,
+    ) -> Self:
         """Fit the model.
 
         Args:
-            X: Features, as a DataFrame or a 2-D array.
+            X: The features, as a DataFrame or a 2-D array. Only ``KaplanMeier`` takes ``None``.
             y: A censored outcome; see ``surv``.
-            sample_weight: Frequency weights: a weight of 2 counts as two subjects, except in
-                Efron's ties: see ``CoxNet``.
+            sample_weight: Frequency weights. A weight of 2 counts as two subjects, except under
+                Efron's rule for ties: see ``CoxNet``.
             cluster: A label for each row, shared by rows that are not independent. Any folds take
                 whole clusters. By default they keep copied rows together; ``False`` stops that.
+
+        Returns:
+            This estimator, fitted.
         """
-        is_flat(self.tail)  # refused before the work
+        is_flat(self.tail)  # This refuses an invalid setting before any work is done.
         encoder, sample, outcome = self._read(X, y, sample_weight, cluster)
         kept = np.flatnonzero(sample.weight > 0)
         self._fit(sample[kept], outcome[kept])
@@ -137,6 +179,7 @@ class CurveEstimator(Estimator):
         return self
 
     def _features(self, X: Any) -> tuple[Features, pd.Index]:
+        """Return X encoded as it was in fitting, and the labels of its rows."""
         self._require_fitted()
         frame = self.encoder_.select(X)
         return self.encoder_.transform(frame), frame.index
@@ -144,15 +187,19 @@ class CurveEstimator(Estimator):
     def _summarise(
         self, X: Any, summary: Callable[[np.ndarray], np.ndarray], start: float | None = None
     ) -> tuple[Any, pd.Index]:
-        """A summary of each subject's curves, which are held a chunk of subjects at a time."""
+        """Return a summary of each subject's curves, and the subjects' labels.
+
+        Only one chunk of subjects has its curves in memory at a time.
+        """
         features, index = self._features(X)
+        # The second argument is a rough count of the numbers that one subject needs in memory.
         chunks = row_chunks(len(features), 4 * len(self.times_) + 8 * features.values.shape[1])
-        curves = (
+        curves_of = (
             self._curves
             if start is None
             else partial(self._curves_after, start=self._start_at(start))
         )
-        parts = [summary(curves(features[rows])[:, :count]) for rows, count in chunks]
+        parts = [summary(curves_of(features[rows])[:, :count]) for rows, count in chunks]
         return np.concatenate(parts), index
 
     def _times(self, times: Any) -> np.ndarray:
@@ -163,7 +210,7 @@ class CurveEstimator(Estimator):
         return number_in(start, "start", 0, float(self.times_[-1]), "[)")
 
     def _kind_of(self, cause: Any) -> int:
-        """Which kind of curve is one minus a cause's incidence."""
+        """Return the kind of curve that is one minus this cause's incidence."""
         self._require_fitted()
         count = len(self.causes_)
         kinds = {
@@ -177,53 +224,61 @@ class CurveEstimator(Estimator):
         return last if horizon is None else number_in(horizon, "horizon", 0, np.inf, "[)")
 
     def _counts(self) -> RiskTable | None:
-        """The marginal counts, if the curves reach 0 wherever Kaplan-Meier's does."""
+        """Return the marginal risk table if the curves reach 0 wherever Kaplan-Meier's does."""
         return None
 
     def _tail(self, start: float | None = None, censoring: bool = False) -> Tail:
-        """Where the curves of those who are event-free at ``start`` are unknown."""
+        """Return where the curves are unknown, for subjects who are event-free at ``start``."""
         self._require_fitted()
         if is_flat(self.tail):
             return Tail()
         last, table = float(self.times_[-1]), self._counts()
         if table is None:
             return Tail(last)
-        steps = self.times_[np.searchsorted(self.times_, emptied_times(table, censoring))]
+        gaps = self.times_[np.searchsorted(self.times_, emptied_times(table, censoring))]
         after = -np.inf if start is None else self._start_at(start)
-        return Tail(last, float(steps[steps > after].min(initial=np.inf)))
+        return Tail(last, float(gaps[gaps > after].min(initial=np.inf)))
 
     def _functions(
         self, X: Any, times: Any, kinds: Sequence[int], start: float | None = None
     ) -> list[pd.DataFrame]:
-        """A subjects x times table for each kind of curve. That of censoring is asked for alone."""
-        at, censoring = self._times(times), kinds[0] == 1
-        rows, tail = 1 if X is None else len(as_frame(X)), self._tail(start, censoring)
-        size = (2 + len(kinds)) * rows * len(at)
+        """Return a subjects x times table for each of the given kinds of curve.
+
+        The censoring curve must be asked for alone, since its tail differs from the others'.
+        """
+        wanted_times = self._times(times)
+        censoring = kinds[0] == 1
+        rows = 1 if X is None else len(as_frame(X))
+        tail = self._tail(start, censoring)
+        size = (2 + len(kinds)) * rows * len(wanted_times)
         check_memory(size, "These curves", "Ask for fewer subjects or times.")
 
         def at_times(curves: np.ndarray) -> np.ndarray:
-            own = step_values(self.times_, curves[list(kinds)], at)
-            return tail.applied(own, curves[int(censoring), :, -1:], at).swapaxes(0, 1)
+            stepped = step_values(self.times_, curves[list(kinds)], wanted_times)
+            return tail.applied(stepped, curves[int(censoring), :, -1:], wanted_times).swapaxes(
+                0, 1
+            )
 
         values, index = self._summarise(X, at_times, start)
         if np.isnan(values).any():
             tail.warn()
-        columns = pd.Index(at, name="time")
-        tables = [pd.DataFrame(own, index, columns) for own in values.swapaxes(0, 1)]
+        columns = pd.Index(wanted_times, name="time")
+        tables = [pd.DataFrame(of_kind, index, columns) for of_kind in values.swapaxes(0, 1)]
         for kind, table in zip(kinds, tables, strict=True):
-            if len(causes := self.causes_.tolist()) > 1 and kind <= 0:  # scores check this label
+            # The scores in ``metrics`` check this label of the causes that a table is for.
+            if len(causes := self.causes_.tolist()) > 1 and kind <= 0:
                 table.attrs["causes"] = [causes[kind]] if kind else causes
         return tables
 
     def _area(self, curves: np.ndarray, survival: np.ndarray, horizon: float) -> np.ndarray:
-        """The area under curves up to a horizon, which is refused if any is unknown before it."""
-        tail, last = self._tail(), survival[..., -1]
-        if np.isnan(tail.applied(last, last, np.array(horizon))).any():
+        """Return the area under curves up to a horizon. Refuse if any is unknown before it."""
+        tail, last_survival = self._tail(), survival[..., -1]
+        if np.isnan(tail.applied(last_survival, last_survival, np.array(horizon))).any():
             raise tail.refusal("horizon", horizon)
         return area_under(self.times_, curves, horizon)
 
     def _known_medians[T](self, medians: T) -> T:
-        """A Series or a DataArray, with NaN where only a gap in follow-up brought a curve down."""
+        """Put NaN in a Series or DataArray where only a gap in follow-up brought a curve down."""
         tail, values = self._tail(), cast(Any, medians)
         if not (unknown := np.isfinite(values) & (values >= tail.gap)).any():
             return medians
@@ -231,22 +286,42 @@ class CurveEstimator(Estimator):
         return values.where(~unknown)
 
     def predict_survival_function(
-        self, X: Any, times: Any = None, *, start: float | None = None
+        self, X: Table | None, times: Times | None = None, *, start: float | None = None
     ) -> pd.DataFrame:
-        """P(T > t | x) as subjects x times, by default at ``times_``.
+        """Predict each subject's survival curve, ``P(T > t | x)``.
 
-        With ``start``, it is for subjects who are known to be event-free at that time.
+        Args:
+            X: The features, with the columns that were fitted.
+            times: The times at which to give the curves. By default they are ``times_``.
+            start: A time at which the subjects are known to be event-free. The curves are then
+                conditional on that.
+
+        Returns:
+            A table of subjects x times. scikit-survival's integrated Brier scorer gets a function
+            of time for each subject instead.
         """
         if times is None and is_asked_by_scorer():
             return step_functions(held_level(self)._functions(X, times, [0], start)[0])
         return self._functions(X, times, [0], start)[0]
 
     def predict_cumulative_incidence(
-        self, X: Any, times: Any = None, cause: Any = None, *, start: float | None = None
+        self,
+        X: Table | None,
+        times: Times | None = None,
+        cause: Hashable | None = None,
+        *,
+        start: float | None = None,
     ) -> pd.DataFrame:
-        """P(T <= t, cause | x) as subjects x times; for all causes, with columns (cause, time).
+        """Predict each subject's cumulative incidence, ``P(T <= t, cause | x)``.
 
-        ``cause`` is your own code, one of ``causes_``. ``start`` is as for survival.
+        Args:
+            X: The features, with the columns that were fitted.
+            times: The times at which to give the curves. By default they are ``times_``.
+            cause: Your own code for a cause, which is one of ``causes_``. By default all are given.
+            start: A time at which the subjects are known to be event-free.
+
+        Returns:
+            A table of subjects x times. With no ``cause``, its columns are (cause, time).
         """
         causes = self.causes_.tolist() if cause is None else [cause]
         tables = [1 - t for t in self._functions(X, times, list(map(self._kind_of, causes)), start)]
@@ -254,39 +329,80 @@ class CurveEstimator(Estimator):
             return tables[0]
         return pd.concat(tables, axis=1, keys=causes, names=["cause"])
 
-    def predict_cumulative_hazard_function(self, X: Any, times: Any = None) -> pd.DataFrame:
-        """Minus the log of the survival curve. It is about 708, not infinite, where that is 0."""
+    def predict_cumulative_hazard_function(
+        self, X: Table | None, times: Times | None = None
+    ) -> pd.DataFrame:
+        """Predict each subject's cumulative hazard, ``-log P(T > t | x)``.
+
+        Args:
+            X: The features, with the columns that were fitted.
+            times: The times at which to give the hazards. By default they are ``times_``.
+
+        Returns:
+            A table of subjects x times. Where survival is 0 it has about 708, not infinity.
+        """
         survival = self.predict_survival_function(X, times)
         return survival.clip(lower=np.finfo(float).tiny).pipe(np.log).abs()
 
-    def predict_median(self, X: Any) -> pd.Series:
-        """The first time at which a curve is at most one half; infinite if it is not reached."""
+    def predict_median(self, X: Table | None) -> pd.Series:
+        """Predict the median: the first time at which a subject's curve is at most one half.
+
+        Args:
+            X: The features, with the columns that were fitted.
+
+        Returns:
+            Each subject's median, which is infinite if the curve does not fall that far.
+        """
         values, index = self._summarise(X, lambda c: median_of(self.times_, c[0]))
         return self._known_medians(pd.Series(values, index=index, name="median"))
 
-    def predict_restricted_mean(self, X: Any, horizon: float | None = None) -> pd.Series:
-        """The mean time lived up to the horizon, by default the last follow-up."""
+    def predict_restricted_mean(self, X: Table | None, horizon: float | None = None) -> pd.Series:
+        """Predict the restricted mean survival time, ``E(min(T, horizon) | x)``.
+
+        Args:
+            X: The features, with the columns that were fitted.
+            horizon: The time up to which life is counted. By default it is the last follow-up.
+
+        Returns:
+            The area under each subject's survival curve up to the horizon.
+        """
         end = self._horizon(horizon)
         values, index = self._summarise(X, lambda c: self._area(c[0], c[0], end))
         return pd.Series(values, index=index, name="restricted_mean")
 
     def predict_time_lost(
-        self, X: Any, horizon: float | None = None, cause: Any = None
+        self, X: Table | None, horizon: float | None = None, cause: Hashable | None = None
     ) -> pd.Series:
-        """The area under a cause's incidence up to the horizon; by default, the event's own."""
+        """Predict the mean time that each subject loses to a cause before a horizon.
+
+        Args:
+            X: The features, with the columns that were fitted.
+            horizon: The time up to which loss is counted. By default it is the last follow-up.
+            cause: One of ``causes_``. By default it is the event of interest.
+
+        Returns:
+            The area under each subject's cumulative incidence of that cause, up to the horizon.
+        """
         end = self._horizon(horizon)
         kind = self._predicted_kind() if cause is None else self._kind_of(cause)
-        kept, index = self._summarise(X, lambda c: self._area(c[kind], c[0], end))
-        return pd.Series(end - kept, index=index, name="time_lost")
+        time_free, index = self._summarise(X, lambda c: self._area(c[kind], c[0], end))
+        return pd.Series(end - time_free, index=index, name="time_lost")
 
-    def predict(self, X: Any) -> np.ndarray:
-        """A risk score, where higher is riskier: the mean time lost before the last follow-up.
+    def predict(self, X: Table | None) -> np.ndarray:
+        """Predict a risk score: the mean time lost before the last follow-up.
 
         If causes compete, it is the time lost to the event of interest.
+
+        Args:
+            X: The features, with the columns that were fitted.
+
+        Returns:
+            A score for each subject, where higher is riskier.
         """
         return held_level(self).predict_time_lost(X).to_numpy(copy=True)
 
     def _predicted_kind(self) -> int:
+        """Return the kind of curve that ``predict`` summarises."""
         return self._kind_of(self.causes_[0])
 
     @property
@@ -295,40 +411,77 @@ class CurveEstimator(Estimator):
         self._require_fitted()
         return self.encoder_.labelled(None).labels
 
-    def encode(self, X: Any) -> np.ndarray:
-        """X as an array: numbers in their own units, factors as indicators, and gaps filled."""
+    def encode(self, X: Table | None) -> np.ndarray:
+        """Encode features as the model sees them.
+
+        Numbers keep their own units, factors become indicators, and missing values are filled in.
+
+        Args:
+            X: The features, with the columns that were fitted.
+
+        Returns:
+            An array of subjects x encoded columns, which ``encoded_labels_`` names.
+        """
         return self._features(X)[0].values
 
-    def as_function(self, times: Any = None) -> Callable[[Any], jax.Array]:
-        """``predict_survival_function`` as a pure JAX function, for ``grad``, ``vmap`` and ``jit``.
+    def as_function(self, times: Times | None = None) -> Callable[[Any], jax.Array]:
+        """Return ``predict_survival_function`` as a pure JAX function.
 
-        It takes the rows of ``encode`` and gives subjects x times; or one row, and gives its curve.
-        It computes in JAX's own precision. Trees are steps, and add nothing to a gradient.
-        Any warning of times past the last follow-up comes now, and not when it is called.
+        The function suits ``grad``, ``vmap`` and ``jit``, and computes in JAX's own precision.
+        Trees are step functions, so they add nothing to a gradient. Any warning about times past
+        the last follow-up comes now, and not when the function is called.
+
+        Args:
+            times: The times at which to give the curves. By default they are ``times_``.
+
+        Returns:
+            A function from the rows of ``encode`` to an array of subjects x times. Given one row,
+            it returns that subject's curve.
         """
-        at, fitted = self._times(times), copy.copy(self)  # a later fit must not change it
-        position = np.searchsorted(self.times_, at, "right").astype(np.int32)
-        width, tail = len(self.encoded_labels_), self._tail()
+        wanted_times = self._times(times)
+        fitted = copy.copy(self)  # A later fit must not change the function.
+        position = np.searchsorted(self.times_, wanted_times, "right").astype(np.int32)
+        width = len(self.encoded_labels_)
+        tail = self._tail()
 
         @jax.jit
         def survival(x: jax.Array) -> jax.Array:
             if x.ndim not in (1, 2) or x.shape[-1] != width:
                 raise InputError(f"x has shape {x.shape}. Give rows of encode(X), {width} wide.")
             # JAX remembers the precision in which it first read an array, so each trace has copies.
-            rows, own = jnp.atleast_2d(x).astype(float), copy.deepcopy(fitted)
+            rows, model = jnp.atleast_2d(x).astype(float), copy.deepcopy(fitted)
             with jax.default_matmul_precision("highest"):
-                curves = own._curves(own.encoder_.labelled(rows))[0]
-            level = jnp.pad(curves, ((0, 0), (1, 0)), constant_values=1)[:, position]
-            values = jnp.asarray(tail.applied(level, level, at))
+                curves = model._curves(model.encoder_.labelled(rows))[0]
+            stepped = jnp.pad(curves, ((0, 0), (1, 0)), constant_values=1)[:, position]
+            values = jnp.asarray(tail.applied(stepped, stepped, wanted_times))
             return values if x.ndim == 2 else values[0]
 
-        jax.eval_shape(survival, np.zeros(width))  # a model that cannot be traced is refused now
-        if tail.reaches(at):
+        jax.eval_shape(survival, np.zeros(width))  # This refuses a model that cannot be traced.
+        if tail.reaches(wanted_times):
             tail.warn()
         return survival
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, cause: Any = None) -> float:
-        """Harrell's concordance of ``predict``; if causes compete, of the time lost to one."""
+    def score(
+        self,
+        X: Table | None,
+        y: OutcomeLike,
+        sample_weight: Column | None = None,
+        *,
+        cause: Hashable | None = None,
+    ) -> float:
+        """Score the model by Harrell's concordance of ``predict``.
+
+        If causes compete, subjects are ranked by the time that they lose to one cause.
+
+        Args:
+            X: The features, with the columns that were fitted.
+            y: These subjects' censored outcome.
+            sample_weight: A weight for each subject.
+            cause: With competing causes, the one to score. By default it is the event of interest.
+
+        Returns:
+            The concordance, where 0.5 is chance and 1 is a perfect ranking.
+        """
         outcome = for_cause(self._outcome(align(y, len(self.encode(X)), index_of(X), "y")), cause)
         if cause is None and not has_roles(y):
             outcome, risk = outcome.any_cause(), risk_of(self, X)

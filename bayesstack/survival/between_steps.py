@@ -1,6 +1,7 @@
-"""Drawn curves at any times, from their values on a grid that does not depend on those times.
+"""Posterior curves at any times, from their values on a grid that does not depend on those times.
 
-Inside a step of the grid, a subject's hazard is the marginal one times a factor.
+Inside a step of the grid, a subject's hazard is taken to be the marginal hazard times a factor.
+``posterior`` uses this to draw curves on a coarse grid and still give them at the user's times.
 """
 
 import jax.numpy as jnp
@@ -13,40 +14,44 @@ from bayesstack.core.risk_table import RiskTable, share_of
 from bayesstack.survival.drawn import padded
 
 CERTAIN = 30.0
-"""Stands for the cumulative hazard of a time that nobody at risk outlived."""
+"""This finite value replaces the infinite cumulative hazard of a time that nobody at risk outlived.
+
+Survival across such a time is then exp(-30), or about 1e-13.
+"""
 
 
 def cumulative(hazards: Array) -> Array:
-    """What each discrete hazard adds to minus the log of survival."""
+    """Return ``-log(1 - hazard)``, which each discrete hazard adds to the cumulative hazard."""
     return -namespace(hazards).log1p(-hazards.clip(0, -np.expm1(-CERTAIN)))
 
 
-def _at_times(step: Array, ahead: Array, curves: Array) -> Array:
-    """Subject x time, and then the chance of no exit by the end of the grid.
+def _at_times(step: Array, share_ahead: Array, curves: Array) -> Array:
+    """Interpolate curves to subject x time, and append the chance of no exit by the grid's end.
 
-    Args:
-        step: The step that holds each time, from 1; or 0 before the first time.
-        ahead: The share of that step's marginal cumulative hazard that comes after the time.
-        curves: The wanted curve as subject x step; or survival, and then the wanted curve.
+    ``step`` is the step that holds each time, counted from 1, or 0 before the first time.
+    ``share_ahead`` is the share of that step's marginal cumulative hazard that comes after the
+    time. ``curves`` is the wanted curve as subject x step, or a stack of survival and then that
+    curve.
     """
     curves = curves.reshape(-1, *curves.shape[-2:])
-    own = jnp.pad(curves[-1], ((0, 0), (1, 0)), constant_values=1)
-    values = just_before(own)[:, step] ** ahead * own[:, step] ** (1 - ahead)
+    wanted = jnp.pad(curves[-1], ((0, 0), (1, 0)), constant_values=1)
+    values = just_before(wanted)[:, step] ** share_ahead * wanted[:, step] ** (1 - share_ahead)
     return jnp.concatenate([values, curves[0, :, -1:]], axis=1)
 
 
 def between_steps(
     table: RiskTable, grid: np.ndarray, times: np.ndarray, censoring: bool
 ) -> tuple[np.ndarray, Partial]:
-    """The grid and the summary with which ``over_draws`` gives a curve at some times."""
+    """Return the grid and the summary with which ``over_draws`` gives a curve at these times."""
     hazard = table.hazards[-1] if censoring else table.any_hazard
-    # No factor applies to a certain exit, so it has a step to itself.
+    # A hazard of 1 cannot be scaled by a subject's factor, so its time gets a step to itself.
     certain = np.flatnonzero(hazard == 1)
     grid = np.union1d(grid, table.times[np.append(certain, (certain - 1).clip(0))])
-    ends, total = np.append(-np.inf, grid), running_total(cumulative(hazard))
+    ends = np.append(-np.inf, grid)
+    marginal = running_total(cumulative(hazard))
     step = np.searchsorted(ends, times)
-    first, reached, last = (
-        total[table.passed(t)] for t in (ends[(step - 1).clip(0)], times, ends[step])
+    at_start, at_time, at_end = (
+        marginal[table.passed(t)] for t in (ends[(step - 1).clip(0)], times, ends[step])
     )
-    summary = Partial(_at_times, step, share_of(last - reached, last - first))
+    summary = Partial(_at_times, step, share_of(at_end - at_time, at_end - at_start))
     return padded(grid[: max(step.max(), 1)]), summary

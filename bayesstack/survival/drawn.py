@@ -1,4 +1,8 @@
-"""Curves under every posterior draw, on no more steps of time than are needed."""
+"""Curves under every posterior draw, on no more steps of time than are needed.
+
+``posterior`` and ``replicates`` call ``over_draws``, which works through the subjects a chunk at a
+time and keeps only a summary of each draw's curves. ``base`` explains the *kinds* of curve.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -20,23 +24,32 @@ from bayesstack.progress import steps
 from bayesstack.survival.stacked.regressions import Reading
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 
-_CELLS_AT_ONCE = 400_000  # draws x subjects x steps under one vmap, whose draws share a design
+# The draws under one ``vmap`` share a design. These limit its draws x subjects x steps, and its
+# number of draws. Raising them shares more work and takes more memory.
+_CELLS_AT_ONCE = 400_000
 _MOST_AT_ONCE = 16
+# A coarse grid with fewer knots than this gains the deciles of the exits, which have 11 ends.
+_FEWEST_KNOTS = 10
+_DECILE_ENDS = 11
+# A grid is padded to at least this length, so that the shortest grids share compiled code.
+_SHORTEST_GRID = 4
+# A subject's draws x steps are divided by this to size a chunk. Raising it gives larger chunks.
+_CHUNK_DIVISOR = 4
 
 
 def fit_of(curves: StackedCurves) -> PosteriorFit:
-    """The draws of curves that have some."""
+    """Return the posterior draws of curves that are known to be Bayesian."""
     assert isinstance(curves.posterior, PosteriorFit)
     return curves.posterior
 
 
 def parts_of(curves: StackedCurves) -> list[StackedCurves]:
-    """The curves, and any that they are blended with."""
+    """Return the curves and, for global stacking, the local hazards that they are blended with."""
     return [curves] if curves.blend is None else [curves, curves.blend.hazards]
 
 
 def regressions_of(curves: StackedCurves) -> dict[str, tuple[PosteriorFit, int]]:
-    """Each regression that had any data, by name: its batch, and its number there."""
+    """Map the name of each regression that had data to its batch of draws and its number there."""
     return {
         name: (fit_of(part), number)
         for part in parts_of(curves)
@@ -48,37 +61,44 @@ def regressions_of(curves: StackedCurves) -> dict[str, tuple[PosteriorFit, int]]
 def with_fits(
     curves: StackedCurves, change: Callable[[PosteriorFit], PosteriorFit]
 ) -> StackedCurves:
-    """The curves with other draws in each of their parts."""
+    """Return the curves with ``change`` applied to the draws of each of their parts."""
     blend = curves.blend and replace(curves.blend, hazards=with_fits(curves.blend.hazards, change))
     ensemble = replace(curves.ensemble, parts=(change(fit_of(curves)),))
     return replace(curves, ensemble=ensemble, blend=blend)
 
 
 def coarse_grid(curves: StackedCurves, censoring: bool) -> np.ndarray:
-    """Steps inside which the features' effect on the hazards hardly changes.
+    """Return a grid inside whose steps the features' effect on the hazards hardly changes.
 
-    They are the ends of the intervals of the events' hazards or of censoring's, and the deciles
-    of their exits. Curves on them are within about 0.001 of those on every time.
+    It has the ends of the intervals of the events' hazards, or of censoring's, and the last
+    follow-up. If the intervals are few, it has the deciles of those exits too. Curves on this grid
+    are within about 0.001 of those on every time.
     """
     strata = np.s_[-1:] if censoring else np.s_[:-1]
-    times, exits = curves.tables.times[0], curves.tables.exits[0, strata].sum(0).cumsum()
-    last = parts_of(curves)[-1]
-    ends = last.knots[0, strata].ravel() if last.method == "local" else last.knots[0].ravel()
-    if np.isfinite(ends).sum() < 10:
-        ends = np.append(ends, times[np.searchsorted(exits, np.linspace(0, 1, 11) * exits[-1])])
+    times = curves.tables.times[0]
+    exits_so_far = curves.tables.exits[0, strata].sum(0).cumsum()
+    part = parts_of(curves)[-1]
+    ends = part.knots[0, strata].ravel() if part.method == "local" else part.knots[0].ravel()
+    if np.isfinite(ends).sum() < _FEWEST_KNOTS:
+        ends = np.append(
+            ends,
+            times[
+                np.searchsorted(exits_so_far, np.linspace(0, 1, _DECILE_ENDS) * exits_so_far[-1])
+            ],
+        )
     grid = np.unique(np.append(ends, times[np.isfinite(times)][-1]))
     return grid[np.isfinite(grid)]
 
 
 def padded(grid: np.ndarray) -> np.ndarray:
-    """With empty steps at its end, so that similar grids share compiled code."""
-    return pad(grid, bucket(len(grid), 4), mode="edge")
+    """Add empty steps to the end of a grid, so that similar grids share compiled code."""
+    return pad(grid, bucket(len(grid), _SHORTEST_GRID), mode="edge")
 
 
 def _of_hazards(
     readings: Tree, counted: Array, strata: Array, predict: Partial, draw: Array
 ) -> Array:
-    """Local stacking's chance of no exit in some strata, with no work for the others."""
+    """Return local stacking's chance of no exit in some strata, without evaluating the others."""
     parts, count = take(readings, strata)
     log_odds = jax.vmap(Reading.log_odds)(parts, jax.lax.map(partial(predict, draw), strata))
     cumulative = (count[:, None] * jax.nn.softplus(log_odds)).sum(0)
@@ -92,17 +112,21 @@ def _of_kind(curves: Partial, kind: Array, draw: Array) -> Array:
 def _reader(
     curves: StackedCurves, grid: np.ndarray, start: float, kind: int | np.ndarray
 ) -> Callable[[Features], Partial]:
-    """For some rows, a traceable function from a draw's number to its curves of a kind."""
+    """Return a function from features to a traceable function from a draw's number to curves.
+
+    The curves are of the given kind or kinds.
+    """
     fit = fit_of(curves)
     if (curves.method, curves.form) == ("local", "product") and np.shape(kind) == () and kind >= 0:
         strata = np.arange(len(curves.names))[np.s_[-1:] if kind else np.s_[:-1]]
-        known = take(curves.readings(grid), 0), grid > start, strata
-        return lambda features: Partial(_of_hazards, *known, fit.draws_at(features))
+        fixed_arguments = take(curves.readings(grid), 0), grid > start, strata
+        return lambda features: Partial(_of_hazards, *fixed_arguments, fit.draws_at(features))
     of_rows = curves.draws_on(grid, fit, start)
     return lambda features: Partial(_of_kind, of_rows(features), np.asarray(kind))
 
 
 def _some_draws(draws: Array, curves: Partial, summary: Partial) -> Array:
+    """Return the summary of the curves under each draw of one batch."""
     return jax.vmap(lambda draw: summary(curves(draw)))(draws)
 
 
@@ -111,7 +135,7 @@ def _after(steps: Array, curves: Array) -> Array:
 
 
 def after_steps(steps: np.ndarray) -> Partial:
-    """A summary: the curves after so many steps each."""
+    """Return a summary for ``over_draws`` that gives the curves after each number of steps."""
     return Partial(_after, steps)
 
 
@@ -124,28 +148,34 @@ def over_draws(
     start: float = -np.inf,
     width: int = 1,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Row numbers a chunk at a time, each with a summary of its curves as draw x subject x ...
+    """Yield each chunk's row numbers, and a summary of its curves as draw x subject x ...
 
-    ``summary`` takes the row numbers, and gives a traceable function of subject x step, or of
-    kind x subject x step for an array of kinds. An incidence's kind counts from the end.
-    ``width`` is how many numbers it gives for each subject.
+    Args:
+        curves: A Bayesian fit.
+        grid: The times at which the curves are computed.
+        features: The subjects' encoded features.
+        kind: A kind of curve, or an array of kinds. An incidence's kind counts from the end.
+        summary: It takes a chunk's row numbers, and gives a traceable function of one draw's
+            curves. They are subject x step, or kind x subject x step for an array of kinds.
+        start: A time at which the subjects are known to be event-free.
+        width: How many numbers the summary gives for each subject.
     """
-    # Of a blend's draws, the odd ones need only its hazards.
+    # In a blend, even draws are global stacking's, and odd draws need only the local hazards.
     readers = [_reader(part, grid, start, kind) for part in parts_of(curves)]
     count, width = fit_of(curves).count, max(width, len(grid))
-    for rows, real in steps(row_chunks(len(features), count * width // 4)):
+    for rows, n_real in steps(row_chunks(len(features), count * width // _CHUNK_DIVISOR)):
         at_once = int(np.clip(_CELLS_AT_ONCE // (len(rows) * width), 1, _MOST_AT_ONCE))
-        summarise, whole = summary(rows), None
-        for first, reader in enumerate(readers):
-            draws = np.arange(first, count, len(readers))
+        summarise, all_draws = summary(rows), None
+        for first_draw, reader in enumerate(readers):
+            draws = np.arange(first_draw, count, len(readers))
             batches = in_batches(draws, at_once)
             values = map_over(_some_draws, batches, reader(features[rows]), summarise)
-            whole = np.empty((count, *values.shape[2:])) if whole is None else whole
-            whole[draws] = values.reshape(-1, *values.shape[2:])[: len(draws)]
-        assert whole is not None
-        yield rows[:real], whole[:, :real]
+            all_draws = np.empty((count, *values.shape[2:])) if all_draws is None else all_draws
+            all_draws[draws] = values.reshape(-1, *values.shape[2:])[: len(draws)]
+        assert all_draws is not None
+        yield rows[:n_real], all_draws[:, :n_real]
 
 
 def in_batches(draws: np.ndarray, size: int) -> np.ndarray:
-    """Draws' numbers in rows of one size. The last row is filled up with its last number."""
+    """Arrange draw numbers in rows of one size. The last row is padded with its last number."""
     return pad(draws, -(-len(draws) // size) * size, mode="edge").reshape(-1, size)

@@ -1,4 +1,9 @@
-"""What a stacking estimator offers once its learner is Bayesian."""
+"""The methods that a stacking estimator offers once its learner is Bayesian.
+
+``Stacking`` inherits them. They validate the arguments and label the draws, while ``drawn``
+computes the curves, ``effects`` the ratios, and ``workflow`` the export to ArviZ. ``base`` explains
+the *kinds* of curve.
+"""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
@@ -21,6 +26,7 @@ from bayesstack.data.values import (
     read_labels,
 )
 from bayesstack.errors import InputError, choose, listing
+from bayesstack.hints import Column, Seed, Table, Times
 from bayesstack.learners.posterior_fit import PosteriorFit
 from bayesstack.limits import check_memory
 from bayesstack.progress import display, stage
@@ -35,14 +41,27 @@ if TYPE_CHECKING:
     from xarray import DataArray, DataTree
 
 _CURVES = {"event": 0, "censoring": 1}
-_EXACT_CELLS = 40_000  # up to so many subjects x times_, curves are drawn on every one of those
+# Up to this many subjects x ``times_``, curves are drawn at every one of those times. Beyond it
+# they are drawn on a coarse grid and interpolated, which is quicker.
+_EXACT_CELLS = 40_000
+# Global stacking's coarse grid gains this many quantiles of ``times_``. More are slower and closer.
 _FURTHER_STEPS = 21
 
 
 class PosteriorCurves(CurveEstimator):
-    """Draws of curves. Each ``sample_`` method takes ``prior=True`` to draw from the prior instead.
+    """Posterior draws of curves, for a stacking estimator with a ``learners.Bayesian`` learner.
 
-    Prior curves scatter about the marginal curve of the training data.
+    Each ``sample_`` method returns an xarray ``DataArray`` whose first axes are the chain and the
+    draw. With ``prior=True`` it draws from the prior instead. Prior curves scatter about the
+    marginal curve of the training data.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> learner = bs.learners.Bayesian(method="laplace", draws=20, chains=1)
+        >>> model = bs.LocalStacking(learner).fit(X, y)
+        >>> model.sample_survival(X[:2], times=[0.5, 1]).dims
+        ('chain', 'draw', 'subject', 'time')
     """
 
     curves_: StackedCurves
@@ -51,10 +70,11 @@ class PosteriorCurves(CurveEstimator):
     training_: TrainingData | None
 
     def _grid(self) -> np.ndarray:
-        """The padded grid on which the fitted curves are read."""
+        """Return the padded grid on which the fitted curves are evaluated."""
         raise NotImplementedError
 
     def _drawn(self, prior: bool = False) -> StackedCurves:
+        """Return the curves with their posterior or prior draws. Refuse a fit that has none."""
         self._require_fitted()
         if not isinstance(self.curves_.posterior, PosteriorFit):
             raise InputError(
@@ -63,6 +83,7 @@ class PosteriorCurves(CurveEstimator):
         return drawn.with_fits(self.curves_, PosteriorFit.prior) if prior else self.curves_
 
     def _curve_kind(self, curve: str) -> int:
+        """Return the kind of curve that ``"event"`` or ``"censoring"`` names."""
         self._require_fitted()
         if (kind := choose("curve", curve, _CURVES)) and self.episodes_:
             raise InputError(
@@ -71,7 +92,7 @@ class PosteriorCurves(CurveEstimator):
         return kind
 
     def _features(self, X: Any) -> tuple[Features, pd.Index]:
-        """Where the model allows it, a new level is encoded as the average of the known ones."""
+        """Encode X. Where the model allows it, a new level is the average of the known levels."""
         self._require_fitted()
         fit, encoder = self.curves_.posterior, self.encoder_
         if not isinstance(fit, PosteriorFit) or fit.program.model is None or self.training_ is None:
@@ -85,16 +106,17 @@ class PosteriorCurves(CurveEstimator):
         features, index = super()._features(frame)
         values, shares = features.values.copy(), self.training_.features.values.mean(0)
         for number, rows in unseen.items():
-            own = (encoder.owner == number) & ~encoder.is_flag
-            values[np.ix_(rows, own)] = shares[own]
+            level_columns = (encoder.owner == number) & ~encoder.is_flag
+            values[np.ix_(rows, level_columns)] = shares[level_columns]
         return replace(features, values=values), index
 
     def _chunks(
         self, features: Features, kind: int, times: np.ndarray, prior: bool, start: float | None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Row numbers a chunk at a time, each with one kind of curve as draw x subject x time.
+        """Yield each chunk's row numbers, and one kind of its curves as draw x subject x time.
 
-        The curves are held level. One more time follows, with the last chance of no exit.
+        The curves keep their last value past the last follow-up. The time axis has one extra entry
+        at its end, which is the last chance of no exit.
         """
         curves, grid = self._drawn(prior), self.times_
         if start is not None and self.reflected_:
@@ -102,16 +124,18 @@ class PosteriorCurves(CurveEstimator):
         after = -np.inf if start is None else self._start_at(start)
         passed = np.searchsorted(self.times_, times, "right")
         kinds: int | np.ndarray = 0
-        if self.reflected_:  # P(T > t) is one minus the reflected curve just before -t
+        if self.reflected_:
+            # P(T > t) is one minus the reflected curve just before -t.
             passed = np.append(passed, len(grid))
             grid, summary = self._grid(), drawn.after_steps(len(grid) - passed)
         else:
             # A coarse step would hide the order of competing causes.
             if (kind == 1 or len(self.causes_) == 1) and len(features) * len(grid) > _EXACT_CELLS:
-                fixed = [drawn.coarse_grid(curves, kind == 1), grid[grid <= after][-1:]]
-                if curves.method == "global":  # whose hazards change with every kind of exit
-                    fixed.append(thinned_times(grid, _FURTHER_STEPS))
-                grid = np.unique(np.concatenate(fixed))
+                grid_parts = [drawn.coarse_grid(curves, kind == 1), grid[grid <= after][-1:]]
+                # Global stacking's hazards change with every kind of exit.
+                if curves.method == "global":
+                    grid_parts.append(thinned_times(grid, _FURTHER_STEPS))
+                grid = np.unique(np.concatenate(grid_parts))
             # Each time stands for the last of times_ that it has passed, and so does the start.
             reached = np.append(-np.inf, self.times_)[passed]
             grid, summary = between_steps(take(curves.tables, 0), grid, reached, kind == 1)
@@ -127,7 +151,10 @@ class PosteriorCurves(CurveEstimator):
     def _known_chunks(
         self, features: Features, kind: int, times: np.ndarray, prior: bool, start: float | None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The same at the times alone, with NaN wherever any of a subject's draws is unknown."""
+        """Yield the curves of ``_chunks`` without the extra entry, and with NaN where unknown.
+
+        A subject's value is unknown at a time if it is unknown under any of the draws.
+        """
         tail, has_unknown = self._tail(start, kind == 1), False
         for rows, values in self._chunks(features, kind, times, prior, start):
             known = tail.applied(values[..., :-1], values[..., -1:].max(0), times)
@@ -137,7 +164,7 @@ class PosteriorCurves(CurveEstimator):
             tail.warn()
 
     def _labelled(self, values: np.ndarray, **coords: Any) -> "DataArray":
-        """From draw x ... to chain x draw x ..."""
+        """Split the first axis into chain x draw, and label the other axes with ``coords``."""
         from bayesstack.bayes.export import by_draw
 
         shape = drawn.fit_of(self.curves_).shape
@@ -146,60 +173,111 @@ class PosteriorCurves(CurveEstimator):
     def _sample(
         self, X: Any, kind: int, prior: bool, summary: Callable[..., np.ndarray]
     ) -> "DataArray":
-        """One number for each subject, from row numbers and their whole curves."""
+        """Return draws of one number for each subject.
+
+        ``summary`` computes it from a chunk's whole curves and its row numbers.
+        """
         features, index = self._features(X)
         chunks = self._chunks(features, kind, self.times_, prior, None)
-        values = np.concatenate([summary(c[..., :-1], rows) for rows, c in chunks], axis=1)
+        values = np.concatenate(
+            [summary(curves[..., :-1], rows) for rows, curves in chunks], axis=1
+        )
         return self._labelled(values, subject=index.to_flat_index().to_numpy())
 
     def _sample_at(
         self, X: Any, kind: int, times: Any, prior: bool, start: float | None
     ) -> "DataArray":
-        at, (features, index) = self._times(times), self._features(X)
+        """Return labelled draws of one kind of curve at the given times."""
+        wanted_times = self._times(times)
+        features, index = self._features(X)
         count = drawn.fit_of(self._drawn()).count
         check_memory(
-            2 * count * len(index) * len(at), "These draws", "Ask for fewer subjects or times."
+            2 * count * len(index) * len(wanted_times),
+            "These draws",
+            "Ask for fewer subjects or times.",
         )
-        parts = [values for _, values in self._known_chunks(features, kind, at, prior, start)]
+        parts = [
+            values for _, values in self._known_chunks(features, kind, wanted_times, prior, start)
+        ]
         subjects = index.to_flat_index().to_numpy()
-        return self._labelled(np.concatenate(parts, axis=1), subject=subjects, time=at)
+        return self._labelled(np.concatenate(parts, axis=1), subject=subjects, time=wanted_times)
 
     def sample_survival(
         self,
-        X: Any,
-        times: Any = None,
+        X: Table,
+        times: Times | None = None,
         *,
         curve: str = "event",
         prior: bool = False,
         start: float | None = None,
     ) -> "DataArray":
-        """Draws of the event or ``"censoring"`` curve, over chain, draw, subject and time."""
+        """Draw each subject's survival curve, or its censoring curve.
+
+        Args:
+            X: The features, with the columns that were fitted.
+            times: The times at which to give the curves. By default they are ``times_``.
+            curve: ``"event"`` or ``"censoring"``.
+            prior: Whether to draw from the prior instead of the posterior.
+            start: A time at which the subjects are known to be event-free.
+
+        Returns:
+            The draws, as chain x draw x subject x time.
+        """
         kind = self._curve_kind(curve)
         draws = self._sample_at(X, kind, times, prior, start)
         return draws.rename("censoring" if kind else "survival")
 
     def sample_cumulative_incidence(
         self,
-        X: Any,
-        times: Any = None,
-        cause: Any = None,
+        X: Table,
+        times: Times | None = None,
+        cause: Hashable | None = None,
         *,
         prior: bool = False,
         start: float | None = None,
     ) -> "DataArray":
-        """Draws of a cause's incidence, by default the event's, over the same axes."""
+        """Draw each subject's cumulative incidence of one cause.
+
+        Args:
+            X: The features, with the columns that were fitted.
+            times: The times at which to give the curves. By default they are ``times_``.
+            cause: One of ``causes_``. By default it is the event of interest.
+            prior: Whether to draw from the prior instead of the posterior.
+            start: A time at which the subjects are known to be event-free.
+
+        Returns:
+            The draws, as chain x draw x subject x time.
+        """
         kind = self._kind_of(self.causes_[0] if cause is None else cause)
         return (1 - self._sample_at(X, kind, times, prior, start)).rename("incidence")
 
-    def sample_median(self, X: Any, *, prior: bool = False) -> "DataArray":
-        """Draws of each subject's median; infinite where it is not reached in follow-up."""
+    def sample_median(self, X: Table, *, prior: bool = False) -> "DataArray":
+        """Draw each subject's median survival time.
+
+        Args:
+            X: The features, with the columns that were fitted.
+            prior: Whether to draw from the prior instead of the posterior.
+
+        Returns:
+            The draws, as chain x draw x subject. A median that is not reached in follow-up is
+            infinite.
+        """
         draws = self._sample(X, 0, prior, lambda c, _: median_of(self.times_, c))
         return self._known_medians(draws.rename("median"))
 
     def sample_restricted_mean(
-        self, X: Any, horizon: float | None = None, *, prior: bool = False
+        self, X: Table, horizon: float | None = None, *, prior: bool = False
     ) -> "DataArray":
-        """Draws of the mean time lived up to the horizon, by default the last follow-up."""
+        """Draw each subject's restricted mean survival time, ``E(min(T, horizon) | x)``.
+
+        Args:
+            X: The features, with the columns that were fitted.
+            horizon: The time up to which life is counted. By default it is the last follow-up.
+            prior: Whether to draw from the prior instead of the posterior.
+
+        Returns:
+            The draws, as chain x draw x subject.
+        """
         end = self._horizon(horizon)
         draws = self._sample(X, 0, prior, lambda c, _: self._area(c, c, end))
         return draws.rename("restricted_mean")
@@ -209,91 +287,135 @@ class PosteriorCurves(CurveEstimator):
         X: Any,
         *,
         curve: str = "event",
-        after: Any = None,
+        after: Column | None = None,
         prior: bool = False,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> "DataArray":
-        """Predictive event or censoring times, one a draw. Infinity means after the last follow-up.
+        """Draw predictive event or censoring times: one for each subject under each draw.
 
-        ``after`` gives a time for each subject that it is known to have outlived.
+        Args:
+            X: The features, with the columns that were fitted.
+            curve: ``"event"`` or ``"censoring"``.
+            after: For each subject, a time that it is known to have outlived.
+            prior: Whether to draw from the prior instead of the posterior.
+            random_state: The seed of the times.
+
+        Returns:
+            The times, as chain x draw x subject. Infinity means after the last follow-up.
         """
         kind = self._curve_kind(curve)
-        rng, outlived = generator(random_state, kind), np.full(len(X), -np.inf)
+        rng = generator(random_state, kind)
+        outlived = np.full(len(X), -np.inf)
         if after is not None:
             outlived = non_negative(align(after, len(X), index_of(X), "after"), "after")
 
-        def invert(own: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            known = np.searchsorted(self.times_, outlived[rows], "right")
-            reached = np.where(known > 0, own[:, np.arange(len(rows)), known - 1], 1)
+        def invert(curves: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            passed = np.searchsorted(self.times_, outlived[rows], "right")
+            reached = np.where(passed > 0, curves[:, np.arange(len(rows)), passed - 1], 1)
             level = reached * rng.uniform(size=reached.shape)
             return np.append(self.times_, np.inf)[
-                np.maximum((own > level[..., None]).sum(-1), known)
+                np.maximum((curves > level[..., None]).sum(-1), passed)
             ]
 
         return self._sample(X, kind, prior, invert).rename(f"{curve}_time")
 
     def _averages(
-        self, features: Features, groups: np.ndarray, at: np.ndarray, prior: bool
+        self, features: Features, groups: np.ndarray, times: np.ndarray, prior: bool
     ) -> np.ndarray:
-        """Draw x group x time, holding only a chunk of the subjects' curves at once."""
+        """Return each group's average survival curve, as draw x group x time.
+
+        Only one chunk of subjects has its curves in memory at a time.
+        """
         sizes, total = np.bincount(groups), np.zeros(())
-        for rows, values in self._known_chunks(features, 0, at, prior, None):
+        for rows, values in self._known_chunks(features, 0, times, prior, None):
             shares = (groups[rows] == np.arange(len(sizes))[:, None]) / sizes[:, None]
-            unknown = np.isnan(values[0])  # which must not spread to the other groups
-            own = shares @ np.where(unknown, 0, values)
-            total = total + np.where(shares @ unknown > 0, np.nan, own)
+            unknown = np.isnan(values[0])  # A NaN must not spread to the other groups.
+            chunk_part = shares @ np.where(unknown, 0, values)
+            total = total + np.where(shares @ unknown > 0, np.nan, chunk_part)
         return total
 
     def sample_average_survival(
-        self, X: Any, times: Any = None, *, by: Any = None, prior: bool = False
+        self, X: Table, times: Times | None = None, *, by: Any = None, prior: bool = False
     ) -> "DataArray":
-        """Draws of the average curve of these subjects, or of each group in ``by``.
+        """Draw the average survival curve of these subjects, or of each group of them.
 
-        ``by`` is a label for each subject, or the name of a column of X. The subjects are taken as
-        given: the draws hold no uncertainty about who they are.
+        The subjects are taken as given: the draws hold no uncertainty about who they are.
+
+        Args:
+            X: The features of the subjects to average over.
+            times: The times at which to give the curves. By default they are ``times_``.
+            by: A group's label for each subject, or the name of a column of X.
+            prior: Whether to draw from the prior instead of the posterior.
+
+        Returns:
+            The draws, as chain x draw x time or, with ``by``, as chain x draw x group x time.
         """
-        frame, at, name = as_frame(X), self._times(times), None
+        frame = as_frame(X)
+        wanted_times = self._times(times)
+        name = None
         if by is not None and np.ndim(by) == 0:
             name = choose("by", by, {column: column for column in frame.columns})
             by = frame[name]
             X = X if name in self.encoder_.names else frame.drop(columns=[name])
         features = self._features(X)[0]
         if by is None:
-            values = self._averages(features, np.zeros(len(features), int), at, prior)
-            return self._labelled(values[:, 0], time=at).rename("survival")
+            values = self._averages(features, np.zeros(len(features), int), wanted_times, prior)
+            return self._labelled(values[:, 0], time=wanted_times).rename("survival")
         groups, labels = read_labels(by, "by", len(frame), index_of(X))
-        values = self._averages(features, groups, at, prior)
-        draws = self._labelled(values, group=np.asarray(labels), time=at).rename("survival")
+        values = self._averages(features, groups, wanted_times, prior)
+        draws = self._labelled(values, group=np.asarray(labels), time=wanted_times).rename(
+            "survival"
+        )
         if name is not None:
             draws["group"].attrs["long_name"] = str(name)
         return draws
 
     def sample_contrast(
-        self, X: Any, other: Any, times: Any = None, *, prior: bool = False
+        self, X: Table, other: Table, times: Times | None = None, *, prior: bool = False
     ) -> "DataArray":
-        """Draws of the average curve of ``X`` less that of ``other``, from the same draws."""
-        at, (first, second) = self._times(times), (self._features(rows)[0] for rows in (X, other))
+        """Draw the average survival curve of ``X`` less that of ``other``, under the same draws.
+
+        Args:
+            X: The features of the first set of subjects.
+            other: The features of the subjects that they are compared with.
+            times: The times at which to give the difference. By default they are ``times_``.
+            prior: Whether to draw from the prior instead of the posterior.
+
+        Returns:
+            The draws, as chain x draw x time.
+        """
+        wanted_times = self._times(times)
+        first, second = (self._features(rows)[0] for rows in (X, other))
         both = replace(first, values=np.concatenate([first.values, second.values]))
-        means = self._averages(both, np.repeat([0, 1], [len(first), len(second)]), at, prior)
-        return self._labelled(means[:, 0] - means[:, 1], time=at).rename("difference")
+        means = self._averages(
+            both, np.repeat([0, 1], [len(first), len(second)]), wanted_times, prior
+        )
+        return self._labelled(means[:, 0] - means[:, 1], time=wanted_times).rename("difference")
 
     def effects(
         self, features: Any = None, *, regression: str | None = None, level: float = 0.9
     ) -> pd.DataFrame:
-        """Each feature's hazard ratio or odds ratio in its own units, with credible limits.
+        """Tabulate each feature's hazard or odds ratio in its own units, with credible limits.
 
-        A factor's levels are set against its first. A number's ratio is per unit, between its
-        quartiles. Each is a geometric mean over follow-up and over a sample of the training
-        subjects (for a hazard, those who had that exit), with their other features as they are.
+        A factor's levels are compared with its first level. A numeric feature's ratio is per unit,
+        between its quartiles. Each ratio is a geometric mean over follow-up and over a sample of
+        the training subjects, with their other features as they are. For a hazard, the sample is of
+        subjects who had that kind of exit.
 
         Args:
-            features: The names of those wanted; by default all.
-            regression: A name in ``summary_``. By default ``"event_hazard"``.
+            features: The names of the features to report. By default all are reported.
+            regression: The name of a regression in ``summary_``. By default ``"event_hazard"``.
             level: The share of the posterior between the limits.
+
+        Returns:
+            A row for each comparison, with the posterior median ``hazard_ratio`` (or
+            ``odds_ratio``, if the regression is not of a hazard), ``ci_low``, ``ci_high``, and
+            ``against``, which says what is compared.
         """
         regressions, names = drawn.regressions_of(self._drawn()), self.encoder_.names
         assert self.training_ is not None
-        if regression is None:  # global stacking had no hazards before format version 4
+        if regression is None:
+            # Global stacking has no hazards if it was loaded from a file before format version 4.
             regression = "event_hazard" if "event_hazard" in regressions else "event_times"
         fit, number = choose("regression", regression, regressions)
         wanted: list[Hashable] = list(names)
@@ -301,18 +423,22 @@ class PosteriorCurves(CurveEstimator):
             wanted = list(features) if np.ndim(features) else [features]
         if unknown := [name for name in wanted if name not in names]:
             raise InputError(f"features has {listing(unknown)}, but X had {listing(names, 10)}.")
-        is_hazard, level = regression.endswith("_hazard"), number_in(level, "level", 0, 1, "()")
+        is_hazard = regression.endswith("_hazard")
+        level = number_in(level, "level", 0, 1, "()")
         return effect_table(fit, number, is_hazard, self.encoder_, self.training_, wanted, level)
 
-    def to_arviz(self, curve: str = "event", *, random_state: Any = 0) -> "DataTree":
-        """The fit as ArviZ takes it: posterior, prior, predictive times, data and log densities.
-
-        Parameters are named ``regression.site``, and the data's variable is ``time``.
+    def to_arviz(self, curve: str = "event", *, random_state: Seed = 0) -> "DataTree":
+        """Export the fit for ArviZ's diagnostics, predictive checks and model comparison.
 
         Args:
             curve: Whose log-likelihood and predictive times to give: ``"event"`` or
                 ``"censoring"``. The log-likelihood is by subject or, with clusters, by cluster.
-            random_state: Seed of the predictive times.
+            random_state: The seed of the predictive times.
+
+        Returns:
+            A ``DataTree`` with the posterior, the prior, predictive times, the data and log
+            densities. Parameters are named ``regression.site``, and the data's variable is
+            ``time``.
         """
         curves, kind = self._drawn(), self._curve_kind(curve)
         assert self.training_ is not None

@@ -1,7 +1,10 @@
-"""The training subjects under each draw: their log-likelihoods, and new times for them.
+"""The training subjects' log-likelihoods and predictive times, under each posterior draw.
 
-Both come from the curves, and so mean the same for either kind of stacking and for any bins. Inside
-a step of a coarse grid, a subject's hazard is the marginal one times a factor.
+``workflow`` exports both to ArviZ. They are computed from the curves, and so mean the same for
+either kind of stacking and for any bins. Inside a step of a coarse grid, a subject's hazard is
+taken to be the marginal hazard times a factor.
+
+A *stratum* is a way of leaving follow-up. There is one for each cause, and a last for censoring.
 """
 
 from dataclasses import dataclass, replace
@@ -28,19 +31,25 @@ from bayesstack.survival.drawn import (
 )
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 
-_AFTERWARDS = 0.05  # the share of follow-up over which times beyond its end are spread
+# Predictive times beyond the last follow-up are spread over this share of follow-up after it.
+_AFTERWARDS = 0.05
+# Other predictive times move earlier by up to this share of follow-up, which breaks their ties.
+_JITTER = 1e-9
+# Survival is raised to this floor, so that its log is finite.
+_LEAST_SURVIVAL = 1e-300
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The subjects of a Bayesian fit.
+    """The training subjects that a Bayesian fit keeps.
 
     Attributes:
-        features: Their encoded features.
-        outcome: As it was fitted. Files before format version 4 have only the regressions' rows.
-        weight: Their weights.
-        labels: Their labels.
-        cluster: A number for each, if some are not independent.
+        features: The subjects' encoded features.
+        outcome: The outcome as it was fitted, so with time reversed for a retrospective fit. Files
+            before format version 4 have only the regressions' rows, as ``Spans``.
+        weight: The subjects' weights.
+        labels: The labels of the subjects' rows.
+        cluster: Each subject's cluster number, if some subjects are not independent.
     """
 
     features: Features
@@ -51,7 +60,10 @@ class TrainingData:
 
 
 def _step_hazards(curves: Array) -> Array:
-    """Each stratum's cumulative hazard in each step, from one curve or survival and incidences."""
+    """Return each stratum's cumulative hazard within each step, as stratum x subject x step.
+
+    ``curves`` holds a single curve, or survival and then one minus each cause's incidence.
+    """
     before = just_before(curves)
     if len(curves) == 1:
         return -jnp.log(ratio(curves, before).clip(np.exp(-CERTAIN), 1))
@@ -59,18 +71,26 @@ def _step_hazards(curves: Array) -> Array:
 
 
 class _Exposure(NamedTuple):
-    """Each as stratum x subject x step, in shares of the step's marginal cumulative hazard."""
+    """The share of each step's marginal cumulative hazard that a subject outlived, or failed in.
+
+    Both arrays are stratum x subject x step.
+    """
 
     outlived: Array
     failed: Array
 
 
-def _exposure(curves: StackedCurves, outcome: Survival, grid: np.ndarray, own: slice) -> _Exposure:
+def _exposure(
+    curves: StackedCurves, outcome: Survival, grid: np.ndarray, wanted: slice
+) -> _Exposure:
+    """Return these subjects' exposure to the wanted strata's hazards, in each step of a grid."""
     table = take(curves.tables, 0)
-    jumps = cumulative(table.hazards)[own]
-    totals, edges = running_total(jumps), np.append(0, table.passed(grid))
-    strata = np.arange(len(table.exits))[own, None]
-    left_by, before = np.argmax(outcome.strata, 0), np.searchsorted(table.times, outcome.time)
+    jumps = cumulative(table.hazards)[wanted]
+    totals = running_total(jumps)
+    edges = np.append(0, table.passed(grid))
+    strata = np.arange(len(table.exits))[wanted, None]
+    left_by = np.argmax(outcome.strata, 0)
+    before = np.searchsorted(table.times, outcome.time)
     entered = 0 * before if outcome.entry is None else table.passed(outcome.entry)
 
     def share(first: np.ndarray, last: np.ndarray) -> np.ndarray:
@@ -86,29 +106,36 @@ def _exposure(curves: StackedCurves, outcome: Survival, grid: np.ndarray, own: s
 
 
 def _pointwise(exposure: _Exposure, curves: Array) -> Array:
+    """Return each subject's log-likelihood under one draw's curves."""
     hazards = _step_hazards(curves.reshape(-1, *curves.shape[-2:]))
-    own, failed = (exposure.failed * hazards).sum((0, 2)), exposure.failed.any((0, 2))
-    chance = jnp.where(failed, -jnp.expm1(-own), 1).clip(np.exp(-CERTAIN))
+    hazard_at_exit = (exposure.failed * hazards).sum((0, 2))
+    failed = exposure.failed.any((0, 2))
+    chance = jnp.where(failed, -jnp.expm1(-hazard_at_exit), 1).clip(np.exp(-CERTAIN))
     return jnp.log(chance) - (exposure.outlived * hazards).sum((0, 2))
 
 
 def log_likelihood(curves: StackedCurves, training: TrainingData, censoring: bool) -> np.ndarray:
-    """Draw x subject, or draw x cluster: that of the events' hazards, or of censoring's."""
+    """Return the log-likelihood of the events' hazards, or of censoring's, as draw x subject.
+
+    With clusters it is summed within each, and is draw x cluster.
+    """
     outcome, weight = training.outcome, training.weight
     if isinstance(outcome, Spans):
-        names = np.array([name.startswith("censoring") == censoring for name in curves.names])
-        return fit_of(curves).log_likelihood(training.features, outcome, names)
+        is_wanted = np.array([name.startswith("censoring") == censoring for name in curves.names])
+        return fit_of(curves).log_likelihood(training.features, outcome, is_wanted)
     grid = padded(coarse_grid(curves, censoring))
-    own, causes = np.s_[-1:] if censoring else np.s_[:-1], len(outcome.causes)
+    strata = np.s_[-1:] if censoring else np.s_[:-1]
+    causes = len(outcome.causes)
     kind = int(censoring) if censoring or causes == 1 else np.append(0, np.arange(-causes, 0))
-    # The detail had no part in the fit, and so has none in leaving a subject out of it.
+    # The random wave that ``bayes.detail`` adds to predictions had no part in the fit, and so has
+    # none in leaving a subject out of it.
     fitted = with_fits(curves, lambda fit: replace(fit, detail=None))
     chunks = over_draws(
         fitted,
         grid,
         training.features,
         kind,
-        lambda rows: Partial(_pointwise, _exposure(curves, outcome[rows], grid, own)),
+        lambda rows: Partial(_pointwise, _exposure(curves, outcome[rows], grid, strata)),
     )
     values = np.concatenate([values for _, values in chunks], axis=1)
     if training.cluster is None:
@@ -121,37 +148,45 @@ def log_likelihood(curves: StackedCurves, training: TrainingData, censoring: boo
 def new_times(
     curves: StackedCurves, training: TrainingData, censoring: bool, rng: np.random.Generator
 ) -> np.ndarray:
-    """Draw x subject: a time of an event of any cause, or of censoring, after the subject's entry.
+    """Draw a time for each subject, after its entry, under each draw. The axes are draw x subject.
+
+    The time is that of an event of any cause, or of censoring.
 
     ArviZ takes the times as distinct and drops those far beyond follow-up. So each is moved a
     little earlier, and those that are later than the last follow-up are put just after it.
     """
     assert isinstance(training.outcome, Survival)
     table, entry = take(curves.tables, 0), training.outcome.entry
-    grid, times = padded(coarse_grid(curves, censoring)), table.times[np.isfinite(table.times)]
-    total = running_total(cumulative(table.hazards[-1] if censoring else table.any_hazard))
-    edges, span = total[np.append(0, table.passed(grid))], abs(times).max() or 1.0
-    summary, parts = after_steps(np.arange(len(grid) + 1)), []
-    for rows, drawn in over_draws(
+    grid = padded(coarse_grid(curves, censoring))
+    times = table.times[np.isfinite(table.times)]
+    marginal = running_total(cumulative(table.hazards[-1] if censoring else table.any_hazard))
+    edges = marginal[np.append(0, table.passed(grid))]
+    span = abs(times).max() or 1.0
+    summary = after_steps(np.arange(len(grid) + 1))
+    parts = []
+    for rows, survival in over_draws(
         curves, grid, training.features, int(censoring), lambda _: summary
     ):
-        own = -np.log(drawn.clip(1e-300))
-        level = rng.exponential(size=own.shape[:2])
+        subject_hazard = -np.log(survival.clip(_LEAST_SURVIVAL))
+        # A subject leaves when its cumulative hazard since entry reaches an exponential variate.
+        threshold = rng.exponential(size=subject_hazard.shape[:2])
         if entry is not None:
-            level += _between(total[table.passed(entry[rows])], edges, own)
-        position = np.searchsorted(total, _between(level, own, edges)).clip(1, len(times))
-        earlier = times[position - 1] - 1e-9 * span * rng.uniform(size=level.shape)
-        later = times[-1] + _AFTERWARDS * span * rng.uniform(size=level.shape)
-        parts.append(np.where(level > own[..., -1], later, earlier))
+            threshold += _between(marginal[table.passed(entry[rows])], edges, subject_hazard)
+        position = np.searchsorted(marginal, _between(threshold, subject_hazard, edges)).clip(
+            1, len(times)
+        )
+        earlier = times[position - 1] - _JITTER * span * rng.uniform(size=threshold.shape)
+        later = times[-1] + _AFTERWARDS * span * rng.uniform(size=threshold.shape)
+        parts.append(np.where(threshold > subject_hazard[..., -1], later, earlier))
     return np.concatenate(parts, axis=1)
 
 
 def _between(x: np.ndarray, known: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Linear interpolation along the last axis, for many curves at once."""
+    """Interpolate linearly along the last axis, for many curves at once."""
     known, values, x = np.broadcast_arrays(known, values, x[..., None])
     upper = (known < x).sum(-1, keepdims=True).clip(1, known.shape[-1] - 1)
     (x0, x1), (y0, y1) = (
-        [np.take_along_axis(a, at, -1)[..., 0] for at in (upper - 1, upper)]
+        [np.take_along_axis(a, index, -1)[..., 0] for index in (upper - 1, upper)]
         for a in (known, values)
     )
     return y0 + (y1 - y0) * ratio(x[..., 0] - x0, x1 - x0).clip(0, 1)

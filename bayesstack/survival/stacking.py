@@ -1,7 +1,12 @@
-"""The two stacking estimators."""
+"""The two stacking estimators, ``GlobalStacking`` and ``LocalStacking``.
+
+Stacking estimates survival curves by binary regressions on rows that are pooled over a grid of
+times, so that any classifier can serve. These classes validate the settings and label the results,
+and ``stacked.stacker.Stacker`` does the fitting.
+"""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +21,7 @@ from bayesstack.data.episodes import are_episodes
 from bayesstack.data.outcome import read_survival
 from bayesstack.data.values import number_in, read_times, seed_number
 from bayesstack.errors import InputError, choose
+from bayesstack.hints import Seed, Table, Times
 from bayesstack.learners.batches.solver import call
 from bayesstack.learners.outside import as_solver
 from bayesstack.metrics.ranks import concordance_of
@@ -27,9 +33,30 @@ from bayesstack.survival.stacked.regressions import Bins
 from bayesstack.survival.stacked.stacker import Stacker
 from bayesstack.survival.summary import stacking_table
 
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+    from bayesstack.learners.base import Learner
+
+# This is the smallest ``bin_size`` that is accepted. It bounds the number of quantiles.
+_LEAST_BIN_SIZE = 1e-6
+# A grid is padded to at least this length, so that small cohorts share compiled code.
+_SHORTEST_GRID = 32
+
 
 class Stacking(PosteriorCurves):
-    """What global and local stacking share."""
+    """The base of ``GlobalStacking`` and ``LocalStacking``.
+
+    Both estimate the curve of censoring as well as that of the event. With a ``learners.Bayesian``
+    learner, they also have the draws of ``PosteriorCurves``.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> model = bs.LocalStacking(bs.learners.Linear()).fit(X, y)
+        >>> model.summary_["regression"].unique().tolist()
+        ['event_hazard', 'censoring_hazard']
+    """
 
     _method: ClassVar[str]
     _judges_evidence = True
@@ -39,7 +66,7 @@ class Stacking(PosteriorCurves):
     bin_size: float | None
     time_basis: str
     direction: str
-    random_state: int | None
+    random_state: Seed
     grid: Any
 
     @property
@@ -51,15 +78,20 @@ class Stacking(PosteriorCurves):
         return read_survival(y, retrospective=self.retrospective)
 
     def _bins(self) -> Bins:
+        """Return the rule that places the knots: the times at which the regressions are pooled."""
         if self.grid is not None:
             times = read_times(self.grid, "grid")
             return Bins(None, tuple(np.unique(-times if self.retrospective else times).tolist()))
         if self.bin_size is None:
             return Bins(None, None)
-        return Bins(number_in(self.bin_size, "bin_size", 1e-6, 1), None)
+        return Bins(number_in(self.bin_size, "bin_size", _LEAST_BIN_SIZE, 1), None)
 
     def stacker(self) -> Stacker:
-        """What does the fitting, under these settings."""
+        """Validate this estimator's settings.
+
+        Returns:
+            The ``Stacker`` that fits curves to arrays under those settings.
+        """
         dummy = choose("time_basis", self.time_basis, {"continuous": False, "dummy": True})
         form = choose("form", self.form, {"product": "product", "exp": "exp"})
         seed = 0 if self.random_state is None else seed_number(self.random_state)
@@ -72,14 +104,15 @@ class Stacking(PosteriorCurves):
                 "Each cluster's rows are (start, stop] intervals of one subject, which global "
                 "stacking cannot take. Use LocalStacking, CoxNet or bs.landmark."
             )
-        seen = outcome.reflected() if self.retrospective else outcome
+        # Reversing time turns right truncation into left truncation.
+        fitted_outcome = outcome.reflected() if self.retrospective else outcome
         with display("auto"), stage("Fitting survival curves"):
             # The sample already has this estimator's seed.
             stacker = replace(self.stacker(), seed=0, fits_censoring=not self.episodes_)
-            self.curves_ = stacker.fit(sample, seen, sample.weight[None])
+            self.curves_ = stacker.fit(sample, fitted_outcome, sample.weight[None])
         warn_if_risk_set_empties(take(self.curves_.tables, 0))
-        every = self.bin_size is None and self.grid is None
-        self.times_ = thinned_times(outcome.time, len(outcome) if every else MOST_STEPS)
+        uses_every_time = self.bin_size is None and self.grid is None
+        self.times_ = thinned_times(outcome.time, len(outcome) if uses_every_time else MOST_STEPS)
         self.reflected_ = self.retrospective
         # The log-likelihood of each subject needs the data, so only a Bayesian fit keeps them.
         self.training_ = None
@@ -89,7 +122,7 @@ class Stacking(PosteriorCurves):
                 labels = pd.RangeIndex(sample.cohort)
             labels = labels[sample.subjects].to_flat_index()
             self.training_ = TrainingData(
-                sample.features, seen, sample.weight, labels, sample.cluster
+                sample.features, fitted_outcome, sample.weight, labels, sample.cluster
             )
 
     def _counts(self) -> RiskTable | None:
@@ -97,9 +130,10 @@ class Stacking(PosteriorCurves):
 
     def _grid(self) -> np.ndarray:
         grid = -self.times_[::-1] if self.reflected_ else self.times_
-        return pad(grid, bucket(len(grid), 32), mode="edge")
+        return pad(grid, bucket(len(grid), _SHORTEST_GRID), mode="edge")
 
     def _on_times(self, curves: np.ndarray) -> np.ndarray:
+        """Drop the grid's padding from curves, and undo any reversal of time."""
         curves = curves[..., : len(self.times_)]
         if not self.reflected_:
             return curves
@@ -124,8 +158,16 @@ class Stacking(PosteriorCurves):
             return concordance_of(outcome.reflected(), -risk, weight).estimate
         return super()._concordance(outcome, risk, weight)
 
-    def predict_censoring_function(self, X: Any, times: Any = None) -> pd.DataFrame:
-        """P(C > t | x) as subjects x times. Events come first in a tie."""
+    def predict_censoring_function(self, X: Table, times: Times | None = None) -> pd.DataFrame:
+        """Predict each subject's censoring curve, ``P(C > t | x)``. Events come first in a tie.
+
+        Args:
+            X: The features, with the columns that were fitted.
+            times: The times at which to give the curves. By default they are ``times_``.
+
+        Returns:
+            A table of subjects x times.
+        """
         if self.episodes_:
             raise InputError(
                 "The end of a (start, stop] row is no censoring, so there is no such curve."
@@ -134,7 +176,7 @@ class Stacking(PosteriorCurves):
 
     @property
     def summary_(self) -> pd.DataFrame:
-        """Each learner's weight and cross-validated log loss, in each regression."""
+        """A table of each learner's weight and cross-validated log loss, in each regression."""
         self._require_fitted()
         return stacking_table(self.curves_)
 
@@ -142,33 +184,47 @@ class Stacking(PosteriorCurves):
 class GlobalStacking(Stacking):
     """Survival curves from pooled regressions of ``1{time <= t}`` among events and censorings.
 
-    Its hazards are blended with local stacking's, which take over where subjects like x are not
+    This is the global stacking of Wolock, Gilbert, Simon and Carone (JCGS 2024). Binary regressions
+    estimate q, the chance that the event is seen, and F1 and F0, the distributions of follow-up
+    time among events and among censorings. Without late entry, the hazard given x is
+
+        hazard(t) = q dF1(t) / [q {1 - F1(t-)} + (1 - q) {1 - F0(t-)}]
+
+    That hazard is blended with local stacking's, which takes over where subjects like x are not
     followed. Elsewhere a ``SuperLearner`` weighs the two by cross-validation, and a single learner
-    keeps its own. With a Bayesian learner, the two have every other draw.
+    keeps the global hazard. With a Bayesian learner, the two take alternate draws.
 
     Args:
         learner: One of ``learners``, or a scikit-learn estimator. By default ``SuperLearner()``.
-        bin_size: The distance between the quantiles at which regressions are pooled. ``None``
-            uses every observed time.
+        bin_size: The distance between the quantiles of time at which regressions are pooled.
+            ``None`` uses every observed time.
         time_basis: ``"continuous"`` for a smooth effect of time, or ``"dummy"`` for a free one.
         form: ``"product"`` for the product integral, or ``"exp"`` for exp(-cumulative hazard).
-        direction: ``"retrospective"`` if subjects are seen only when ``time <= entry``.
-        random_state: Seed: a whole number, or a JAX key.
+        direction: ``"prospective"``, or ``"retrospective"`` for right-truncated data, in which
+            subjects are seen only when ``time <= entry``.
+        random_state: The seed, as a whole number or a JAX key.
         grid: Times to use in place of the quantiles.
         tail: What lies past the last follow-up: ``None`` for NaN, or ``"flat"`` for no more events.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> model = bs.GlobalStacking(bs.learners.Linear()).fit(X, y)
+        >>> model.predict_survival_function(X[:3], times=[0.5, 1]).shape
+        (3, 2)
     """
 
     _method = "global"
 
     def __init__(
         self,
-        learner: Any = None,
+        learner: "Learner | BaseEstimator | None" = None,
         bin_size: float | None = 0.05,
         time_basis: str = "continuous",
         form: str = "product",
         direction: str = "prospective",
-        random_state: int | None = 0,
-        grid: Any = None,
+        random_state: Seed = 0,
+        grid: Times | None = None,
         tail: str | None = None,
     ) -> None:
         self.learner = learner
@@ -182,22 +238,42 @@ class GlobalStacking(Stacking):
 
 
 class LocalStacking(Stacking):
-    """Survival curves from a pooled regression of the hazard in each interval.
+    """Survival curves from a pooled regression of the hazard in each interval of time.
 
-    The arguments are those of ``GlobalStacking``, less ``form``. ``bin_size`` or ``grid`` gives
-    the ends of the intervals.
+    A subject has a row for each interval in which it is at risk, whose outcome is whether it had
+    the event there. One regression gives the discrete hazard, and ``S(t | x) = prod(1 - hazard)``
+    up to t. A second regression gives the hazard of censoring. See Wolock, Gilbert, Simon and
+    Carone (JCGS 2024).
+
+    Args:
+        learner: One of ``learners``, or a scikit-learn estimator. By default ``SuperLearner()``.
+        bin_size: The distance between the quantiles of time at which the intervals end. ``None``
+            uses every observed time.
+        time_basis: ``"continuous"`` for a smooth effect of time, or ``"dummy"`` for a free one.
+        direction: ``"prospective"``, or ``"retrospective"`` for right-truncated data, in which
+            subjects are seen only when ``time <= entry``.
+        random_state: The seed, as a whole number or a JAX key.
+        grid: The ends of the intervals, in place of the quantiles.
+        tail: What lies past the last follow-up: ``None`` for NaN, or ``"flat"`` for no more events.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> model = bs.LocalStacking(bs.learners.Linear()).fit(X, y)
+        >>> model.predict_censoring_function(X[:3], times=[0.5, 1]).shape
+        (3, 2)
     """
 
     _method = "local"
 
     def __init__(
         self,
-        learner: Any = None,
+        learner: "Learner | BaseEstimator | None" = None,
         bin_size: float | None = 0.05,
         time_basis: str = "continuous",
         direction: str = "prospective",
-        random_state: int | None = 0,
-        grid: Any = None,
+        random_state: Seed = 0,
+        grid: Times | None = None,
         tail: str | None = None,
     ) -> None:
         self.learner = learner

@@ -1,4 +1,8 @@
-"""Curves as scikit-survival's Brier scorer needs them: a function for each subject."""
+"""Curves as scikit-survival's Brier scorer needs them: a function of time for each subject.
+
+``CurveEstimator.predict_survival_function`` returns these in place of a table when that scorer is
+its caller.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -12,10 +16,11 @@ from bayesstack.core.risk_table import step_values
 
 
 def is_asked_by_scorer() -> bool:
-    """Whether ``as_integrated_brier_score_scorer`` is a caller, directly or through a pipeline.
+    """Return whether ``as_integrated_brier_score_scorer`` is a caller, directly or by a pipeline.
 
-    It passes no argument that would tell, and it loops over the answer. A loop over a DataFrame
-    gives its columns, so no one object can serve both it and pandas.
+    The call stack is inspected because the scorer passes no argument that would identify it. It
+    loops over the answer, and a loop over a DataFrame gives its columns, so no one object can serve
+    both the scorer and pandas.
     """
     frame = inspect.currentframe()
     while frame is not None:
@@ -26,5 +31,5 @@ def is_asked_by_scorer() -> bool:
 
 
 def step_functions(curves: pd.DataFrame) -> list[Callable[[Any], np.ndarray]]:
-    """Each row of a subjects x times table, as a function of any times."""
+    """Turn each row of a subjects x times table into a step function of any times."""
     return [partial(step_values, curves.columns.to_numpy(), row) for row in curves.to_numpy()]

@@ -1,4 +1,8 @@
-"""Where the data stop saying anything about a curve, and what is given from there on."""
+"""Where the data stop saying anything about a curve, and what is given from there on.
+
+A model's curves are first held at their last value. The curve estimators, and ``Nuisance`` in
+``importance.curves``, then use ``Tail`` to put NaN where the curves are unknown and to say why.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +13,13 @@ from bayesstack.compute.arrays import Array, namespace
 from bayesstack.core.numbers import by_precision
 from bayesstack.errors import InputError, choose, warn
 
+# In double and in single precision, a curve that is no higher than this has reached 0.
+_ZERO_DOUBLE = 1e-12
+_ZERO_SINGLE = 1e-6
+
 
 def is_flat(tail: Any, name: str = "tail") -> bool:
-    """Whether the setting asks for level curves. One that is not offered is refused."""
+    """Return whether ``tail`` asks for curves to keep their last value. Refuse an unknown one."""
     return choose(name, tail, {None: False, "flat": True})
 
 
@@ -22,26 +30,28 @@ class Tail:
     Attributes:
         last: The last follow-up. Only a curve that has reached 0 by then is known past it.
         gap: With late entry, a time at which everyone at risk left although others entered later.
-            The product-limit curve is 0 from then on, which those others disprove.
+            The product-limit curve is 0 from then on, but the later entrants show that it is not.
     """
 
     last: float = np.inf
     gap: float = np.inf
 
     def reaches(self, times: Any) -> bool:
-        """Whether some curve may be unknown at any of these times."""
+        """Return whether some curve may be unknown at any of these times."""
         return bool(np.max(times) > self.last or np.max(times) >= self.gap)
 
     def applied(self, values: Array, survival: Array, times: np.ndarray) -> Array:
-        """Curves that were held level, with NaN where they are unknown.
+        """Put NaN where curves are unknown, in values that were held level past their end.
 
-        ``survival`` is the chance of no exit at the same times, which shows whether they ended.
+        ``survival`` is the chance of no exit at the same times, which shows whether a curve has
+        reached 0.
         """
-        going_on = survival > by_precision(survival, 1e-12, 1e-6)
-        unknown = ((times > self.last) & going_on) | (times >= self.gap)
+        above_zero = survival > by_precision(survival, _ZERO_DOUBLE, _ZERO_SINGLE)
+        unknown = ((times > self.last) & above_zero) | (times >= self.gap)
         return namespace(values).where(unknown, np.nan, values)
 
     def _reason(self, flat: str, start: str) -> str:
+        """Explain why the curves are unknown, and what the user can do about it."""
         if self.gap < np.inf:
             return (
                 f"Everyone at risk at time {self.gap:.12g} left then, and others entered later, so "
@@ -54,11 +64,14 @@ class Tail:
         )
 
     def warn(self) -> None:
-        """Say why some values are NaN."""
+        """Warn that some values are NaN, and say why."""
         warn("Unknown values are NaN. " + self._reason('tail="flat"', "start="))
 
     def refusal(
         self, name: str, time: float, flat: str = 'tail="flat"', start: str = "start="
     ) -> InputError:
-        """For an argument that needs a curve where it is unknown. The rest spell the ways out."""
+        """Return the error for an argument, ``name``, that needs a curve where it is unknown.
+
+        ``flat`` and ``start`` are how the caller's interface spells the two remedies.
+        """
         return InputError(f"{name} reaches {time:.12g}. {self._reason(flat, start)}")

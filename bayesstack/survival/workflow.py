@@ -1,4 +1,7 @@
-"""Everything that ArviZ reads, from a Bayesian fit."""
+"""Everything that ArviZ reads from a Bayesian fit, gathered into one ``DataTree``.
+
+``PosteriorCurves.to_arviz`` imports this module only when it is called, since it needs xarray.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,10 +21,14 @@ from bayesstack.survival.replicates import TrainingData, log_likelihood, new_tim
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 from bayesstack.version import __version__
 
+# A log-likelihood whose range over the draws is below this gains uniform noise of this size.
+_JITTER = 1e-8
+
 
 def _sites(
     curves: StackedCurves, values_of: Callable[[PosteriorFit], dict[str, np.ndarray]]
 ) -> xarray.Dataset:
+    """Gather the values of every regression's NumPyro sites into one labelled data set."""
     values = {id(fit): values_of(fit) for fit in map(fit_of, parts_of(curves))}
     variables: dict[str, Any] = {}
     for name, (fit, number) in regressions_of(curves).items():
@@ -37,13 +44,17 @@ def datatree(
     reflected: bool,
     rng: np.random.Generator,
 ) -> xarray.DataTree:
-    """See ``PosteriorCurves.to_arviz``."""
+    """Build the groups that ``PosteriorCurves.to_arviz`` returns.
+
+    ``reflected`` says that the fit reversed time, so the exported times are reversed back.
+    """
     fit, regressions = fit_of(curves), regressions_of(curves)
     if not regressions:
         raise InputError(f"No regression of {listing(curves.names)} had any data.")
     size = 5 * fit.count * len(training.labels)
     check_memory(size, "Each subject's values under each draw", "Fit with fewer draws.")
-    subjects, sign = {"subject": training.labels.to_numpy()}, -1 if reflected else 1
+    subjects = {"subject": training.labels.to_numpy()}
+    sign = -1 if reflected else 1
 
     def of_each(values: np.ndarray, coords: dict, unit: str = "subject") -> xarray.Dataset:
         return by_draw(values.reshape(*fit.shape, -1), [unit], coords).to_dataset(name="time")
@@ -57,7 +68,9 @@ def datatree(
     with stage("Scoring each subject"):
         pointwise = log_likelihood(curves, training, censoring)
     # ArviZ refuses a subject whose value never varies, such as one censored before any event.
-    pointwise = pointwise + 1e-8 * rng.uniform(size=pointwise.shape) * (np.ptp(pointwise, 0) < 1e-8)
+    pointwise = pointwise + _JITTER * rng.uniform(size=pointwise.shape) * (
+        np.ptp(pointwise, 0) < _JITTER
+    )
     units = (subjects, "subject") if training.cluster is None else ({}, "cluster")
     groups["log_likelihood"] = of_each(pointwise, *units)
     sources = {"posterior": curves}
