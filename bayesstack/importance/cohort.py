@@ -1,4 +1,8 @@
-"""The arrays of one analysis: the subjects, their folds, and the feature sets to compare."""
+"""The arrays of one analysis: the subjects, their folds, and the feature sets to compare.
+
+``running`` and ``pure`` build a ``Cohort`` for each repeat. The stages of the ``pipeline`` read it,
+along with the ``FeatureSets``.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,37 +18,45 @@ from bayesstack.importance.predictiveness.shares import ShapleyTerms
 type Outcome = Survival | np.ndarray
 type Kind = Literal["censored", "binary", "continuous"]
 
-_ROWS_PER_ROOT = 200  # Models train on this many rows times the root of n: see below.
+# Models are fitted to this many rows times sqrt(n). ``default_training_rows`` gives the reason.
+_ROWS_PER_ROOT = 200
+# With rare events, n counts as at most this many subjects for each case. Raising it fits models to
+# fewer rows.
+_SUBJECTS_PER_CASE = 4
 
 
 def outcome_kind(outcome: Outcome) -> Kind:
-    """What sort of outcome it is."""
+    """Say whether an outcome is censored, binary or continuous."""
     if isinstance(outcome, Survival):
         return "censored"
     return "binary" if np.isin(outcome, (0, 1)).all() else "continuous"
 
 
 def effective_weights(weight: np.ndarray) -> np.ndarray:
-    """Sampling weights scaled to sum to Kish's effective size, which a learner may trust."""
+    """Scale sampling weights to sum to Kish's effective size, which learners can take as n."""
     relative = weight / weight.max()
     return relative * (relative.sum() / (relative**2).sum())
 
 
 def default_training_rows(outcome: Outcome, weight: np.ndarray) -> int:
-    """How many rows to fit models to, by default.
+    """Return the default number of rows to fit models to, which may exceed the number there are.
 
-    An error in a fitted model enters the estimate squared, so its bias falls as one over the
-    training size m, while the standard error falls as one over the root of n. With m = 200 root n,
-    their ratio stays what it is at n = 40,000. Rare events count as a smaller n, unless traced.
+    An error in a fitted model enters the estimate squared, so the bias falls as 1 / m with the
+    training size m, while the standard error falls as 1 / sqrt(n). With m = 200 sqrt(n), their
+    ratio stays what it is at n = 40,000. Rare events count as a smaller n under the root, and so
+    get more rows, unless the outcome is traced and they cannot be counted.
     """
-    n, kind = len(weight), outcome_kind(outcome)
-    rare = n
+    n = len(weight)
+    kind = outcome_kind(outcome)
+    rarer_count = n
     if kind != "continuous" and not is_traced(outcome):
         cases = int(
             (outcome.wanted if isinstance(outcome, Survival) else outcome)[weight > 0].sum()
         )
-        rare = cases if kind == "censored" else min(cases, n - cases)
-    return int(n * _ROWS_PER_ROOT / np.sqrt(max(min(4 * rare, weight.sum()), 1)))
+        rarer_count = cases if kind == "censored" else min(cases, n - cases)
+    return int(
+        n * _ROWS_PER_ROOT / np.sqrt(max(min(_SUBJECTS_PER_CASE * rarer_count, weight.sum()), 1))
+    )
 
 
 @dataclass(frozen=True)
@@ -53,7 +65,7 @@ class Cohort:
 
     Attributes:
         sample: Their features and weights, and the repeat's seed.
-        outcome: Censored or not.
+        outcome: Their outcomes, which may be censored.
         folds: Each subject's fold.
         count: The number of folds.
         trained: The rows that models are fitted to.
@@ -75,14 +87,15 @@ class Cohort:
         training_rows: int | None,
         rng: np.random.Generator,
     ) -> "Cohort":
-        """Models are fitted to all rows or, in a large cohort, to a random sample."""
-        n, most = len(sample), training_rows or default_training_rows(outcome, sample.weight)
-        rows = np.arange(n) if most >= n else np.sort(rng.choice(n, most, replace=False))
+        """Make a cohort whose models are fitted to all rows or, if it is large, a random sample."""
+        n = len(sample)
+        most_rows = training_rows or default_training_rows(outcome, sample.weight)
+        rows = np.arange(n) if most_rows >= n else np.sort(rng.choice(n, most_rows, replace=False))
         return cls(sample, outcome, folds, count, rows)
 
     @cached_property
     def kind(self) -> Kind:
-        """That of the outcome."""
+        """Whether the outcome is censored, binary or continuous."""
         return outcome_kind(self.outcome)
 
     @cached_property
@@ -92,9 +105,9 @@ class Cohort:
 
     @property
     def fit_weights(self) -> Array:
-        """Fold x training subject: zeros for the fold's own."""
-        others = self.folds[self.trained] != np.arange(self.count)[:, None]
-        return self.sample.weight[self.trained] * others
+        """The weights of each fold's fit, as fold x training row. The fold's own rows get zero."""
+        outside_fold = self.folds[self.trained] != np.arange(self.count)[:, None]
+        return self.sample.weight[self.trained] * outside_fold
 
     @property
     def trained_share(self) -> float:
@@ -102,15 +115,19 @@ class Cohort:
         return float(self.sample.weight[self.trained].sum() / self.sample.weight.sum())
 
     def seen_by(self) -> Array:
-        """A fit that was trained on each subject if there is any, or else its own fold's."""
+        """Return, for each subject, a fold whose model was trained on that subject.
+
+        That is the next fold for a training row. Any other row gets its own fold.
+        """
         return put(self.folds, self.trained, (self.folds[self.trained] + 1) % self.count)
 
     def held_out_and_seen(
         self, predict: Callable[[np.ndarray, Array], Array]
     ) -> tuple[Array, Array]:
-        """Output x subject, from each subject's own fold and from the fold that ``seen_by`` names.
+        """Return held-out and in-sample predictions, each as output x subject.
 
-        ``predict`` takes some row numbers, and the fold that is to predict each.
+        The first are from each subject's own fold, and the second from the fold that ``seen_by``
+        names. ``predict`` takes some row numbers, and the fold that is to predict each.
         """
         rows = self.trained
         held_out = predict(np.arange(len(self.sample)), self.folds)
@@ -119,14 +136,14 @@ class Cohort:
 
 
 class FeatureSets(NamedTuple):
-    """The feature sets that groups are judged by.
+    """The feature sets whose predictions are compared.
 
     Attributes:
-        masks: Set x encoded column: what each may see.
-        large: Each group's large set.
-        small: Its small set.
-        shares: For Shapley importance, the sets that it averages over. Those two are then all the
-            groups, and all but this one.
+        masks: Set x encoded column: the columns that each set may use.
+        large: For each group, the number of the set with it.
+        small: For each group, the number of the set without it.
+        shares: For Shapley importance, the pairs of sets to average over. ``large`` is then the set
+            of all the groups, and ``small`` the set of all but one.
     """
 
     masks: Array
@@ -136,11 +153,11 @@ class FeatureSets(NamedTuple):
 
     @classmethod
     def from_masks(cls, large: Array, small: Array) -> "FeatureSets":
-        """The distinct sets among two masks of group x column."""
+        """Find the distinct sets among two masks of group x column."""
         masks, position = distinct(namespace(large, small).concatenate([large, small]))
         return cls(masks, *position.reshape(2, -1))
 
     @property
     def added(self) -> Array:
-        """Group x encoded column: what its large set has and its small set lacks."""
+        """Group x encoded column: the columns that each group adds to the set without it."""
         return self.masks[self.large] & ~self.masks[self.small]

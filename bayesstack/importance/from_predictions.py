@@ -1,6 +1,11 @@
-"""Importance from the user's own held-out predictions."""
+"""Importance from the user's own held-out predictions: the public ``vim_from_predictions``.
 
-from typing import Any
+It fits no models, so it does not call the ``pipeline``. It shares the debiasing, the scoring and
+the tables with ``vim``.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -9,10 +14,12 @@ from bayesstack.data.clusters import read_clusters
 from bayesstack.data.folds import fold_numbers
 from bayesstack.data.values import generator, index_of, read_matrix, read_weights
 from bayesstack.errors import InputError, listing
+from bayesstack.hints import Column, OutcomeLike, Seed, Table, Times
 from bayesstack.importance.cohort import Cohort, FeatureSets
 from bayesstack.importance.curves.nuisance import GivenCurves, Nuisance
 from bayesstack.importance.debiasing import Debiaser, Grid
 from bayesstack.importance.inputs.arguments import (
+    MeasureLike,
     check_folds,
     measures_for,
     read_floor,
@@ -34,55 +41,86 @@ from bayesstack.importance.results.tables import Question
 
 
 def vim_from_predictions(
-    y: Any,
-    large: Any,
-    small: Any,
+    y: OutcomeLike,
+    large: Table | Column,
+    small: Table | Column,
     *,
-    measure: Any,
-    folds: Any,
-    times: Any = None,
+    measure: MeasureLike | Sequence[MeasureLike],
+    folds: Column,
+    times: Times | None = None,
     grid: Any = None,
-    event_survival: Any = None,
-    censoring_survival: Any = None,
-    inference: str = "guarded",
+    event_survival: Table | None = None,
+    censoring_survival: Table | None = None,
+    inference: Literal["guarded", "split", "paired"] = "guarded",
     alpha: float = 0.05,
     clip: bool = False,
-    sample_weight: Any = None,
+    sample_weight: Column | None = None,
     bootstrap: int | None = None,
     censoring_floor: float | None = None,
-    random_state: int | None = 0,
-    incidence: Any = None,
-    observation: Any = None,
-    cluster: Any = None,
+    random_state: Seed = 0,
+    incidence: Table | None = None,
+    observation: Table | None = None,
+    cluster: Column | Literal[False] | None = None,
     start: float | None = None,
 ) -> ImportanceResult:
-    """Compare two sets of held-out predictions. Arguments not listed here are those of ``vim``.
+    """Compare held-out predictions that were made with and without a group of features.
 
-    There are no features here, so ``guarded`` has the plain guard's test and limits, and not the
-    covariance test. The predictions are judged as they are, so the difference may be negative.
+    With V a measure of predictiveness, the estimate is V(large) - V(small). The predictions are
+    scored as they are, so it may be negative. The covariance test needs the features, so here
+    ``"guarded"`` gives Wald's test and limits, with a variance that does not vanish at zero
+    importance.
 
     Args:
-        y: The outcome.
-        large: Subject x time predictions from the large feature set: risks P(T <= t | x) for the
-            landmark measures, restricted means for ``survival_time_mse``, any risk score for
+        y: A censored, binary or continuous outcome.
+        large: Predictions made with the group, as subject x time. They are risks P(T <= t | x) for
+            the landmark measures, restricted means for ``survival_time_mse``, any risk score for
             ``c_index``, or the mean of an uncensored outcome.
-        small: Likewise from the small set.
-        measure: One measure, or several that judge the same kind of prediction.
-        folds: A label for each row. With ``inference="split"``, the lower half of the sorted
+        small: Predictions made without the group, in the same form.
+        measure: One measure, or several that score the same kind of prediction.
+        folds: A fold's label for each row. With ``inference="split"``, the lower half of the sorted
             labels evaluates ``large``, and the rest ``small``.
-        times: The time of each column of the predictions.
+        times: The time of each column of the predictions. A censored outcome needs it.
         grid: The time of each column of the curves.
-        event_survival: Held-out P(T > t | x), as subject x grid. Needed if anybody is censored.
-        censoring_survival: Held-out P(C > t | x), likewise.
-        incidence: With competing causes, as in ``Nuisance``.
-        observation: With late entry, likewise.
+        event_survival: Held-out P(T > t | x), as subject x grid. It is needed if entry is late, or
+            if anybody is censored by the last of ``times``.
+        censoring_survival: Held-out P(C > t | x), as subject x grid. It goes with
+            ``event_survival``.
+        inference: ``"guarded"``, ``"split"`` or ``"paired"``.
+        alpha: One minus the confidence level.
+        clip: Whether to show negative values as zero.
+        sample_weight: Sampling weights. Their scale does not matter.
+        bootstrap: A number of resamples, for percentile intervals in place of Wald's.
+        censoring_floor: The least probability of being uncensored that is used as a divisor, with
+            the default of ``vim``.
+        random_state: The seed for the bootstrap.
+        incidence: With competing causes, the event's held-out cumulative incidence, as in
+            ``Nuisance``.
+        observation: With late entry, the curve that replaces ``censoring_survival``, as in
+            ``Nuisance``.
+        cluster: A label for each row, shared by rows that are not independent.
+        start: Importance is for those who are event-free at this time, as in ``vim``.
+
+    Returns:
+        A result like that of ``vim``, with one group, which is labelled ``"large vs small"``.
+
+    Example:
+        >>> import numpy as np
+        >>> import bayesstack as bs
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 200))
+        >>> folds = np.arange(200) % 5
+        >>> result = bs.vim_from_predictions(x + noise, x, 0 * x, measure="mse", folds=folds)
+        >>> bool(result.table["estimate"].iloc[0] > 0)
+        True
     """
-    how = InferenceSettings.read(inference, alpha, clip, bootstrap)
-    outcome, index = read_outcome(y), index_of(y)
+    settings = InferenceSettings.read(inference, alpha, clip, bootstrap)
+    outcome = read_outcome(y)
+    index = index_of(y)
     n = len(outcome)
-    weight, origin = weights_from_start(outcome, read_weights(sample_weight, n, index, "y"), start)
+    weight, start_time = weights_from_start(
+        outcome, read_weights(sample_weight, n, index, "y"), start
+    )
     clusters = read_clusters(cluster, n, index, outcome, "y")
-    design = StudyDesign.apply(np.ones((n, 0)), outcome, weight, clusters, origin)
+    design = StudyDesign.apply(np.ones((n, 0)), outcome, weight, clusters, start_time)
     outcome, weight = design.outcome, design.weight
     measures = measures_for(measure, outcome)
     if len({m.target for m in measures}) > 1:
@@ -91,20 +129,24 @@ def vim_from_predictions(
     if isinstance(outcome, Survival) and times is None:
         raise InputError("times is needed: the time that each column of the predictions is for.")
     landmarks = read_landmarks(times, outcome, weight)
-    numbers = fold_numbers(folds, n, index, "y")
-    check_folds(outcome, weight, numbers, clusters)
-    if how.split and numbers.max() == 0:
+    assigned_folds = fold_numbers(folds, n, index, "y")
+    check_folds(outcome, weight, assigned_folds, clusters)
+    if settings.split and assigned_folds.max() == 0:
         raise InputError("inference='split' needs at least 2 folds, and folds has one label.")
     sample = Sample.whole(Features.unnamed(np.empty((n, 0))), weight, index, 0, clusters)
-    cohort = Cohort(sample, outcome, numbers, int(numbers.max()) + 1, trained=np.arange(0))
+    cohort = Cohort(
+        sample, outcome, assigned_folds, int(assigned_folds.max()) + 1, trained=np.arange(0)
+    )
     given = {"large": large, "small": small}
     predictions = np.array(
-        [read_matrix(v, k, n, index, len(landmarks)).T for k, v in given.items()]
+        [read_matrix(values, name, n, index, len(landmarks)).T for name, values in given.items()]
     )
 
     curves = Nuisance(grid, event_survival, censoring_survival, None, incidence, observation)
     second_curve = "censoring_survival" if observation is None else "observation"
-    absent = [n for n in ("grid", "event_survival", second_curve) if getattr(curves, n) is None]
+    absent = [
+        name for name in ("grid", "event_survival", second_curve) if getattr(curves, name) is None
+    ]
     time_grid = debiased = None
     diagnostics = Diagnostics()
     if isinstance(outcome, Survival):
@@ -116,7 +158,7 @@ def vim_from_predictions(
                 "Entry is late, so grid, event_survival and observation must be given."
             )
         elif (outcome.event | (outcome.time > landmarks.max())).all():
-            # Without censoring, the curves cancel out of the debiased outcome.
+            # Without censoring, the curves cancel out of the pseudo-outcome, so any will do.
             source = GivenCurves(
                 np.array([landmarks.max()]), np.ones((1, len(outcome.strata), n, 1))
             )
@@ -134,21 +176,24 @@ def vim_from_predictions(
     elif len(absent) < 3:
         raise InputError("y is not censored, so grid and the curves have no use.")
 
-    first, second = np.arange(2)[:, None]
+    # The two arrays of predictions are treated as the two feature sets of a single group.
+    large_set, small_set = np.arange(2)[:, None]
     sets = np.eye(2, dtype=bool)
-    comparisons = Comparisons(("large vs small",), sets, first, second, "given predictions", sets)
-    question = Question(measures, comparisons, landmarks, how, given_predictions=True)
-    rng = generator(random_state)
-    scoring, findings = (
-        Scoring.prepare(cohort, FeatureSets(sets, first, second), how.mode, time_grid, debiased),
-        [],
+    comparisons = Comparisons(
+        ("large vs small",), sets, large_set, small_set, "given predictions", sets
     )
-    for one in measures:
-        scored = scoring.compare(one, predictions)
-        findings.append(question.finding(one, scoring, predictions, scored, rng))
+    question = Question(measures, comparisons, landmarks, settings, given_predictions=True)
+    rng = generator(random_state)
+    scoring = Scoring.prepare(
+        cohort, FeatureSets(sets, large_set, small_set), settings.mode, time_grid, debiased
+    )
+    findings = []
+    for current_measure in measures:
+        scored = scoring.compare(current_measure, predictions)
+        findings.append(question.finding(current_measure, scoring, predictions, scored, rng))
     cells = question.influence([findings], scoring, index)
     table, checks = question.tables([findings], cells)
-    diagnostics.update(folds=fold_table(outcome, numbers), **checks)
+    diagnostics.update(folds=fold_table(outcome, assigned_folds), **checks)
     return ImportanceResult(
         table, diagnostics, question.settings(weight) | design.notes, cells=cells
     )

@@ -45,11 +45,11 @@ class Analysis:
 
     Attributes:
         measures: The measures of predictiveness.
-        sets: The feature sets, and the two that each group is judged by.
+        sets: The feature sets, and for each group the set with it and the set without it.
         landmarks: The times at which outcomes are predicted.
         mode: ``"guarded"``, ``"split"`` or ``"paired"``.
         curves: Where the curves come from, or ``None`` if the outcome is not censored.
-        grid: The times at which they are debiased, or ``None`` likewise.
+        grid: The times at which they are debiased, or ``None`` if the outcome is not censored.
         learner: The user's learner for the oracles, or ``None`` for the default.
         earlier_oracles: Each repeat's predictions, if an earlier analysis has made them already.
         first_phase: The whole cohort, if only a subsample of it was fully measured.
@@ -69,7 +69,7 @@ class Analysis:
 
     @property
     def targets(self) -> set[str]:
-        """What the measures need the oracles to predict."""
+        """The quantities that the measures need the oracles to predict."""
         return {measure.target for measure in self.measures}
 
 
@@ -102,6 +102,7 @@ class Estimates(NamedTuple):
 
 
 def _fit_afresh(name: str, number: int, fit: Callable[[], Any]) -> Any:
+    """Run a stage with no checkpoint."""
     return fit()
 
 
@@ -113,7 +114,7 @@ def pipeline(
     Args:
         analysis: What is to be estimated.
         cohorts: The subjects, once for each repeat, with that repeat's folds and seed.
-        checkpoint: Runs the two stages that fit models.
+        checkpoint: A function that runs the two stages that fit models, or finds their results.
     """
     repeats = []
     for number, cohort in enumerate(cohorts):

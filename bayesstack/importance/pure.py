@@ -1,12 +1,13 @@
 """``core.importance``: the pipeline as a pure function, for a user's ``jit`` and ``vmap``.
 
-Settings are checked before tracing. Values cannot be refused once they are traced, so faulty ones
-give NaN.
+``importance`` checks the settings before tracing, and then compiles ``_checked``, which runs the
+same ``pipeline`` as ``vim``. Values cannot be refused once they are traced, so faulty ones give
+NaN.
 """
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.streams import Stream, seed_from
 from bayesstack.data.clusters import read_clusters, refuse_split_clusters
 from bayesstack.errors import InputError, choose
+from bayesstack.hints import Column
 from bayesstack.importance.cohort import (
     Cohort,
     FeatureSets,
@@ -29,6 +31,7 @@ from bayesstack.importance.cohort import (
 from bayesstack.importance.covariance.evidence import Evidence
 from bayesstack.importance.curves.source import CurveSource
 from bayesstack.importance.debiasing import Grid
+from bayesstack.importance.inputs.arguments import MeasureLike
 from bayesstack.importance.inputs.design import StudyDesign, weights_from_start
 from bayesstack.importance.intervals import MODES, IntervalInputs, conclude
 from bayesstack.importance.pipeline import Analysis, pipeline
@@ -36,9 +39,28 @@ from bayesstack.importance.predictiveness.measures import Measure, read_measures
 from bayesstack.learners.batches.solver import Solver
 from bayesstack.survival.stacked.stacker import Stacker
 
+if TYPE_CHECKING:
+    from bayesstack.learners.base import Learner
+    from bayesstack.survival.stacking import Stacking
+
+_USUAL_FOLDS = 5  # Traced fold numbers cannot be counted, so vim's default count is assumed.
+
 
 class Importance(NamedTuple):
-    """The columns of ``vim``'s table that have these names, each as time x group."""
+    """The result of ``core.importance``: five columns of ``vim``'s table, each as time x group.
+
+    Attributes:
+        estimate: The predictiveness with the group, less that without it.
+        se: The standard error of the estimate.
+        ci_low: The lower limit of the two-sided confidence interval.
+        ci_high: The upper limit of that interval.
+        p_value: The p-value against zero importance. It is NaN under ``inference="paired"``.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> bs.core.Importance._fields
+        ('estimate', 'se', 'ci_low', 'ci_high', 'p_value')
+    """
 
     estimate: jax.Array
     se: jax.Array
@@ -49,7 +71,7 @@ class Importance(NamedTuple):
 
 @dataclass(frozen=True)
 class _Known:
-    """An array that is known before tracing, as a setting that can be compared."""
+    """An array that is known before tracing, held as bytes so that it can be hashed."""
 
     content: bytes
     dtype: str
@@ -65,6 +87,25 @@ class _Known:
 
 @dataclass(frozen=True)
 class _Settings:
+    """What is fixed before tracing. It is hashable, so that it can identify a compiled program.
+
+    Attributes:
+        measure: The measure of predictiveness.
+        stacker: What fits the curves, or ``None`` for the default.
+        oracle: What fits the predictions, or ``None`` for the default.
+        mode: The mode of inference.
+        alpha: One minus the confidence level.
+        count: The number of folds.
+        training_rows: The most rows to fit models to, or ``None`` for the default.
+        censoring_floor: The least censoring curve to divide by, or ``None`` for the default.
+        seed: The seed for what is planned before tracing.
+        weight: The subjects' weights, which sum to their effective number.
+        owner: The number of the feature that each column encodes.
+        masks: The sets with and without each group, as 2 x group x column, unless they are traced.
+        competing: Whether competing causes are fitted.
+        cluster: Each subject's cluster, if there are clusters.
+    """
+
     measure: Measure
     stacker: Stacker | None
     oracle: Solver | None
@@ -103,8 +144,8 @@ def _estimate(
     evidence = None
     if tests is not None:
         evidence = tests.get(how.measure.name) or Evidence.none(len(times), len(masks[0]))
-    findings = IntervalInputs([gains[0][0].comparison], (), evidence, how.measure.largest_gain)
-    estimate, se, limits = conclude(findings, how.mode, how.alpha)
+    inputs = IntervalInputs([gains[0][0].comparison], (), evidence, how.measure.largest_gain)
+    estimate, se, limits = conclude(inputs, how.mode, how.alpha)
     columns = estimate, se, limits.ci_low, limits.ci_high, limits.p_value
     return Importance._make(map(jnp.asarray, columns))
 
@@ -119,29 +160,31 @@ def _checked(
     folds: Array,
     how: _Settings,
 ) -> Importance:
-    """A pure function cannot refuse values, so it gives NaN where ``vim`` would."""
+    """Run ``_estimate``, and give NaN wherever ``vim`` would have refused the values."""
     x, time, times = (jnp.asarray(a, float) for a in (x, time, times))
-    happened, used = event == 1, how.weight.array() > 0
+    had_event = event == 1
+    used = how.weight.array() > 0
     outcome = Survival(time, event > 0, None if entry is None else jnp.asarray(entry, float))
     if how.competing:
         outcome = replace(outcome, cause=event.astype(int)).with_one_competing_cause()
     large, small = masks = masks if how.masks is None else how.masks.array()
     with jax.default_matmul_precision("highest"):
-        found = _estimate(x, outcome, masks, times, folds, how)
+        result = _estimate(x, outcome, masks, times, folds, how)
     valid = jnp.isfinite(x).all() & (jnp.isfinite(time) & (time >= 0)).all()
-    valid &= ((event >= 0) & (event % 1 == 0)).all() & ((happened & used).sum() >= how.count)
+    valid &= ((event >= 0) & (event % 1 == 0)).all() & ((had_event & used).sum() >= how.count)
     if entry is not None:
         valid &= ((entry >= 0) & (entry < time)).all()
-    sizes = (folds == np.arange(how.count)[:, None]).sum(1)
-    valid &= (sizes.sum() == len(folds)) & (sizes.min() >= 2)
+    fold_sizes = (folds == np.arange(how.count)[:, None]).sum(1)
+    valid &= (fold_sizes.sum() == len(folds)) & (fold_sizes.min() >= 2)
+    # Each landmark needs an event by then, and somebody who is followed beyond it.
     ended = time <= times[:, None]
-    followed = (ended & happened & used).any(1) & (~ended & used).any(1)
-    valid = valid & followed[:, None] & (large >= small).all(1)
-    return jax.tree.map(lambda values: jnp.where(valid, values, np.nan), found)
+    usable_times = (ended & had_event & used).any(1) & (~ended & used).any(1)
+    valid = valid & usable_times[:, None] & (large >= small).all(1)
+    return jax.tree.map(lambda values: jnp.where(valid, values, np.nan), result)
 
 
 def _engine(estimator: Any, method: str, name: str) -> Any:
-    """What does the fitting for a learner or a stacking estimator."""
+    """Return a learner's solver or a stacking estimator's stacker. It must be traceable."""
     if estimator is None:
         return None
     if hasattr(estimator, method) and not getattr(estimator, "retrospective", False):
@@ -155,10 +198,12 @@ def _engine(estimator: Any, method: str, name: str) -> Any:
 
 
 def _as_array(values: Any) -> Array:
+    """Convert to a NumPy array, but leave a JAX array or tracer as it is."""
     return values if isinstance(values, jax.Array) else np.asarray(values)
 
 
 def _known(values: Any, name: str, length: int) -> np.ndarray:
+    """Return a vector of this length as a NumPy array. Refuse one that is traced."""
     if is_traced(values) or np.shape(values) != (length,):
         raise InputError(f"{name} must be {length} values that are known before tracing.")
     return np.asarray(values)
@@ -201,11 +246,11 @@ def _read_folds(
     count: int | None,
     split: bool,
 ) -> tuple[Array, int]:
-    """Each subject's fold, and their number."""
+    """Return each subject's fold, and the number of folds."""
     if np.ndim(folds) == 0:
         count = int(folds) * (1 + split)
     elif is_traced(folds):
-        count = count or 5 * (1 + split)
+        count = count or _USUAL_FOLDS * (1 + split)
     else:
         labels, folds = np.unique(_known(folds, "folds", len(event)), return_inverse=True)
         count = len(labels)
@@ -231,55 +276,83 @@ def importance(
     times: ArrayLike,
     *,
     entry: ArrayLike | None = None,
-    measure: Any = "auc",
+    measure: MeasureLike = "auc",
     folds: ArrayLike = 5,
     fold_count: int | None = None,
-    inference: str = "guarded",
+    inference: Literal["guarded", "split", "paired"] = "guarded",
     alpha: float = 0.05,
-    nuisance: Any = None,
-    oracle: Any = None,
-    sample_weight: Any = None,
-    features: Any = None,
+    nuisance: "Stacking | None" = None,
+    oracle: "Learner | None" = None,
+    sample_weight: Column | None = None,
+    features: Column | None = None,
     censoring_floor: float | None = None,
     training_rows: int | None = None,
     random_state: int = 0,
     cluster: ArrayLike | None = None,
     start: float | None = None,
 ) -> Importance:
-    """``vim`` for a censored outcome, as a pure function for your own ``jit`` and ``vmap``.
+    """Run ``vim`` for a censored outcome, as a pure function for your own ``jit`` and ``vmap``.
 
     It runs the same stages, so with the same folds and in float64 it gives the same numbers. Values
     that ``vim`` would refuse, such as a missing one or a time with no event before it, give NaN.
-    The keywords are settings, which cannot be traced, except ``folds``. Those not listed here are
-    ``vim``'s.
+    The keyword arguments are settings, which cannot be traced, except ``entry`` and ``folds``. See
+    ``vim`` for the estimand and its references.
 
     Args:
-        key: Draws the folds, as ``random_folds`` does, unless they are given.
-        x: Subject x column, encoded as numbers.
-        time: Each subject's follow-up.
-        event: Whether it ended in the event, as booleans. Or its cause: 0 for censoring, 1 for the
-            event, and more for competing causes. Traced numbers always get a fit of those.
-        large: Group x column, boolean: the columns of each group's large set.
-        small: Those of its small set. It compiles faster if both are known before tracing.
-        times: Landmarks, or restriction times.
-        entry: Times of late entry. Without a ``start``, some must enter near time 0.
-        measure: One name, or a ``Measure``.
-        folds: A count, which ``inference="split"`` doubles, or each subject's fold, from 0.
-        fold_count: The number of those folds, if they are traced; by default as for a count of 5.
-        nuisance: A stacking estimator. It and the oracle must use learners that are JAX functions.
-        sample_weight: Sampling weights, which every mapped cohort shares.
-        features: A label for each column, the same for the levels of one factor.
-        random_state: Seeds what is planned before tracing, such as the inner folds.
-        cluster: A label for each row. ``x`` and the outcome must then be known before tracing.
-            Folds that are drawn take whole clusters. Copied rows are never sought.
-        start: Importance is for those who are event-free at this time, by default 0. The outcome
-            must then be known before tracing.
-        training_rows: As in ``vim``, whose default takes more rows if events are rare. Traced
-            events cannot be counted, so beyond 40,000 subjects give it to match ``vim``.
+        key: The JAX key from which folds are drawn, as by ``random_folds``, unless they are given.
+        x: The features as subject x column, encoded as numbers.
+        time: The time at which each subject's follow-up ended.
+        event: Whether follow-up ended in the event, as booleans. Or its cause: 0 for censoring, 1
+            for the event, and more for competing causes. Traced numbers may hold such causes, so
+            competing causes are always fitted for them.
+        large: A boolean mask of group x column, for the feature set with each group.
+        small: The mask for the feature set without each group. Compiling is faster if both masks
+            are known before tracing.
+        times: The landmark times, or restriction times.
+        entry: The times of late entry. Without a ``start``, some subjects must enter near time 0.
+        measure: The name of one measure, or a ``Measure``.
+        folds: The number of folds, which ``inference="split"`` doubles; or each subject's fold,
+            numbered from 0.
+        fold_count: The number of folds, if each subject's fold is traced. The default is 5, or 10
+            with ``inference="split"``.
+        inference: ``"guarded"``, ``"split"`` or ``"paired"``, as in ``vim``.
+        alpha: One minus the confidence level.
+        nuisance: A stacking estimator for the curves, whose learner must be a JAX function. The
+            default is that of ``vim``.
+        oracle: A learner for the predictions, which must be a JAX function. The default is that of
+            ``vim``.
+        sample_weight: Sampling weights, which every cohort under ``vmap`` shares.
+        features: A label for each column, the same for the columns that encode one factor.
+        censoring_floor: The least probability of being uncensored that is used as a divisor, with
+            the default of ``vim``.
+        training_rows: The most rows that models are fitted to. The default of ``vim`` takes more
+            rows if events are rare. Traced events cannot be counted, so beyond 40,000 subjects give
+            this number to match ``vim``.
+        random_state: The seed for what is planned before tracing, such as the inner folds.
+        cluster: A label for each row, shared by rows that are not independent. ``x`` and the
+            outcome must then be known before tracing. Folds that are drawn take whole clusters.
+            Unlike ``vim``, this function never looks for copied rows.
+        start: Importance is for those who are event-free at this time, by default 0. If it is
+            given, the outcome must be known before tracing.
+
+    Returns:
+        An ``Importance``, whose arrays are time x group.
+
+    Example:
+        >>> import jax
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> data = X.to_numpy(), y["time"].to_numpy(), y["event"].to_numpy()
+        >>> masks = [[True] * 6], [[False] + [True] * 5]  # with and without the first column
+        >>> linear = bs.learners.Linear()
+        >>> options = {"nuisance": bs.LocalStacking(linear), "oracle": linear, "inference": "split"}
+        >>> bs.core.importance(jax.random.key(0), *data, *masks, [1.0], **options).estimate.shape
+        (1, 1)
     """
     x, time, event, large, small, times = map(_as_array, (x, time, event, large, small, times))
     shapes = [a.shape for a in (x, time, event, large, small)]
-    (n, width), groups = x.shape if x.ndim == 2 else (0, 0), large.shape[:1]
+    n, width = x.shape if x.ndim == 2 else (0, 0)
+    groups = large.shape[:1]
     if shapes != [(n, width), (n,), (n,), (*groups, width), (*groups, width)] or times.ndim > 1:
         raise InputError(
             f"x, time, event, large and small have the shapes {shapes}. They must be subject x "
@@ -293,7 +366,8 @@ def importance(
     weight = np.ones(n) if sample_weight is None else _known(sample_weight, "sample_weight", n)
     if not (np.isfinite(weight).all() and weight.min() >= 0 < weight.max()):
         raise InputError("sample_weight must be finite and not negative, and not all zero.")
-    outcome, clusters = _known_outcome(time, event, entry), None
+    outcome = _known_outcome(time, event, entry)
+    clusters = None
     if cluster is None and start is None:
         weight = effective_weights(weight)
     else:
@@ -306,7 +380,7 @@ def importance(
     owner = np.arange(width) if features is None else _known(features, "features", width)
     xp: Any = jnp if is_traced(large, small) else np
     masks = xp.stack([large, small]).astype(bool)
-    how = _Settings(
+    settings = _Settings(
         read_measures([measure], "censored")[0],
         _engine(nuisance, "stacker", "nuisance"),
         _engine(oracle, "solver", "oracle"),
@@ -322,8 +396,10 @@ def importance(
         event.dtype != bool and (is_traced(event) or bool((np.asarray(event) > 1).any())),
         None if clusters is None else _Known.from_array(clusters),
     )
-    run = functools.partial(_checked, how=how)
+    run = functools.partial(_checked, how=settings)
     arrays = x, time, event, entry, masks, times.reshape(-1), folds
     if is_traced(arrays):
         return jax.jit(run)(*arrays)
-    return programs.compiled(run, "importance", (how, jax.config.jax_enable_x64), arrays)(*arrays)
+    return programs.compiled(run, "importance", (settings, jax.config.jax_enable_x64), arrays)(
+        *arrays
+    )

@@ -20,6 +20,15 @@ from bayesstack.importance.pipeline import Analysis, Checkpointer, Estimates, pi
 from bayesstack.limits import check_address_space, check_memory
 from bayesstack.progress import stage
 
+# These rough counts estimate the host's memory. Raising any of them refuses smaller analyses.
+_PER_COLUMN = 20  # numbers held for each training row and feature column
+_MOST_COLUMNS = 1000  # the most columns that are counted at that rate
+_PER_FOLD = 80  # numbers held for each training row and fold
+_PER_FIT = 8  # numbers held for each training row, fold, feature set and landmark
+_MOST_ROWS = 20_480  # the most training rows that are counted at that rate
+_GRID_LENGTH = 112  # the least length of the padded debiasing grid
+_CURVE_COPIES = 12  # copies of each subject's whole curve that a ranking measure is taken to need
+
 
 @dataclass(frozen=True)
 class Stages:
@@ -34,7 +43,7 @@ class Stages:
     key: str = ""
 
     def __call__(self, name: str, number: int, fit: Callable[[], Any]) -> Any:
-        """Return the result of one stage in one repeat."""
+        """Return the result of one stage in the repeat with this number."""
         key = f"{name}-{number}-{self.key}"
         if self.finished is not None and key in self.finished:
             return self.finished[key]
@@ -60,8 +69,8 @@ def run_repeats(
         sample: The subjects' features and weights.
         outcome: Their outcomes.
         folds: Repeat x subject: the fold that each subject is in.
-        training_rows: The most rows to fit models on, if the user said.
-        checkpoint: Runs the stages that fit models.
+        training_rows: The most rows to fit models on, or ``None`` for the default.
+        checkpoint: A function that runs the stages that fit models, or finds their results.
 
     Returns:
         The estimates, and each repeat's random numbers for any resampling of its subjects.
@@ -72,7 +81,8 @@ def run_repeats(
 
     def cohorts(sample: Sample) -> Iterator[Cohort]:
         for seed, assigned, rng in zip(seeds, folds, generators, strict=True):
-            seeded, fold_count = replace(sample, seed=seed), int(assigned.max()) + 1
+            seeded = replace(sample, seed=seed)
+            fold_count = int(assigned.max()) + 1
             cohort = Cohort.with_training_rows(
                 seeded, outcome, assigned, fold_count, training_rows, rng
             )
@@ -90,7 +100,11 @@ def run_repeats(
 
 
 def _check_device_memory(analysis: Analysis, sample: Sample) -> None:
-    """Count only what must stay there: the features, and two predictions for each output."""
+    """Refuse an analysis that would not fit on the accelerator.
+
+    Only what must stay there is counted: the features, and two predictions for each feature set,
+    landmark and target. The count is in float64 numbers, so float32 halves it.
+    """
     if available := runtime.device_memory():
         n, columns = sample.values.shape
         outputs = len(analysis.sets.masks) * len(analysis.landmarks) * len(analysis.targets)
@@ -104,16 +118,17 @@ def _check_device_memory(analysis: Analysis, sample: Sample) -> None:
 
 def _check_host_memory(analysis: Analysis, cohort: Cohort, repeats: int) -> None:
     """Refuse an analysis whose largest arrays, roughly counted, would not fit."""
-    (n, columns), trained = cohort.sample.values.shape, len(cohort.trained)
+    n, columns = cohort.sample.values.shape
+    trained = len(cohort.trained)
     outputs = len(analysis.sets.masks) * len(analysis.landmarks)
-    kept = 2 * len(analysis.targets) + len(analysis.measures)
-    numbers = n * (3 * columns + outputs * (3 + repeats * kept))
-    numbers += trained * (20 * min(columns, 1000) + 80 * cohort.count)
-    numbers += cohort.count * outputs * (8 * min(trained, 20_480) + 2 * trained)
+    arrays_per_repeat = 2 * len(analysis.targets) + len(analysis.measures)
+    floats = n * (3 * columns + outputs * (3 + repeats * arrays_per_repeat))
+    floats += trained * (_PER_COLUMN * min(columns, _MOST_COLUMNS) + _PER_FOLD * cohort.count)
+    floats += cohort.count * outputs * (_PER_FIT * min(trained, _MOST_ROWS) + 2 * trained)
     if "ranking" in analysis.targets:
-        numbers += n * 112 * (12 + 2 * len(analysis.landmarks))
+        floats += n * _GRID_LENGTH * (_CURVE_COPIES + 2 * len(analysis.landmarks))
     check_memory(
-        numbers,
+        floats,
         f"Scoring {outputs:,} feature sets and times on {n:,} subjects",
         "Ask for fewer groups, times or repeats, leave out c_index, or lower training_rows.",
     )
