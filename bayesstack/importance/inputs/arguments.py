@@ -1,6 +1,10 @@
-"""Reading the arguments of an analysis: its outcome and landmarks, and checks of its folds."""
+"""Reading the outcome, the measures and the landmarks of an analysis, and checking its folds.
+
+``vim``, ``Study`` and ``vim_from_predictions`` call these functions before anything is fitted.
+"""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,19 +27,30 @@ from bayesstack.importance.inputs.origin import refuse_empty_risk_set
 from bayesstack.importance.predictiveness.measures import Measure, read_measures
 from bayesstack.limits import check_memory
 
+type MeasureLike = str | Measure | Callable[..., Any]
+"""The name of a measure, a ``Measure``, or just the function of one."""
+
+# These rough counts estimate the memory that each landmark needs. Raising them lowers the number of
+# landmarks that is allowed.
+_PER_LANDMARK = 8
+_PER_SUBJECT = 10
+
 
 def read_outcome(y: Any) -> Outcome:
-    """A censored outcome, or an uncensored one."""
+    """Validate an outcome, which may be censored or not."""
     return read_survival(y) if is_censored(y) else read_uncensored(y)
 
 
 def outcome_columns(outcome: Outcome) -> list[np.ndarray]:
-    """The arrays that make up an outcome."""
+    """Return the arrays that make up an outcome. The last is the event, its cause, or y itself."""
     return outcome.columns() if isinstance(outcome, Survival) else [outcome]
 
 
 def strata_of(outcome: Outcome, weight: np.ndarray) -> np.ndarray:
-    """What folds are balanced on: the event or a binary outcome, and having any weight."""
+    """Return the strata on which folds are balanced.
+
+    They follow the event or a binary outcome. Subjects with no weight form a stratum of their own.
+    """
     kind = outcome_kind(outcome)
     stratum = outcome_columns(outcome)[-1] * (kind != "continuous")
     return np.where(weight > 0, stratum, -1)
@@ -44,8 +59,9 @@ def strata_of(outcome: Outcome, weight: np.ndarray) -> np.ndarray:
 def check_folds(
     outcome: Outcome, weight: np.ndarray, folds: np.ndarray, cluster: np.ndarray | None
 ) -> None:
-    """Refuse an outcome that does not vary, or folds that it is too rare for."""
-    count, used = int(folds.max()) + 1, weight > 0
+    """Refuse an outcome that does not vary, and folds with too few cases, subjects or clusters."""
+    count = int(folds.max()) + 1
+    used = weight > 0
     if isinstance(outcome, Survival):
         require_events(outcome, weight, count)
     elif np.ptp(outcome[used]) == 0:
@@ -65,6 +81,7 @@ def check_folds(
         )
     if cluster is not None:
         refuse_split_clusters(folds[used], cluster[used])
+        # Each cluster is counted once, by its first row.
         first = np.unique(cluster[used], return_index=True)[1]
         if np.bincount(folds[used][first], minlength=count).min() < 2:
             raise InputError(
@@ -74,7 +91,11 @@ def check_folds(
 
 
 def measures_for(measure: Any, outcome: Outcome) -> list[Measure]:
-    """The measures asked for. If they are for 0/1, two values such as 1 and 2 are at fault."""
+    """Return the measures that were asked for, if they suit the outcome.
+
+    If they need a 0/1 outcome and it has two other values, such as 1 and 2, the error blames the
+    coding and not the measure.
+    """
     try:
         return read_measures(measure, kind := outcome_kind(outcome))
     except InputError:
@@ -88,7 +109,10 @@ def measures_for(measure: Any, outcome: Outcome) -> list[Measure]:
 
 
 def read_landmarks(times: Any, outcome: Outcome, weight: np.ndarray) -> np.ndarray:
-    """The times asked for, by default the quartiles of the event times; NaN if uncensored."""
+    """Return the validated landmark times, by default the quartiles of the event times.
+
+    An uncensored outcome has a single landmark, which is NaN.
+    """
     refuse_extreme_weights(weight)
     if not isinstance(outcome, Survival):
         if times is not None:
@@ -98,9 +122,9 @@ def read_landmarks(times: Any, outcome: Outcome, weight: np.ndarray) -> np.ndarr
     if times is None:
         times = default_landmarks(outcome, weight)
     landmarks = read_times(times)
-    # Every landmark joins the grid, and each has an integral over all of that.
+    # Every landmark joins the grid, and each has an integral over the whole grid.
     check_memory(
-        len(landmarks) * (8 * len(landmarks) + 10 * len(outcome)),
+        len(landmarks) * (_PER_LANDMARK * len(landmarks) + _PER_SUBJECT * len(outcome)),
         f"{len(landmarks):,} times for {len(outcome):,} subjects",
         "Ask for fewer times.",
     )
@@ -114,7 +138,7 @@ def read_landmarks(times: Any, outcome: Outcome, weight: np.ndarray) -> np.ndarr
 
 
 def digest(*parts: Any) -> str:
-    """A checksum of arrays and plain values."""
+    """Return a checksum of arrays and plain values."""
     checksum = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
@@ -126,5 +150,5 @@ def digest(*parts: Any) -> str:
 
 
 def read_floor(floor: Any) -> float | None:
-    """The least censoring probability that is divided by, if the user said."""
+    """Validate the user's ``censoring_floor``. ``None`` stands for the default."""
     return None if floor is None else number_in(floor, "censoring_floor", 0, 1, "()")

@@ -1,4 +1,9 @@
-"""From groups, a baseline and an adjustment set to pairs of feature sets."""
+"""From the user's ``groups``, ``baseline`` and ``adjust`` to the feature sets to compare.
+
+``vim`` calls ``read_comparisons`` before the pipeline runs. The sets here are masks on the user's
+features, and ``Comparisons.encoded`` turns them into the masks on encoded columns that the pipeline
+takes.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -14,21 +19,28 @@ from bayesstack.errors import InputError, listing
 from bayesstack.importance.cohort import FeatureSets
 from bayesstack.importance.predictiveness.shares import ShapleyTerms
 
-_MOST_SHARING, _FEWEST_PAIRS = 200, 4
+# Shapley importance is refused for more groups than this. Each order needs a set for each group.
+_MOST_SHARING = 200
+# At least this many orders are sampled, each with its reverse. Their spread gives the variance that
+# sampling adds.
+_FEWEST_PAIRS = 4
+# A description or an error lists this many features before it cuts the list short.
+_MOST_NAMES = 8
 
 
 @dataclass(frozen=True)
 class Comparisons:
-    """Each group's large and small feature set.
+    """For each group, the feature set with it and the feature set without it.
 
     Attributes:
-        labels: The groups.
-        sets: Set x feature: whose values each set has.
-        large: Each group's large set.
-        small: Its small set.
+        labels: The groups' labels.
+        sets: Set x feature: whether each set has the feature's values.
+        large: For each group, the number of the set with it.
+        small: For each group, the number of the set without it.
         description: What is compared, in words.
-        flags: Set x feature: whose indicator of missingness each set has, if there is one.
-        shares: For Shapley importance, the sets that it averages over.
+        flags: Set x feature: whether each set has the feature's indicator of missingness, if the
+            feature has one.
+        shares: For Shapley importance, the pairs of sets to average over.
     """
 
     labels: tuple[Hashable, ...]
@@ -40,24 +52,33 @@ class Comparisons:
     shares: ShapleyTerms | None = None
 
     def identities(self) -> list[bytes]:
-        """For each set, something that equals another analysis's only if the sets are the same."""
+        """Return a key for each set, by which the same set is recognised in another analysis."""
         return [row.tobytes() for row in np.hstack([self.sets, self.flags])]
 
     def encoded(self, encoder: Encoder) -> FeatureSets:
-        """The same sets, as masks on the encoded columns."""
+        """Return the same sets, as masks on the encoded columns."""
         masks = np.where(encoder.is_flag, self.flags[:, encoder.owner], self.sets[:, encoder.owner])
         return FeatureSets(masks, self.large, self.small, self.shares)
 
 
 @dataclass(frozen=True)
 class Sharing:
-    """Groups that are to share the credit, and about the most sets to fit for that."""
+    """A request for Shapley importance, which ``shapley`` passes to ``vim`` as its ``groups``.
+
+    Attributes:
+        groups: The user's groups, which are to share the credit.
+        sets: Roughly the largest number of feature sets to fit.
+    """
 
     groups: Any
     sets: int
 
     def plan(self, count: int, seed: int) -> tuple[ShapleyTerms, np.ndarray]:
-        """See ``ShapleyTerms``."""
+        """Choose the sets for ``count`` groups: all if they are few, or those along random orders.
+
+        Returns:
+            The terms of each group's average, and the sets as a mask of set x group.
+        """
         if count > _MOST_SHARING:
             raise InputError(
                 f"There are {count:,} groups, and at most {_MOST_SHARING} can share. Put features "
@@ -72,21 +93,22 @@ class Sharing:
 def read_comparisons(
     encoder: Encoder, groups: Any, baseline: Any, adjust: Any, seed: int = 0
 ) -> Comparisons:
-    """The distinct feature sets that the analysis needs.
+    """Return the distinct feature sets that the analysis needs.
 
-    A group's importance is that of its values, so its small set still knows where they are missing.
+    A group's importance is that of its values, so the set without the group still has its
+    indicators of missingness.
     """
     names = encoder.names
-    known = FeatureNames(names)
-    base, adjusted = known.mask(baseline, "baseline"), known.mask(adjust, "adjust")
+    feature_names = FeatureNames(names)
+    base, adjusted = feature_names.mask(baseline, "baseline"), feature_names.mask(adjust, "adjust")
 
     def named(mask: np.ndarray) -> str:
-        return listing(compress(names, mask), 8)
+        return listing(compress(names, mask), _MOST_NAMES)
 
     if (base & adjusted).any():
         raise InputError(f"{named(base & adjusted)} is in both baseline and adjust. Choose one.")
     sharing = groups if isinstance(groups, Sharing) else None
-    masks = known.groups(groups if sharing is None else sharing.groups, ~base & ~adjusted)
+    masks = feature_names.groups(groups if sharing is None else sharing.groups, ~base & ~adjusted)
     for label, mask in masks.items():
         if (mask & adjusted).any():
             raise InputError(
@@ -96,14 +118,18 @@ def read_comparisons(
         if not (mask & ~base).any():
             raise InputError(f"Group {label!r} is inside baseline. Take it out of one of them.")
     members = np.array(list(masks.values()))
-    shares, others = None, np.zeros((0, len(names)), bool)
+    shares, shapley_sets = None, np.zeros((0, len(names)), bool)
     if sharing is not None:
-        always = ~adjusted & ~members.any(0) if baseline is None else base
-        shares, chosen = sharing.plan(len(members), seed)
-        others = always | np.vstack([chosen @ members, members, 0 * always]).astype(bool)
-        all_but_one = always | ~np.eye(len(members), dtype=bool) @ members
-        pairs = np.broadcast_arrays(always | members.any(0), all_but_one)
-        description = "each group's Shapley share" + f" beyond {named(always)}" * bool(always.any())
+        in_every_set = ~adjusted & ~members.any(0) if baseline is None else base
+        shares, groups_in_set = sharing.plan(len(members), seed)
+        shapley_sets = in_every_set | np.vstack(
+            [groups_in_set @ members, members, 0 * in_every_set]
+        ).astype(bool)
+        all_but_one = in_every_set | ~np.eye(len(members), dtype=bool) @ members
+        pairs = np.broadcast_arrays(in_every_set | members.any(0), all_but_one)
+        description = "each group's Shapley share" + f" beyond {named(in_every_set)}" * bool(
+            in_every_set.any()
+        )
     elif baseline is None:
         pairs = np.broadcast_arrays(~adjusted, ~adjusted & ~members)
         description = "each group against all other features"
@@ -112,13 +138,21 @@ def read_comparisons(
         description = f"each group added to {named(base) or 'no features'}"
     if adjusted.any():
         description += f", adjusted for {named(adjusted)}"
-    values = np.concatenate([*pairs, others])
-    widest = np.concatenate([pairs[0], pairs[0], np.broadcast_to(pairs[0][0], others.shape)])
-    both = np.hstack([values, values | (widest & (encoder.missing > 0))])
-    distinct, position = np.unique(both, axis=0, return_inverse=True)
+    # Each set gets the indicators of missingness of the widest set that it is compared with.
+    values = np.concatenate([*pairs, shapley_sets])
+    widest = np.concatenate([pairs[0], pairs[0], np.broadcast_to(pairs[0][0], shapley_sets.shape)])
+    with_flags = np.hstack([values, values | (widest & (encoder.missing > 0))])
+    distinct, position = np.unique(with_flags, axis=0, return_inverse=True)
     sets, flags = np.hsplit(distinct, 2)
-    large, small, rest = np.split(position.ravel(), [len(members), 2 * len(members)])
+    large, small, shapley_positions = np.split(position.ravel(), [len(members), 2 * len(members)])
     if shares is not None:
-        alone = np.stack(np.broadcast_arrays(rest[-len(members) - 1 : -1], rest[-1]))
-        shares = shares._replace(large=rest[shares.large], small=rest[shares.small], alone=alone)
+        # The last of the Shapley sets are each group alone, and then the set with no group.
+        alone = np.stack(
+            np.broadcast_arrays(shapley_positions[-len(members) - 1 : -1], shapley_positions[-1])
+        )
+        shares = shares._replace(
+            large=shapley_positions[shares.large],
+            small=shapley_positions[shares.small],
+            alone=alone,
+        )
     return Comparisons(tuple(masks), sets, large, small, description, flags, shares)

@@ -1,4 +1,8 @@
-"""A study's design: its outcome, causes, start and clusters, and the weights that they imply."""
+"""A study's design: its outcome, causes, start and clusters, and the weights that they imply.
+
+``vim``, ``vim_from_predictions`` and ``core.importance`` all apply a design through this module,
+before anything is fitted or scored.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +20,7 @@ from bayesstack.importance.inputs.origin import from_start, read_start
 def weights_from_start(
     outcome: Outcome | None, weight: np.ndarray, start: Any
 ) -> tuple[np.ndarray, float | None]:
-    """Weights that leave out those who had left by the start; and that time, if there is one."""
+    """Give zero weight to subjects who had left by the start. Return the weights and any start."""
     if isinstance(outcome, Survival) and (start := read_start(start, outcome, weight)) is not None:
         return weight * (outcome.time > start), start
     if start is not None:
@@ -26,13 +30,13 @@ def weights_from_start(
 
 @dataclass(frozen=True)
 class StudyDesign:
-    """What the estimator is given of the subjects, beside their features.
+    """What the estimator is given about the subjects, apart from their features.
 
     Attributes:
-        outcome: From the start on, with all competing causes as one.
-        weight: Scaled to sum to the effective number of subjects.
-        cluster: Each subject's, if there are any.
-        notes: What a result records of all this.
+        outcome: The outcome from the start on, with all competing causes merged into one.
+        weight: The subjects' weights, scaled to sum to their effective number.
+        cluster: Each subject's cluster, if there are clusters.
+        notes: What the result's settings record of the causes, the start and the clusters.
     """
 
     outcome: Outcome
@@ -49,13 +53,18 @@ class StudyDesign:
         cluster: np.ndarray | None,
         start: float | None,
     ) -> "StudyDesign":
-        """From validated parts. The clusters' design effect is measured on the values."""
+        """Combine the validated parts of a design.
+
+        With clusters, the weights are divided by a design effect, which is measured on the encoded
+        features in ``values``.
+        """
         if are_episodes(outcome, cluster):
             raise InputError(
                 "Each cluster's rows are (start, stop] intervals of one subject, whose features "
                 "change. Importance needs features that are known at one time: see bs.landmark."
             )
-        weight, notes = effective_weights(weight), dict[str, Any]()
+        weight = effective_weights(weight)
+        notes = dict[str, Any]()
         if isinstance(outcome, Survival):
             if outcome.cause is not None:
                 notes |= {"cause": outcome.causes[0], "competing": list(outcome.causes[1:])}

@@ -1,4 +1,8 @@
-"""The user's data, read once: the subjects that are analysed, their labels, and their folds."""
+"""The user's data, read once: the subjects that are analysed, their labels, and their folds.
+
+``vim`` calls ``Study.read`` first. The pipeline gets the study's arrays, and ``results`` uses its
+labels and its encoder to describe the answer.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,20 +32,20 @@ from bayesstack.importance.inputs.design import StudyDesign, weights_from_start
 from bayesstack.importance.inputs.origin import refuse_entry_in
 from bayesstack.importance.inputs.two_phase import FirstPhase, TwoPhase, is_complete
 
-_USUAL_FOLDS = 5
+_USUAL_FOLDS = 5  # The default. More folds give each fit more rows, and take more fits.
 
 
 @dataclass(frozen=True)
 class Study:
-    """Validated data.
+    """The validated data of one analysis.
 
     Attributes:
         sample: The features and weights of the subjects that are analysed.
-        outcome: Theirs.
+        outcome: The outcomes of those subjects.
         encoder: How the features were encoded.
-        labels: Those of all the user's rows, if they have any.
-        first_phase: If only a subsample of those is analysed.
-        design: What a result records of causes, the start and clusters.
+        labels: The index of all the user's rows, if they have one.
+        first_phase: The whole cohort, if only a subsample of it is analysed.
+        design: What the result's settings record of causes, the start, clusters and weights.
     """
 
     sample: Sample
@@ -63,22 +67,30 @@ class Study:
         seed: int,
         earlier: Encoder | None,
     ) -> "Study":
-        """If X has the columns of an earlier encoder, they are taken in its order."""
-        frame, index, first_phase = as_frame(X), index_of(X), None
+        """Validate and encode the arguments of ``vim`` that describe the subjects.
+
+        In a two-phase design, only the sampled rows are kept. ``earlier`` is the encoder of curves
+        that are being reused: if X has the same columns, they are put in its order.
+        """
+        frame, index = as_frame(X), index_of(X)
+        first_phase = None
         y = align(y, len(frame), index, "y")
         labels = index = index_of(y) if index is None else index
         weight = read_weights(sample_weight, len(frame), index)
         outcome = read_outcome(y) if two_phase is None or is_complete(y) else None
-        weight, origin = weights_from_start(outcome, weight, start)
-        numbers = read_clusters(cluster, len(frame), index, outcome)
+        weight, start_time = weights_from_start(outcome, weight, start)
+        clusters = read_clusters(cluster, len(frame), index, outcome)
         if two_phase is not None:
             first_phase = FirstPhase.read(
-                two_phase, X, outcome, effective_weights(weight), seed, numbers
+                two_phase, X, outcome, effective_weights(weight), seed, clusters
             )
             kept = first_phase.sampled
-            frame, y, index = frame[kept], (y if hasattr(y, "shape") else np.asarray(y))[kept], None
-            outcome, weight = read_outcome(y), (weight / first_phase.probability)[kept]
-            numbers = None if numbers is None else renumbered(numbers[kept])
+            frame = frame[kept]
+            y = (y if hasattr(y, "shape") else np.asarray(y))[kept]
+            index = None
+            outcome = read_outcome(y)
+            weight = (weight / first_phase.probability)[kept]
+            clusters = None if clusters is None else renumbered(clusters[kept])
         assert outcome is not None
         if earlier is not None and set(frame.columns) == set(earlier.names):
             frame = earlier.select(frame)
@@ -86,22 +98,23 @@ class Study:
         if isinstance(outcome, Survival):
             refuse_entry_in(features, outcome)
         refuse_leaks(features, outcome)
-        numbers = copies(features.values, outcome) if cluster is None else numbers
-        if cluster is None and numbers is not None and first_phase is not None:
+        clusters = copies(features.values, outcome) if cluster is None else clusters
+        if cluster is None and clusters is not None and first_phase is not None:
             raise InputError(
                 "Rows of the subsample are copies, but two_phase cannot tell which other rows go "
                 "with them. Give cluster, or cluster=False if they are different subjects."
             )
-        design = StudyDesign.apply(features.values, outcome, weight, numbers, origin)
-        notes = design.notes | ({} if numbers is None else {"copies": cluster is None})
+        design = StudyDesign.apply(features.values, outcome, weight, clusters, start_time)
+        notes = design.notes | ({} if clusters is None else {"copies": cluster is None})
         notes |= {"weighted": sample_weight is not None, "two_phase": two_phase is not None}
-        sample = Sample.whole(features, design.weight, index, seed, numbers)
+        sample = Sample.whole(features, design.weight, index, seed, clusters)
         return cls(sample, design.outcome, encoder, labels, first_phase, notes)
 
     @cached_property
     def digests(self) -> tuple[str, str]:
-        """Checksums of the features, and of the outcome and the weights."""
-        sample, columns = self.sample, outcome_columns(self.outcome)
+        """Two checksums: one of the features, and one of the outcome and the weights."""
+        sample = self.sample
+        columns = outcome_columns(self.outcome)
         return digest(sample.features.labels, sample.values), digest(*columns, sample.weight)
 
     def check_same_data(self, earlier: Any) -> None:
@@ -115,7 +128,7 @@ class Study:
             )
 
     def labelled_folds(self, labels: Any) -> np.ndarray:
-        """The user's labels as 1 x subject."""
+        """Turn the user's fold labels into the analysed subjects' fold numbers, as 1 x subject."""
         kept = (
             np.ones(len(self.sample), bool)
             if self.first_phase is None
@@ -126,7 +139,11 @@ class Study:
         ][None]
 
     def folds(self, folds: Any, repeats: Any, split: bool, fixed: list[np.ndarray]) -> np.ndarray:
-        """Fold numbers as repeat x subject: those that reused fits fix, the user's, or random."""
+        """Return the fold numbers, as repeat x subject.
+
+        ``fixed`` holds the folds of any reused fits, which must agree with each other and with any
+        labels in ``folds``. If there are neither, the folds are drawn at random.
+        """
         repeats = whole_number(repeats, "repeats")
         strata = strata_of(self.outcome, self.sample.weight)
         if np.ndim(folds):
@@ -135,11 +152,11 @@ class Study:
             assigned = _agreed(fixed, folds, repeats)
         else:
             count = whole_number(_USUAL_FOLDS if folds is None else folds, "folds", 2 - split)
-            rngs = (Stream.FOLDS.generator(self.sample.seed, k) for k in range(repeats))
+            rngs = (Stream.FOLDS.generator(self.sample.seed, repeat) for repeat in range(repeats))
             assigned = np.array(
                 [
-                    read_folds(count * (1 + split), strata, None, r, self.sample.cluster)
-                    for r in rngs
+                    read_folds(count * (1 + split), strata, None, rng, self.sample.cluster)
+                    for rng in rngs
                 ]
             )
         check_folds(self.outcome, self.sample.weight, assigned[0], self.sample.cluster)
@@ -147,6 +164,7 @@ class Study:
 
 
 def _agreed(fixed: list[np.ndarray], folds: Any, repeats: int) -> np.ndarray:
+    """Return the fixed folds, once they agree with each other and with the user's counts."""
     if not all(np.array_equal(other, fixed[0]) for other in fixed):
         raise InputError("The reused fits and folds disagree on the folds. Leave folds out.")
     if repeats not in (1, len(fixed[0])):
