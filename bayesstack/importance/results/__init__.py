@@ -1,1 +1,4 @@
-"""What follows the pipeline: labelled tables, diagnostics and the printout."""
+"""What follows the pipeline: labelled tables, diagnostics and the printout.
+
+Start at ``assembly``, which ``vim`` calls to build the ``ImportanceResult`` of ``result``.
+"""

@@ -1,4 +1,7 @@
-"""From the pipeline's estimates to the ``ImportanceResult`` that ``vim`` returns."""
+"""From the pipeline's estimates to the ``ImportanceResult`` that ``vim`` returns.
+
+``assemble`` is the last step of ``vim``, and calls the other modules of this folder.
+"""
 
 from contextlib import nullcontext
 from typing import Any
@@ -49,8 +52,8 @@ def assemble(
         study: The user's data.
         question: What the user asked, with its labels.
         analysis: What the pipeline was given.
-        estimates: What it found.
-        generators: Each repeat's random numbers.
+        estimates: What the pipeline found.
+        generators: Each repeat's generator of random numbers, for resampling.
         random_state: The user's seed, for the record.
     """
     findings, draws = [], []
@@ -88,7 +91,8 @@ def _findings(
     question: Question, repeat: Repeat, gains: list[Scored], rng: np.random.Generator
 ) -> list[Finding]:
     """Return each measure's gains in one repeat, with their bootstrap if it was asked for."""
-    scoring, findings = repeat.scoring, []
+    scoring = repeat.scoring
+    findings = []
     with stage("Resampling") if question.inference.bootstrap else nullcontext(), numerics():
         for measure, scored in zip(question.measures, gains, strict=True):
             predictions = scoring.judged(measure, repeat.oracles.predictions[measure.target])
@@ -101,7 +105,8 @@ def _posterior_draws(
 ) -> np.ndarray:
     """Return the importance under each posterior draw of one repeat's curves."""
     assert repeat.curves is not None and analysis.curves is not None
-    measures, predictions = list(analysis.measures), repeat.oracles.predictions
+    measures = list(analysis.measures)
+    predictions = repeat.oracles.predictions
     with stage("Mapping over posterior draws"):
         draws = importance_draws(
             repeat.curves, repeat.scoring, measures, predictions, rng, analysis.curves.fine
@@ -110,7 +115,7 @@ def _posterior_draws(
 
 
 def _learner_table(repeat: Repeat) -> pd.DataFrame:
-    """The learners' weights in the curves and in the oracles."""
+    """Tabulate the learners' weights in the curves and in the oracles."""
     tables = {}
     if isinstance(repeat.curves, CurvePair):
         parts = {"curves": repeat.curves.event, "censoring curves": repeat.curves.censoring}
@@ -125,11 +130,13 @@ def _learner_table(repeat: Repeat) -> pd.DataFrame:
 
 
 def _diagnostics(study: Study, analysis: Analysis, repeats: list[Repeat]) -> Diagnostics:
-    weight, first = study.sample.weight, repeats[0].scoring
+    """Make the tables on the sample, cohort, landmarks, features, folds and learners."""
+    weight = study.sample.weight
+    first_scoring = repeats[0].scoring
     sizes = {
         "subjects": len(weight),
         "effective_size": weight.sum(),
-        "trained_on": len(first.cohort.trained),
+        "trained_on": len(first_scoring.cohort.trained),
     }
     if "clusters" in study.design:
         sizes["clusters"] = study.design["clusters"]
@@ -138,19 +145,26 @@ def _diagnostics(study: Study, analysis: Analysis, repeats: list[Repeat]) -> Dia
         sizes["least_sampling_probability"] = study.first_phase.probability.min()
     diagnostics = Diagnostics(sample=pd.DataFrame([sizes]), cohort=cohort_table(study))
     if isinstance(study.outcome, Survival) and analysis.grid is not None:
-        summaries = [to_host(r.scoring.debiased.held_out) for r in repeats if r.scoring.debiased]
-        times, floor = analysis.landmarks, analysis.grid.floor
-        tables = [landmark_table(study.outcome, weight, times, own, floor) for own in summaries]
+        summaries = [
+            to_host(repeat.scoring.debiased.held_out)
+            for repeat in repeats
+            if repeat.scoring.debiased
+        ]
+        times = analysis.landmarks
+        floor = analysis.grid.floor
+        tables = [
+            landmark_table(study.outcome, weight, times, held_out, floor) for held_out in summaries
+        ]
         diagnostics["landmarks"] = mean_over_repeats(tables, ["time"])
         warn_of_floor(diagnostics["landmarks"], study.outcome)
-    described = study.encoder.describe().reset_index()
+    feature_table = study.encoder.describe().reset_index()
     if study.encoder.missing.any():
         with numerics():
-            inputs = study.encoder, study.sample, to_host(first.target("mean"))
-        described["missingness_p"] = missingness_p_values(*inputs)
+            inputs = study.encoder, study.sample, to_host(first_scoring.target("mean"))
+        feature_table["missingness_p"] = missingness_p_values(*inputs)
     diagnostics.update(
-        features=described,
-        folds=fold_table(study.outcome, first.cohort.folds),
+        features=feature_table,
+        folds=fold_table(study.outcome, first_scoring.cohort.folds),
         learners=mean_over_repeats(
             list(map(_learner_table, repeats)), ["stage", "regression", "learner"]
         ),

@@ -1,4 +1,8 @@
-"""What a reviewer would ask about an analysis."""
+"""Tables and warnings by which a reader can check an analysis, above all its follow-up.
+
+``assembly`` and ``vim_from_predictions`` build them after scoring, and the result keeps them as
+``diagnostics``. The printout shows ``doubts`` beside the intervals.
+"""
 
 import numpy as np
 import pandas as pd
@@ -22,14 +26,26 @@ _TITLES = {
     "influence": "The largest share of a variance that comes from one subject, or cluster",
     "tests": "The test behind each p-value, and the share of a group's variance that is its own",
 }
-_LARGE_SHARE, _LEAST_EXPECTED, _MOST_OF_A_VARIANCE = 0.05, 5, 0.5
+
+# Raising any of these three thresholds makes warnings rarer.
+# A landmark is in doubt if more than this share of subjects had almost no chance of reaching it.
+_LARGE_SHARE = 0.05
+# An absence of follow-up counts only where more subjects than this were expected to be followed.
+_LEAST_EXPECTED = 5
+# A group is in doubt if one subject, or cluster, gives more than this share of its variance.
+_MOST_OF_A_VARIANCE = 0.5
+
+_TINY_WEIGHT = 1e-9  # This keeps the isotonic regression's weights positive.
 
 
 class Diagnostics(Report, dict[str, pd.DataFrame]):
-    """Tables by name: sample, cohort, landmarks, features, folds, learners, influence and tests."""
+    """A dict of diagnostic tables, which prints each under its title.
+
+    The keys are among sample, cohort, landmarks, features, folds, learners, influence and tests.
+    """
 
     def section(self, name: str) -> list[str | pd.DataFrame]:
-        """One table, under its title."""
+        """Return the title and the table that have this name."""
         return [f"{name}: {_TITLES.get(name, '')}", self[name]]
 
     def _sections(self) -> list[str | pd.DataFrame]:
@@ -43,16 +59,17 @@ def _unfollowed(
     weight: np.ndarray,
     floor: float,
 ) -> np.ndarray:
-    """Who had almost no chance of being followed to a landmark, by the fit or by the facts.
+    """Mark the subjects who had almost no chance of being followed to a landmark.
 
-    A smooth fit blurs the edge of follow-up. So subjects are also ranked by their fitted chance,
-    and those at risk are compared with those expected to be alive, by isotonic regression.
+    A subject is marked if the fitted censoring curve is below the floor. But a smooth fit blurs the
+    edge of follow-up. So subjects are also ranked by that curve, and marked where the isotonic
+    regression of those at risk on those expected to be alive is below the floor.
     """
     rank = np.unique(censoring, return_inverse=True)[1]
     followed, alive = (np.bincount(rank, weight * values) for values in (at_risk, survival))
-    alive += 1e-9
+    alive += _TINY_WEIGHT
     chance = optimize.isotonic_regression(followed / alive, weights=alive).x
-    # Among a few subjects, nobody may be followed by chance alone.
+    # Among a few subjects, it can happen by chance alone that nobody is followed.
     expected = alive[chance < floor].sum() * followed.sum() / alive.sum()
     return (censoring < floor) | (chance[rank] < floor) & (expected > _LEAST_EXPECTED)
 
@@ -60,20 +77,23 @@ def _unfollowed(
 def landmark_table(
     outcome: Survival, weight: np.ndarray, times: np.ndarray, held_out: np.ndarray, floor: float
 ) -> pd.DataFrame:
-    """Counts and curves at each landmark, from summary x landmark x subject."""
-    used, share = weight > 0, weight / weight.sum()
+    """Tabulate the counts, the marginal curves and the adequacy of follow-up at each landmark.
+
+    ``held_out`` is the summaries from ``debiasing``, as summary x landmark x subject.
+    """
+    used = weight > 0
+    share = weight / weight.sum()
     ended = (outcome.time <= times[:, None]) & used
     at_risk = outcome.time >= times[:, None]
     table = RiskTable.count(outcome, weight)
     by_time = zip(held_out[CENSORING], held_out[SURVIVAL], at_risk, strict=True)
     if outcome.entry is None:
-        unfollowed = np.array([_unfollowed(*one, weight, floor) for one in by_time])
+        unfollowed = np.array([_unfollowed(*at_landmark, weight, floor) for at_landmark in by_time])
     else:
-        at_risk, unfollowed = (
-            at_risk & (outcome.entry < times[:, None]),
-            held_out[CENSORING] < floor,
-        )
+        at_risk = at_risk & (outcome.entry < times[:, None])
+        unfollowed = held_out[CENSORING] < floor
     marginal = step_values(table.times, table.curves, times)
+    # The last summary is the fitted survival or, if causes compete, one minus the fitted incidence.
     fitted, debiased = held_out[-1] @ share, held_out[RISK] @ share
     estimates = {
         "survival_kaplan_meier": marginal[0],
@@ -121,27 +141,27 @@ def warn_of_floor(landmarks: pd.DataFrame, outcome: Survival) -> None:
 
 
 def doubts(diagnostics: Diagnostics) -> str:
-    """Sentences on what undermines the intervals, to be shown beside them."""
-    found = ""
+    """Return sentences on what undermines the intervals, or an empty string if nothing does."""
+    text = ""
     if (landmarks := diagnostics.get("landmarks")) is not None:
         times = landmarks["time"][landmarks["floored_share"] > _LARGE_SHARE]
         if len(times):
-            found += (
+            text += (
                 f" They are in doubt at time {', '.join(map('{:g}'.format, times[:5]))}: many "
                 "subjects had almost no chance of being followed, so the result extrapolates."
             )
     if (influence := diagnostics.get("influence")) is not None:
         groups = influence["group"][influence["largest_share"] > _MOST_OF_A_VARIANCE].unique()
         if len(groups):
-            found += (
+            text += (
                 f" They are in doubt for {listing(groups)}: one subject, or cluster, gives most of "
                 "the variance."
             )
-    return found
+    return text
 
 
 def fold_table(outcome: Outcome, folds: np.ndarray) -> pd.DataFrame:
-    """The size of each fold, and its events."""
+    """Tabulate each fold's subjects and, unless the outcome is continuous, its events."""
     table = pd.DataFrame({"fold": np.arange(folds.max() + 1), "subjects": np.bincount(folds)})
     if outcome_kind(outcome) != "continuous":
         table["events"] = np.bincount(folds, outcome_columns(outcome)[-1] == 1).astype(int)
@@ -149,9 +169,11 @@ def fold_table(outcome: Outcome, folds: np.ndarray) -> pd.DataFrame:
 
 
 def mean_over_repeats(tables: list[pd.DataFrame], keys: list[str]) -> pd.DataFrame:
-    """One table from each repeat's. Counts stay whole."""
+    """Average the repeats' tables. A count takes its maximum instead, so that it stays whole."""
     if len(tables) == 1:
         return tables[0]
     rows = pd.concat(tables)
-    how = {c: "mean" if rows[c].dtype.kind == "f" else "max" for c in rows.columns.drop(keys)}
-    return rows.groupby(keys, sort=False, as_index=False).agg(how)
+    aggregations = {
+        name: "mean" if rows[name].dtype.kind == "f" else "max" for name in rows.columns.drop(keys)
+    }
+    return rows.groupby(keys, sort=False, as_index=False).agg(aggregations)

@@ -1,4 +1,8 @@
-"""Whether being missing itself predicts the outcome."""
+"""A test of whether a feature's being missing itself predicts the outcome.
+
+``assembly`` adds its p-values to the diagnostics of the features, and the printout mentions the
+small ones.
+"""
 
 import numpy as np
 from scipy import special
@@ -7,20 +11,22 @@ from bayesstack.core.clusters import independent
 from bayesstack.core.sample import Sample
 from bayesstack.data.features import Encoder
 
-_LEVEL = 0.01
+_LEVEL = 0.01  # The printout names a feature whose corrected p-value is below this.
 
 
 def missingness_p_values(encoder: Encoder, sample: Sample, outcomes: np.ndarray) -> np.ndarray:
-    """For each feature, a test that the outcome has one mean whether or not it is missing.
+    """For each feature, test that the outcome has the same mean whether or not it is missing.
 
-    ``outcomes`` is time x subject, debiased if censored. The score tests have Bonferroni's
-    correction for the times and the incomplete features. A complete feature gets NaN.
+    ``outcomes`` is time x subject, and holds pseudo-outcomes if there is censoring. The score tests
+    have Bonferroni's correction for the times and the incomplete features. A complete feature gets
+    NaN.
     """
-    flags, weight = sample.values[:, encoder.is_flag].T, sample.weight
+    flags = sample.values[:, encoder.is_flag].T
+    weight = sample.weight
     flags, outcomes = (a - np.average(a, 1, weight, keepdims=True) for a in (flags, outcomes))
     covariance = (flags * weight) @ outcomes.T
-    # The robust variance is too small if few values are missing, and the pooled one if their
-    # outcomes vary more.
+    # The robust variance is too small if few values are missing, and the pooled one if those
+    # subjects' outcomes vary more than the others'. So the larger of the two is used.
     robust = (flags * weight) ** 2 @ outcomes.T**2
     pooled = np.outer(flags**2 @ weight**2, np.average(outcomes**2, 1, weight))
     if (clusters := sample.clusters()) is not None:
@@ -36,5 +42,5 @@ def missingness_p_values(encoder: Encoder, sample: Sample, outcomes: np.ndarray)
 
 
 def is_informative(p_values: np.ndarray) -> np.ndarray:
-    """Which of those p-values deserve a word in the summary."""
+    """Mark the p-values that are small enough for the printout to mention."""
     return p_values < _LEVEL

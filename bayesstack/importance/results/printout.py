@@ -1,4 +1,7 @@
-"""How a result shows itself: first whether there is an effect, and then how large it is."""
+"""The text of a printed result: first whether there is an effect, and then how large it is.
+
+``ImportanceResult`` calls ``sections`` whenever it is shown, and ``text.Report`` lays them out.
+"""
 
 from typing import Any
 
@@ -13,7 +16,12 @@ from bayesstack.text import decimals, interval_text, limit_text, p_text
 
 type Sections = list[str | pd.DataFrame]
 
-_MOST_GROUPS, _MOST_TIMES = 40, 4
+# The printout shows at most this many groups and times. The result's table has them all.
+_MOST_GROUPS = 40
+_MOST_TIMES = 4
+_SAME_P_TOLERANCE = 1e-6  # Two p-values that differ by less than this share count as the same.
+_DEFAULT_DECIMALS = 3  # These are shown where there is no standard error to set the precision.
+
 _SIZES = ["estimate", "achieved", "uncorrected", "se", "ci_low", "ci_high"]
 _TESTS = {
     "covariance": "Covariance test",
@@ -28,30 +36,30 @@ _NOTES = {
 
 
 def sections(table: pd.DataFrame, diagnostics: Diagnostics, settings: dict[str, Any]) -> Sections:
-    """Paragraphs and tables."""
+    """Return the paragraphs and tables of the printout, in order."""
     table = in_grid_order(table)
-    found: Sections = [" ".join([f"Importance: {settings['comparison']}.", *_design(settings)])]
-    tested = table.assign(test="split" if settings["inference"] == "split" else "guard")
+    parts: Sections = [" ".join([f"Importance: {settings['comparison']}.", *_design(settings)])]
+    with_tests = table.assign(test="split" if settings["inference"] == "split" else "guard")
     if "tests" in diagnostics:
-        tested = table.merge(diagnostics["tests"], on=["group", "measure"])
+        with_tests = table.merge(diagnostics["tests"], on=["group", "measure"])
     if settings["inference"] not in _NOTES:
-        found += _effects(tested, settings)
-    found += _sizes(table, settings, doubts(diagnostics))
-    notes = _notes(tested, diagnostics, settings)
-    return [*found, " ".join(notes)] if notes else found
+        parts += _effects(with_tests, settings)
+    parts += _sizes(table, settings, doubts(diagnostics))
+    notes = _notes(with_tests, diagnostics, settings)
+    return [*parts, " ".join(notes)] if notes else parts
 
 
 def _design(settings: dict[str, Any]) -> list[str]:
-    """Sentences on who was analysed, and for which risk."""
+    """Return sentences on who was analysed, and for which risk."""
     sentences = [f"{settings['subjects']:,} subjects."]
     if "clusters" in settings:
         sentences = [f"{settings['subjects']:,} rows in {settings['clusters']:,} clusters."]
     if settings.get("copies"):
         sentences.append("Rows that are copies in features and outcome count as one cluster.")
     if "cause" in settings:
-        rivals = listing(settings["competing"])
+        competing = listing(settings["competing"])
         sentences.append(
-            f"The risk is the incidence of {settings['cause']!r}, with {rivals} competing."
+            f"The risk is the incidence of {settings['cause']!r}, with {competing} competing."
         )
     if "start" in settings:
         entry = ", allowing for late entry" if settings["late_entry"] else ""
@@ -62,101 +70,112 @@ def _design(settings: dict[str, Any]) -> list[str]:
 
 
 def _first_groups(title: str, rows: pd.DataFrame) -> Sections:
+    """Return a title and a table, cut to its first groups if there are too many."""
     if len(rows) > _MOST_GROUPS:
         title += f" The first {_MOST_GROUPS} of {len(rows)} groups."
     return [title, rows.head(_MOST_GROUPS)]
 
 
 def _effects(table: pd.DataFrame, settings: dict[str, Any]) -> Sections:
-    """A table of p-values for each distinct test. Most measures share one."""
-    shared: dict[bytes, list[pd.DataFrame]] = {}
+    """Return a table of p-values for each distinct test. Most measures share one test."""
+    by_test: dict[bytes, list[pd.DataFrame]] = {}
     for _, rows in table.groupby("measure", sort=False):
-        shared.setdefault(rows["p_value"].to_numpy().tobytes(), []).append(rows)
-    found: Sections = []
-    for alike in shared.values():
-        times = [rows for _, rows in alike[0].groupby("time", sort=False, dropna=False)]
-        first, title = times[0], "Is there an effect"
-        if len(times) == 1 and not pd.isna(time := first["time"].iloc[0]):
+        by_test.setdefault(rows["p_value"].to_numpy().tobytes(), []).append(rows)
+    parts: Sections = []
+    for measure_tables in by_test.values():
+        by_time = [rows for _, rows in measure_tables[0].groupby("time", sort=False, dropna=False)]
+        first = by_time[0]
+        title = "Is there an effect"
+        if len(by_time) == 1 and not pd.isna(time := first["time"].iloc[0]):
             title += f" at time {time:g}"
-        if len(shared) > 1:
-            title += f" on {', '.join(str(rows['measure'].iloc[0]) for rows in alike)}"
-        shown = pd.DataFrame({"group": first["group"].to_numpy()} | _p_columns(times))
+        if len(by_test) > 1:
+            title += f" on {', '.join(str(rows['measure'].iloc[0]) for rows in measure_tables)}"
+        shown = pd.DataFrame({"group": first["group"].to_numpy()} | _p_columns(by_time))
         if first["test"].nunique() > 1:
             shown["test"] = first["test"].to_numpy()
-        name = "Tests as named" if "test" in shown else _TESTS[first["test"].iloc[0]]
-        adjusted = "p_adjusted" if len(times) == 1 else "the p in brackets"
+        test_name = "Tests as named" if "test" in shown else _TESTS[first["test"].iloc[0]]
+        adjusted = "p_adjusted" if len(by_time) == 1 else "the p in brackets"
         title += (
-            f"? {name}; {adjusted} controls "
+            f"? {test_name}; {adjusted} controls "
             f"{_CORRECTIONS[settings.get('correction', 'fwer')]} among the groups."
         )
         if "p_overall" in shown:
             title += " p_overall is for an effect at any time in follow-up."
-        if len(times) > _MOST_TIMES:
+        if len(by_time) > _MOST_TIMES:
             title += " The result's table has each time's."
         order = np.argsort(first.get("p_overall", first["p_value"]).to_numpy(), kind="stable")
-        found += _first_groups(title, shown.iloc[order])
-    return found
+        parts += _first_groups(title, shown.iloc[order])
+    return parts
 
 
 def _tests_all_follow_up(rows: pd.DataFrame) -> bool:
-    """Whether the rows of an analysis at one time have a p-value for the rest of follow-up too."""
-    return "p_overall" in rows and not np.allclose(rows["p_overall"], rows["p_value"], 1e-6, 0)
+    """Say whether an analysis at one time has a separate p-value for all of follow-up."""
+    return "p_overall" in rows and not np.allclose(
+        rows["p_overall"], rows["p_value"], _SAME_P_TOLERANCE, 0
+    )
 
 
-def _p_columns(times: list[pd.DataFrame]) -> dict[str, list[str]]:
-    def both(rows: pd.DataFrame, *names: str) -> list[str]:
+def _p_columns(by_time: list[pd.DataFrame]) -> dict[str, list[str]]:
+    """Format the columns of p-values, given the table's rows at each time."""
+
+    def with_adjusted(rows: pd.DataFrame, *names: str) -> list[str]:
         return [f"{p_text(p)} ({p_text(adjusted)})" for p, adjusted in rows[list(names)].to_numpy()]
 
-    first, columns = times[0], {}
-    if len(times) == 1:
+    first = by_time[0]
+    columns = {}
+    if len(by_time) == 1:
         names = ["p_value", "p_adjusted"] + ["p_overall"] * _tests_all_follow_up(first)
         return {name: [p_text(p) for p in first[name]] for name in names}
-    if "p_overall" in first:  # a result saved by version 0.1.0 has none
-        columns["p at any time"] = both(first, "p_overall", "p_overall_adjusted")
-    if len(times) <= _MOST_TIMES or not columns:
-        for rows in times:
-            columns[f"p at {rows['time'].iloc[0]:.10g}"] = both(rows, "p_value", "p_adjusted")
+    if "p_overall" in first:  # A result saved by version 0.1.0 lacks this column.
+        columns["p at any time"] = with_adjusted(first, "p_overall", "p_overall_adjusted")
+    if len(by_time) <= _MOST_TIMES or not columns:
+        for rows in by_time:
+            columns[f"p at {rows['time'].iloc[0]:.10g}"] = with_adjusted(
+                rows, "p_value", "p_adjusted"
+            )
     return columns
 
 
 def _sizes(table: pd.DataFrame, settings: dict[str, Any], doubt: str) -> Sections:
-    found: Sections = [
+    """Return a table of estimates and intervals for each measure and time, largest first."""
+    parts: Sections = [
         f"How large is it? {100 * (1 - settings['alpha']):g}% {settings['inference']} intervals, "
         f"each for one group and time.{doubt}"
     ]
-    shown = [name for name in _SIZES if name != "achieved" or _has_allowance(table)]
+    shown_columns = [name for name in _SIZES if name != "achieved" or _has_allowance(table)]
     if len(times := np.unique(table["time"])) > _MOST_TIMES:
-        some = times[np.linspace(0, len(times) - 1, _MOST_TIMES - 1).round().astype(int)]
-        found.append(
-            f"Here are {len(some)} of the {len(times)} times. The table and plot have all."
+        shown_times = times[np.linspace(0, len(times) - 1, _MOST_TIMES - 1).round().astype(int)]
+        parts.append(
+            f"Here are {len(shown_times)} of the {len(times)} times. The table and plot have all."
         )
-        table = table[table["time"].isin(some)]
+        table = table[table["time"].isin(shown_times)]
     for (measure, time), rows in table.groupby(["measure", "time"], sort=False, dropna=False):
         title = str(measure) + ("" if pd.isna(time) else f" at time {time:g}")
-        best = rows.sort_values("estimate", ascending=False, kind="stable")
-        numbers = _rounded(best.filter(["group", *shown]).dropna(axis=1, how="all"))
+        ranked = rows.sort_values("estimate", ascending=False, kind="stable")
+        numbers = _rounded(ranked.filter(["group", *shown_columns]).dropna(axis=1, how="all"))
         for name in ("large", "small"):
-            texts = _set_texts(best, name)
+            texts = _set_texts(ranked, name)
             if len(set(texts)) == 1:
                 title += f"; {name} set {texts[0]}"
             else:
                 numbers[f"{name} set"] = texts
-        found += _first_groups(f"{title}.", numbers)
-    return found
+        parts += _first_groups(f"{title}.", numbers)
+    return parts
 
 
 def _set_texts(rows: pd.DataFrame, name: str) -> list[str]:
-    """A set's predictiveness, with its limits if the result has them."""
+    """Format a feature set's predictiveness, with its limits if the result has them."""
     if f"{name}_low" not in rows:
         return [f"{value:.4g}" for value in rows[name]]
     values = rows[[name, f"{name}_low", f"{name}_high"]]
+    # A 95% interval is about four standard errors wide.
     digits = decimals((values.iloc[:, 2] - values.iloc[:, 1]) / 4)
     return [interval_text(value, low, high, digits) for value, low, high in values.to_numpy()]
 
 
 def _rounded(rows: pd.DataFrame) -> pd.DataFrame:
-    """Numbers as text, to the precision that the standard errors support."""
-    digits = decimals(rows["se"]) if "se" in rows else 3
+    """Format the numbers to the precision that the standard errors support."""
+    digits = decimals(rows["se"]) if "se" in rows else _DEFAULT_DECIMALS
     for name in rows.columns.drop("group"):
         rows[name] = [
             limit_text(value, digits) if name == "ci_low" else f"{value:z.{digits}f}"
@@ -166,10 +185,12 @@ def _rounded(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _has_allowance(table: pd.DataFrame) -> bool:
+    """Say whether any estimate differs from the plain held-out gain, ``achieved``."""
     return "achieved" in table and not table["achieved"].equals(table["estimate"])
 
 
 def _notes(table: pd.DataFrame, diagnostics: Diagnostics, settings: dict[str, Any]) -> list[str]:
+    """Return the closing sentences, on how to read this result."""
     notes = [_NOTES[settings["inference"]]] if settings["inference"] in _NOTES else []
     if settings["comparison"] == "given predictions" and settings["inference"] == "guarded":
         notes.append("Without the features there is no covariance test: this is the plain guard.")
@@ -181,9 +202,9 @@ def _notes(table: pd.DataFrame, diagnostics: Diagnostics, settings: dict[str, An
             notes.append(
                 f"The guard tests {listing(derived)}, which the other features nearly determine."
             )
-    if len(below := table["group"][table["ci_high"] < 0].unique()):
+    if len(harmful := table["group"][table["ci_high"] < 0].unique()):
         notes.append(
-            f"Prediction is clearly better without {listing(below)}: suspect an overfitted model."
+            f"Prediction is clearly better without {listing(harmful)}: suspect an overfitted model."
         )
     elif (table["estimate"] < 0).any():
         notes.append("A negative estimate is noise around zero.")
@@ -195,6 +216,7 @@ def _notes(table: pd.DataFrame, diagnostics: Diagnostics, settings: dict[str, An
 
 
 def _missing_value_notes(features: pd.DataFrame) -> list[str]:
+    """Return sentences on values that were filled in, and on informative missingness."""
     notes = []
     if filled := int(features["filled_in"].sum()):
         notes.append(f"{filled:,} missing feature values were filled in: see the diagnostics.")

@@ -1,14 +1,19 @@
-"""The result of an importance analysis."""
+"""``ImportanceResult``, which every importance analysis returns.
+
+For ``vim``, ``assembly`` builds it after the pipeline has run. Its methods hand their work to
+``printout``, ``difference``, ``plots`` and ``report``.
+"""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from bayesstack.errors import InputError, choose
+from bayesstack.hints import Times
 from bayesstack.importance.curves.nuisance import FittedNuisance
 from bayesstack.importance.oracles.fitted import FittedOracles
 from bayesstack.importance.results.diagnostics import Diagnostics
@@ -19,33 +24,50 @@ from bayesstack.importance.results.rows import AXES, first_positions
 from bayesstack.text import Report
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from xarray import DataArray
 
-_MOST_FORESTS = 4
+_MOST_FORESTS = 4  # With more times than this, plot draws curves in time and not forest plots.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ImportanceResult(Report):
-    """Importance of groups of features.
+    """The importance of groups of features, with its diagnostics and the fits behind it.
+
+    Print it for a summary. The columns of ``table`` are:
+
+    - ``large`` and ``small``: the predictiveness with and without the group, where higher is
+      better. Under ``"guarded"`` inference, each allows for the learners' error. Their limits are
+      ``large_low``, ``large_high``, ``small_low`` and ``small_high``.
+    - ``large_cv`` and ``small_cv``: the plain cross-validated predictiveness of the same two sets.
+    - ``estimate`` and ``se``: the importance, ``large - small``, and its standard error.
+    - ``achieved``: the held-out gain, with no allowance for the learners' error.
+    - ``ci_low`` and ``ci_high``: the confidence interval. ``lower_bound`` is the one-sided limit.
+    - ``band_low`` and ``band_high``: limits that hold at all of the times at once.
+    - ``p_value``: the test of zero importance at one time. ``p_overall`` tests for importance at
+      any time. ``p_adjusted`` and ``p_overall_adjusted`` allow for the number of groups.
 
     Attributes:
-        table: A row for each group, measure and time. ``estimate`` is ``large - small``, the two
-            predictiveness values, where higher is better. Under ``guarded`` each allows for the
-            learners' error, and ``achieved`` is the held-out gain with no allowance.
-            ``lower_bound`` is the one-sided limit. ``p_value`` tests zero importance at one time,
-            and ``p_overall`` at any time; the adjusted ones allow for the number of groups.
-            ``large_cv`` and ``small_cv`` are the sets' plain cross-validated predictiveness.
-            ``band_low`` and ``band_high`` hold at all of the times at once, and ``large_low`` and
-            its like are limits for the two sets.
+        table: A row for each group, measure and time.
         diagnostics: Tables by name, on follow-up, features, folds, learners and tests.
-        settings: The comparison, the mode of inference, alpha and the like.
-        nuisance: The fitted curves, for reuse.
-        oracle: The held-out predictions, for reuse.
-        draws: The values of ``posterior``.
-        cells: The values of ``influence``, for each feature set.
+        settings: How the result was made, such as the comparison, the mode of inference and alpha.
+        nuisance: The fitted curves, which ``vim`` can reuse.
+        oracle: The held-out predictions, which ``vim`` can reuse.
+        draws: The unlabelled array behind ``posterior``.
+        cells: Each feature set's influence values, from which ``influence`` is made.
         keys: The measure, time and group of each row as the table was made, which is the order of
-            ``draws`` and ``cells``. So the table may be sorted in place.
+            ``draws`` and ``cells``. It lets you sort the table in place.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200)
+        >>> models = {"nuisance": bs.KaplanMeier(), "oracle": bs.learners.Linear()}
+        >>> result = bs.vim(X, y, times=[1.0], groups=["x1", "x6"], **models)
+        >>> result.influence.shape  # subject, measure, time and group
+        (200, 1, 1, 2)
+        >>> result.compare("x1", "x6")["versus"].tolist()
+        ['x6']
     """
 
     table: pd.DataFrame
@@ -62,19 +84,29 @@ class ImportanceResult(Report):
             object.__setattr__(self, "keys", self.table[AXES].copy())
 
     def _positions(self) -> np.ndarray:
+        """Return the position that each row of the table had when the table was made."""
         assert self.keys is not None
         return first_positions(self.table, self.keys)
 
     def unsorted(self) -> pd.DataFrame:
-        """A copy of the table with its rows in their original order."""
+        """Undo any sorting of the table.
+
+        Returns:
+            A copy of the table, with its rows in their original order.
+        """
         return self.table.iloc[np.argsort(self._positions())].reset_index(drop=True)
 
-    def _labelled(self, values: np.ndarray, first: dict[str, Any], name: str) -> "DataArray":
-        """An array that ends in measure x time x group, in the order that the table now has."""
+    def _labelled(
+        self, values: np.ndarray, leading_coords: dict[str, Any], name: str
+    ) -> "DataArray":
+        """Label an array that ends in measure x time x group, in the order that the table now has.
+
+        ``leading_coords`` has the coordinates of the axes before those three.
+        """
         import xarray
 
         places = np.unravel_index(self._positions(), values.shape[-3:])
-        coords = first | {axis: np.asarray(self.table[axis].unique()) for axis in AXES}
+        coords = leading_coords | {axis: np.asarray(self.table[axis].unique()) for axis in AXES}
         chosen = values[..., *np.ix_(*map(pd.unique, places))]
         return xarray.DataArray(chosen, coords, list(coords), name)
 
@@ -82,10 +114,13 @@ class ImportanceResult(Report):
     def influence(self) -> "DataArray | None":
         """Each subject's influence on ``achieved``, over subject, measure, time and group.
 
-        It is the subject's weight times the derivative in that weight, averaged over any repeats.
-        So a sum of squares is a variance with no guard, and a sum of products is a covariance.
-        With clusters, first sum within the coordinate ``cluster``.
-        Permutation importance, and a result saved by version 0.1, have none.
+        An influence value is the subject's weight times the derivative in that weight, averaged
+        over any repeats. So a sum of their squares is the paired variance, with no guard added, and
+        a sum of their products is a covariance. With clusters, first sum within the coordinate
+        ``cluster``.
+
+        It is ``None`` for permutation importance, for a pooled result, and for a result saved by
+        version 0.1.
         """
         if self.cells is None:
             return None
@@ -96,10 +131,11 @@ class ImportanceResult(Report):
 
     @property
     def posterior(self) -> "DataArray | None":
-        """With a Bayesian nuisance, the importance over weights, draw, measure, time and group.
+        """Posterior draws of the importance, over weights, draw, measure, time and group.
 
         ``weights="equal"`` shows how far the curves' uncertainty alone moves the estimate.
-        ``weights="bootstrap"`` is a posterior for the importance. It is not a test of zero.
+        ``weights="bootstrap"`` is a posterior for the importance, but is not a test of zero
+        importance. The property is ``None`` unless the nuisance was Bayesian.
         """
         if self.draws is None:
             return None
@@ -107,12 +143,22 @@ class ImportanceResult(Report):
         return self._labelled(self.draws, coords, "importance")
 
     def predictions(
-        self, group: Hashable, target: str = "mean", repeat: int = 0
+        self,
+        group: Hashable,
+        target: Literal["mean", "restricted_mean", "ranking"] = "mean",
+        repeat: int = 0,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A group's held-out predictions from its large and small sets, each subject x time.
+        """Return the held-out predictions that were made with and without a group.
 
-        ``target`` is ``"mean"`` for risks or an uncensored outcome's mean, ``"restricted_mean"``
-        or ``"ranking"``, as far as the measures needed them. The folds are ``oracle.folds``.
+        Args:
+            group: The group's label.
+            target: What is predicted: ``"mean"`` for risks or an uncensored outcome's mean,
+                ``"restricted_mean"``, or ``"ranking"``. Only those that the measures needed were
+                fitted.
+            repeat: The number of the repeat, from 0. Its folds are ``oracle.folds[repeat]``.
+
+        Returns:
+            The predictions with the group and those without it, each as subject x time.
         """
         if self.oracle is None:
             raise InputError("This result fitted no oracles, so it has no predictions.")
@@ -124,10 +170,19 @@ class ImportanceResult(Report):
         return values[large].T.copy(), values[small].T.copy()
 
     def compare(self, a: Hashable, b: Hashable) -> pd.DataFrame:
-        """Group a's importance less group b's, for each measure and time.
+        """Estimate group a's importance less group b's, for each measure and time.
 
-        The limits reach round the differences in both ``estimate`` and ``achieved``, since each
-        group's allowance is uncertain. The two-sided p-value agrees with them.
+        Each group's allowance for the learners' error is uncertain, so the interval covers the
+        difference in ``achieved`` as well as the difference in ``estimate``. The two-sided p-value
+        agrees with that interval.
+
+        Args:
+            a: The label of one group.
+            b: The label of the group whose importance is subtracted.
+
+        Returns:
+            A table with the columns ``group``, ``versus``, ``measure``, ``time``, ``estimate``,
+            ``se``, ``ci_low``, ``ci_high`` and ``p_value``.
         """
         if self.cells is None:
             raise InputError(
@@ -143,11 +198,24 @@ class ImportanceResult(Report):
         measure: str | None = None,
         *,
         top: int | None = 30,
-        time: Any = None,
+        time: Times | None = None,
         time_unit: str | None = None,
-        ax: Any = None,
+        ax: "Axes | Sequence[Axes] | np.ndarray | None" = None,
     ) -> "Figure":
-        """A forest plot or, with more than four times, curves in time. See ``plots.forest``."""
+        """Draw a forest plot or, with more than four times, curves of importance in time.
+
+        See ``plots.forest`` and ``plots.importance_curves``.
+
+        Args:
+            measure: The only measure to show. By default all are shown.
+            top: How many groups to show, those with the largest estimates; ``None`` shows all.
+            time: The time or times to show. If it is given, the plot is always a forest plot.
+            time_unit: The unit of time for the labels, such as ``"days"``.
+            ax: The axes to draw on, one for each panel.
+
+        Returns:
+            The matplotlib figure.
+        """
         from bayesstack.plots import forest, importance_curves
 
         if time is None and self.table["time"].nunique() > _MOST_FORESTS:
@@ -161,7 +229,13 @@ class ImportanceResult(Report):
         title: str = "Variable importance",
         time_unit: str | None = None,
     ) -> None:
-        """Write one self-contained HTML page: cohort, tables, figures, methods and diagnostics."""
+        """Write one self-contained HTML page: cohort, tables, figures, methods and diagnostics.
+
+        Args:
+            path: The file to write, in a folder that exists.
+            title: The page's title.
+            time_unit: The unit of time for the text and the figures, such as ``"days"``.
+        """
         from bayesstack.report.page import write
 
         write(self, path, str(title), time_unit)
@@ -173,7 +247,7 @@ class ImportanceResult(Report):
 def long_table(
     labels: tuple[Hashable, ...], times: np.ndarray, columns: dict[str, dict[str, np.ndarray]]
 ) -> pd.DataFrame:
-    """A row for each measure, time and group, from each measure's time x group arrays."""
+    """Make a row for each measure, time and group, from each measure's time x group arrays."""
     keys = {
         "group": list(labels) * len(times),
         "measure": "",
