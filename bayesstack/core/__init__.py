@@ -1,7 +1,9 @@
 """Pure JAX numerics, for use inside your own ``jit``, ``vmap`` and ``grad``.
 
-``importance`` is the whole estimator. Nothing else here validates its input, and nothing sets a
-precision: use ``jax.enable_x64`` for float64.
+``importance`` is the whole estimator of variable importance. The other names are the kernels that
+it and the curve estimators are built from: regressions, survival curves and measures of
+predictiveness. The kernels do not validate their input. Nothing here sets a precision, so use
+``jax.enable_x64`` for float64.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -47,7 +49,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """The whole estimator is built on these kernels, so it is imported only when it is used."""
+    """Import the whole estimator only when it is used, because it imports these kernels itself."""
     if name not in ("Importance", "importance"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from bayesstack.importance import pure

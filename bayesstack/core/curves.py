@@ -1,4 +1,9 @@
-"""From hazards to survival curves, and from survival curves to debiased ones."""
+"""Kernels that turn hazards into survival curves, and survival curves into pseudo-outcomes.
+
+The curve estimators in ``survival`` use ``stacked_hazards`` and ``curves_from`` to turn their
+fitted regressions into curves. ``importance.debiasing`` then uses ``debiased_steps`` to make each
+subject's doubly robust pseudo-outcomes. Time is always the last axis.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,7 +20,10 @@ from bayesstack.core.numbers import ratio
 def accumulate(
     combine: Callable[[Array, Array], Array], values: Float[Array, "*batch time"]
 ) -> Float[Array, "*batch time"]:
-    """Running product, minimum or difference along time, from 1. A scan compiles quickly."""
+    """Take a running product, minimum or difference along time, starting from 1.
+
+    It is written as a scan, which compiles quickly.
+    """
 
     def step(total: jax.Array, value: jax.Array) -> tuple[jax.Array, jax.Array]:
         total = jnp.asarray(combine(total, value))
@@ -26,7 +34,7 @@ def accumulate(
 
 
 def just_before(curve: Float[Array, "*batch time"]) -> Float[Array, "*batch time"]:
-    """The left limits of a curve that starts at 1."""
+    """Return the left limits of a step curve that starts at 1."""
     return jnp.concatenate([jnp.ones_like(curve[..., :1]), curve[..., :-1]], axis=-1)
 
 
@@ -34,10 +42,20 @@ def just_before(curve: Float[Array, "*batch time"]) -> Float[Array, "*batch time
 def product_integral(
     hazard: Float[ArrayLike, "*batch time"], form: str = "product"
 ) -> Float[Array, "*batch time"]:
-    """Survival from discrete hazards: ``prod(1 - hazard)``, or ``exp(-sum(hazard))``.
+    """Turn discrete hazards into a survival curve.
 
-    >>> product_integral(jnp.array([0.5, 0.5])).tolist()
-    [0.5, 0.25]
+    Args:
+        hazard: The hazard at each time, with time as the last axis.
+        form: ``"product"`` for ``prod(1 - hazard)``, or ``"exp"`` for ``exp(-sum(hazard))``.
+
+    Returns:
+        The chance of surviving beyond each time, in the shape of ``hazard``.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> import jax.numpy as jnp
+        >>> bs.core.product_integral(jnp.array([0.5, 0.5])).tolist()
+        [0.5, 0.25]
     """
     hazard = jnp.asarray(hazard)
     if form not in ("product", "exp"):
@@ -46,25 +64,29 @@ def product_integral(
 
 
 def in_turn(hazards: Array) -> Array:
-    """From each cause's hazard among all at risk, to that among those whom earlier causes left."""
+    """Convert each cause's hazard among all at risk to that among those whom earlier causes left.
+
+    The causes are the leading axis.
+    """
     return ratio(hazards, 1 - (hazards.cumsum(0) - hazards))
 
 
 def curves_from(hazards: Float[Array, "stratum *batch time"], form: str) -> Array:
-    """The *kinds* of curve, from hazards as ``stacked_hazards`` gives them.
+    """Turn hazards, as ``stacked_hazards`` gives them, into every kind of curve.
 
-    They are survival and censoring and then, if causes compete, one minus each one's incidence.
+    The result's leading axis is the *kind*: survival, then the survival curve of censoring and
+    then, if causes compete, one minus each cause's cumulative incidence.
     """
     if len(hazards) == 2:
         return product_integral(hazards, form)
     steps = hazards if form == "product" else -jnp.expm1(-hazards)
-    spared, by_cause = jnp.ones_like(steps[0]), []
+    event_free, by_cause = jnp.ones_like(steps[0]), []
     for step in steps[:-1]:
-        by_cause.append(spared * step)
-        spared *= 1 - step
-    both = product_integral(jnp.stack([1 - spared, steps[-1]]))
-    free_of = accumulate(jnp.subtract, just_before(both[0]) * jnp.stack(by_cause))
-    return jnp.concatenate([both, free_of.clip(0)])
+        by_cause.append(event_free * step)
+        event_free *= 1 - step
+    survival_and_censoring = product_integral(jnp.stack([1 - event_free, steps[-1]]))
+    free_of = accumulate(jnp.subtract, just_before(survival_and_censoring[0]) * jnp.stack(by_cause))
+    return jnp.concatenate([survival_and_censoring, free_of.clip(0)])
 
 
 def chance_at_risk(
@@ -72,7 +94,7 @@ def chance_at_risk(
     share: Float[Array, "stratum *batch"],
     entered: Float[Array, "stratum *batch time"] | None = None,
 ) -> Float[Array, "*batch time"]:
-    """P(W < t <= Y | x), from the arguments of ``stacked_hazards``."""
+    """Compute the chance of being at risk, P(W < t <= Y | x). See ``stacked_hazards``."""
     return (share[..., None] * just_before(remaining) * (1 if entered is None else entered)).sum(0)
 
 
@@ -83,17 +105,38 @@ def stacked_hazards(
     entered: Float[Array, "stratum *batch time"] | None = None,
     censored_first: Float[ArrayLike, "*#time"] = 0.0,
 ) -> Float[Array, "stratum *batch time"]:
-    """Event and censoring hazards by global stacking (Wolock and others, JCGS 2024).
+    """Compute the hazards of the event and of censoring by global survival stacking.
 
-    The leading axis is the stratum: subjects with an event, those of any competing causes, and
-    then censored subjects. Each stratum's hazard is among those whom the earlier ones left.
+    Let Y be the end of follow-up, W the entry time and x the features. With one cause,
+
+        R(t) = q E1(t) (1 - F1(t-)) + (1 - q) E0(t) (1 - F0(t-))
+        event hazard = q dF1 / R
+        censoring hazard = (1 - q) dF0 / (R - q dF1)
+
+    where q is the chance that the event is seen, F1 and F0 are the distributions of Y among events
+    and censorings, and E1 and E0 are their chances of having entered. See Wolock, Gilbert, Simon
+    and Carone (JCGS 2024).
+
+    The leading axis is the stratum: subjects with the event, those with any competing causes, and
+    then censored subjects.
 
     Args:
-        remaining: P(Y > t | stratum, x), non-increasing.
+        remaining: P(Y > t | stratum, x), which must not increase with t.
         share: P(stratum | x).
         entered: P(W < t | Y >= t, stratum, x), under left truncation.
-        censored_first: The chance that a censoring in a cell of the grid precedes an event in
-            it. It is 0 where the cell holds one time, since events come first in a tie.
+        censored_first: The chance that a censoring in a cell of the grid precedes an event in it.
+            It is 0 where the cell holds one time, since events come first in a tie.
+
+    Returns:
+        Each stratum's hazard among those whom the earlier strata left, in the shape of
+        ``remaining``.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> import jax.numpy as jnp
+        >>> remaining = jnp.array([[0.5, 0.0], [0.5, 0.0]])
+        >>> bs.core.stacked_hazards(remaining, jnp.array([0.5, 0.5]))[0].tolist()
+        [0.25, 0.5]
     """
     leaving = share[..., None] * (just_before(remaining) - remaining)
     at_risk = chance_at_risk(remaining, share, entered)
@@ -108,13 +151,15 @@ def stacked_hazards(
 
 
 class FollowUp(NamedTuple):
-    """Subjects' outcomes on a grid whose cell j covers (j - 1, j]. Float32 cannot tie these places.
+    """Subjects' outcomes as positions on a time grid, whose cell j covers (j - 1, j].
+
+    Rounding to float32 could tie two distinct times, but cannot tie these positions.
 
     Attributes:
-        start: Where observation began, if entry is late.
-        stop: Where it ended; after an event, at the end of its cell.
-        event: Whether it ended in an event of any cause.
-        wanted: Whether that was the event of interest.
+        start: The position at which observation began, or ``None`` if nobody enters late.
+        stop: The position at which it ended. After an event, that is the end of the event's cell.
+        event: Whether observation ended in an event of any cause.
+        wanted: Whether it ended in the event of interest.
     """
 
     start: Array | None
@@ -124,10 +169,13 @@ class FollowUp(NamedTuple):
 
     @classmethod
     def on(cls, grid: Array, time: Array, event: Array) -> "FollowUp":
-        """With no late entry and one cause. A censoring inside a cell is at its middle."""
+        """Place outcomes with one cause and no late entry on a grid.
+
+        A censoring inside a cell is placed at the middle of the cell.
+        """
         cell = namespace(grid, time).searchsorted(grid, time)
-        inside = ~event & (grid[cell.clip(max=len(grid) - 1)] != time)
-        return cls(None, cell - 0.5 * inside, event, event)
+        censored_inside = ~event & (grid[cell.clip(max=len(grid) - 1)] != time)
+        return cls(None, cell - 0.5 * censored_inside, event, event)
 
 
 def debiased_steps(
@@ -136,20 +184,25 @@ def debiased_steps(
     observed: Float[Array, "subject time"],
     free_of: Float[Array, "subject time"] | None = None,
 ) -> Float[Array, "subject time"]:
-    """The stand-in for having had no event of interest by each time.
+    """Compute the pseudo-outcome for having had no event of interest by each time.
+
+    This is the recursion of ``debiased_curves``, extended to late entry and competing causes.
 
     Args:
-        follow: The outcomes.
-        survival: The chance of no event of any cause.
-        observed: In each cell, the chance of being at risk over that of having survived.
+        follow: The subjects' outcomes on the grid.
+        survival: The chance of having had no event of any cause.
+        observed: In each cell, the chance of being at risk over that of having survived. Without
+            late entry, this is the chance of being uncensored.
         free_of: One minus the incidence of the event of interest, if causes compete.
     """
     before = just_before(survival)
     hazards = ratio(before - survival, before)[None]
     ended = follow.event[None]
     if free_of is not None:
-        own = ratio(just_before(free_of) - free_of, before).clip(0, hazards[0])
-        hazards, ended = jnp.stack([hazards[0], own]), jnp.stack([follow.event, follow.wanted])
+        cause_hazard = ratio(just_before(free_of) - free_of, before).clip(0, hazards[0])
+        # Row 0 then follows events of any cause, and row 1 the event of interest.
+        hazards = jnp.stack([hazards[0], cause_hazard])
+        ended = jnp.stack([follow.event, follow.wanted])
     start = -1 if follow.start is None else follow.start
 
     def step(debiased: jax.Array, cell: Tree) -> tuple[jax.Array, jax.Array]:
@@ -177,12 +230,38 @@ def debiased_curves(
     censoring_survival: Float[ArrayLike, "subject time"],
     floor: Float[ArrayLike, ""] = 0.01,
 ) -> Float[Array, "subject time"]:
-    """A doubly robust stand-in for ``1{T > t}`` at each time of the grid.
+    """Compute a doubly robust pseudo-outcome for ``1{T > t}`` at each time of a grid.
 
-    ``pi[j] = (1 - hazard[j]) pi[j-1] - (N[j] - A[j] hazard[j]) / G[j-1]``, where N marks an
-    event in the cell, and A is 1 for those at risk throughout, and 1/2 for those censored inside
-    it. Its mean given x is right if either curve is. It may leave [0, 1], and must not be clipped.
-    ``floor`` bounds the censoring curve from below.
+    With S the event's curve, G that of censoring, and ``pi`` equal to 1 before the grid starts,
+
+        hazard[j] = 1 - S[j] / S[j-1]
+        pi[j] = (1 - hazard[j]) pi[j-1] - (N[j] - A[j] hazard[j]) / G[j-1]
+
+    N marks an event in cell j. A is 1 for those who have an event in the cell or are at risk
+    throughout it, 1/2 for those censored inside it, and otherwise 0. The mean of ``pi`` given the
+    features is right if either curve is. For its use in variable importance, see Wolock, Gilbert,
+    Simon and Carone (Biometrika 2025).
+
+    Args:
+        time: The end of each subject's follow-up.
+        event: Whether follow-up ended in the event.
+        grid: Increasing times, each of which ends a cell.
+        event_survival: S, each subject's fitted P(T > t | x) on the grid.
+        censoring_survival: G, each subject's fitted P(C > t | x) on the grid.
+        floor: The least value that G may take, which bounds the weights 1 / G.
+
+    Returns:
+        The pseudo-outcomes, as subject x time. They may leave [0, 1], and must not be clipped.
+
+    Example:
+        With no censoring, the pseudo-outcome is the indicator itself, whatever S is.
+
+        >>> import bayesstack as bs
+        >>> import jax.numpy as jnp
+        >>> time, event, grid = jnp.array([2.0]), jnp.array([True]), jnp.array([1.0, 2.0])
+        >>> survival, uncensored = jnp.array([[0.5, 0.25]]), jnp.ones((1, 2))
+        >>> bs.core.debiased_curves(time, event, grid, survival, uncensored).tolist()
+        [[1.0, 0.0]]
     """
     follow = FollowUp.on(jnp.asarray(grid), jnp.asarray(time), jnp.asarray(event, bool))
     observed = jnp.maximum(just_before(jnp.asarray(censoring_survival)), floor)

@@ -1,6 +1,7 @@
-"""Ridge regression on every column, with its penalty chosen by cross-validation.
+"""Ridge regression on every column, averaged over penalties by cross-validation.
 
-Only products with the design are needed, so tens of thousands of columns are no obstacle.
+This is the kernel of the ``Ridge`` learner, which calls it from ``learners.ridge``. It needs only
+products with the design matrix, so tens of thousands of columns are no obstacle.
 """
 
 from typing import NamedTuple
@@ -14,15 +15,28 @@ from bayesstack.compute.arrays import Array
 from bayesstack.core.losses import Loss, Quadratic, noise_of
 from bayesstack.core.numbers import ratio
 
-# The path starts where the index has a tiny prior variance, and each penalty is a share of the
-# last. Once that variance is sizeable, the path ends when the held-out loss stops falling.
-_FIRST_VARIANCE, _SHRINK, _PATIENCE = 0.003, 0.45, 2
-_LEAST_PENALTIES, _MOST_PENALTIES = 8, 24
-_LEAST_GAIN = 0.05  # in log likelihood
-_MOST_ITERATIONS, _TOLERANCE = 30, 1e-5
+# The path starts at the penalty that gives the index (the linear predictor) this prior variance,
+# which is tiny.
+_FIRST_VARIANCE = 0.003
+# Each penalty is this fraction of the one before. Raising it makes the path finer and longer.
+_SHRINK = 0.45
+# The path ends once the held-out loss has failed to fall for this many penalties in a row.
+_PATIENCE = 2
+# It first takes at least this many penalties, so that the prior variance has become sizeable.
+_LEAST_PENALTIES = 8
+# It ends after this many penalties even if the held-out loss is still falling.
+_MOST_PENALTIES = 24
+# The held-out log likelihood must gain this much for the loss to count as falling.
+_LEAST_GAIN = 0.05
+# Conjugate gradients stop after this many iterations, or once the squared residual is this
+# fraction of the squared gradient.
+_MOST_ITERATIONS = 30
+_TOLERANCE = 1e-5
 
 
 class _ConjugateGradients(NamedTuple):
+    """The state of conjugate gradients after ``number`` iterations. ``step`` is the solution."""
+
     number: Array
     step: Array
     residual: Array
@@ -38,10 +52,11 @@ def penalised_step(
 ) -> Float[Array, "*#batch column"]:
     """Solve ``(X'HX + penalty) step = gradient`` by conjugate gradients. Batch axes broadcast.
 
-    X is centred under H, which profiles out a constant. Columns that are not free stay at zero.
+    X is the design, and the diagonal matrix H holds the subjects' information. X is centred with
+    the weights H, which profiles out an intercept. Columns that are not ``free`` stay at zero.
     """
 
-    def times(direction: Array) -> Array:
+    def hessian_times(direction: Array) -> Array:
         image = information * (direction @ design)
         image -= information * ratio(image.sum(-1), information.sum(-1))[..., None]
         return free * (image @ design.T + penalty[..., None] * direction)
@@ -50,19 +65,22 @@ def penalised_step(
         return (vector**2).sum(-1, keepdims=True)
 
     gradient = free * gradient
-    small = _TOLERANCE * squared(gradient)
+    threshold = _TOLERANCE * squared(gradient)
 
     def improve(state: _ConjugateGradients) -> _ConjugateGradients:
-        image, size = times(state.direction), squared(state.residual)
-        length = (size > small) * ratio(size, (state.direction * image).sum(-1, keepdims=True))
+        image = hessian_times(state.direction)
+        squared_residual = squared(state.residual)
+        length = (squared_residual > threshold) * ratio(
+            squared_residual, (state.direction * image).sum(-1, keepdims=True)
+        )
         residual = state.residual - length * image
-        direction = residual + ratio(squared(residual), size) * state.direction
+        direction = residual + ratio(squared(residual), squared_residual) * state.direction
         return _ConjugateGradients(
             state.number + 1, state.step + length * state.direction, residual, direction
         )
 
     def unsolved(state: _ConjugateGradients) -> Array:
-        return (state.number < _MOST_ITERATIONS) & (squared(state.residual) > small).any()
+        return (state.number < _MOST_ITERATIONS) & (squared(state.residual) > threshold).any()
 
     start = _ConjugateGradients(jnp.array(0), jnp.zeros_like(gradient), gradient, gradient)
     return lax.while_loop(unsolved, improve, start).step
@@ -71,7 +89,11 @@ def penalised_step(
 class DenseSolution(NamedTuple):
     """A ridge regression under each row of weights, averaged over each output's penalties.
 
-    ``fitted`` is the index: the coefficients times the design, plus a constant.
+    Attributes:
+        coefficients: The coefficient of each column.
+        baseline: The part of the fit that does not depend on the features: see ``core.losses``.
+        fitted: Each subject's index, which is the coefficients times the design, plus a constant.
+        penalty: The weighted geometric mean of the penalties that were averaged.
     """
 
     coefficients: Float[Array, "*batch fit output column"]
@@ -81,6 +103,17 @@ class DenseSolution(NamedTuple):
 
 
 class _Path(NamedTuple):
+    """The state of the ridge path.
+
+    Attributes:
+        number: How many penalties have been taken.
+        now: The fits at the latest penalty.
+        average: The weighted average of the fits before it.
+        evidence: The sum of the weights in that average, for each output.
+        least: The least held-out loss so far, for each output.
+        stalled: For how many penalties in a row no output's held-out loss has fallen.
+    """
+
     number: Array
     now: DenseSolution
     average: DenseSolution
@@ -99,57 +132,72 @@ def fit_dense(
 ) -> DenseSolution:
     """Follow the ridge path under each row of weights, with one Newton step for each penalty.
 
-    The fits along the path are averaged, each weighed by its held-out likelihood and by a prior
+    The fits along the path are averaged, each weighted by its held-out likelihood and by a prior
     that is flat in the effects' standard deviation. In a small cohort that is steadier than taking
     the best.
 
     Args:
-        loss: The outcomes.
+        loss: The loss, which holds the outcomes.
         weights: Each fit's training weights. The first fit has the most subjects.
-        validation: The weights of the subjects on which each fit is judged; zeros for none.
-        design: Standardised columns.
-        free: The columns that may be used.
+        validation: The weights of each fit's validation set, which are all zero if it has none.
+        design: The standardised columns.
+        free: A mask of the columns that may be used.
     """
 
-    def near(index: Array, baseline: Array) -> Quadratic:
+    def quadratics(index: Array, baseline: Array) -> Quadratic:
         # One fit's stacked rows stay in a CPU's cache, where all the fits' would not.
         return lax.map(lambda fit: loss.near(*fit), (index, baseline, weights))
 
-    def lower(path: _Path) -> _Path:
-        now, at = path.now, near(path.now.fitted, path.now.baseline)
-        noise = noise_of(loss, jax.tree.map(lambda a: a[0], at), weights[0])
-        # At first the baseline is still settling, so the losses do not compare.
+    def lower_penalty(path: _Path) -> _Path:
+        """Add the current fits to the average, and step to the next lower penalty."""
+        now = path.now
+        quadratic = quadratics(path.now.fitted, path.now.baseline)
+        noise = noise_of(loss, jax.tree.map(lambda a: a[0], quadratic), weights[0])
+        # At first the baseline is still settling, so the losses cannot be compared.
         held_out = jnp.where(
-            path.number > 1, loss.held_out(now.fitted, at.baseline, validation), jnp.inf
+            path.number > 1, loss.held_out(now.fitted, quadratic.baseline, validation), jnp.inf
         )
         least = jnp.minimum(held_out, path.least)
-        earlier = path.evidence * jnp.exp((least - path.least) / noise) * _SHRINK**0.5
-        earlier = jnp.where(path.number > 2, earlier, 0)
-        own = jnp.where(path.number > 1, jnp.exp((least - held_out) / noise), 1)
-        share, average = own / (own + earlier), path.average
+        old_weight = path.evidence * jnp.exp((least - path.least) / noise) * _SHRINK**0.5
+        old_weight = jnp.where(path.number > 2, old_weight, 0)
+        new_weight = jnp.where(path.number > 1, jnp.exp((least - held_out) / noise), 1)
+        share = new_weight / (new_weight + old_weight)
+        average = path.average
         average = DenseSolution(
             average.coefficients + share[:, None] * (now.coefficients - average.coefficients),
-            average.baseline + share * (at.baseline - average.baseline),
+            average.baseline + share * (quadratic.baseline - average.baseline),
             average.fitted + share[:, None] * (now.fitted - average.fitted),
             average.penalty ** (1 - share) * now.penalty**share,
         )
-        penalty, information = _SHRINK * now.penalty, at.information[:, None]
-        score = at.score - information * ratio(at.score.sum(2), information.sum(2))[..., None]
+        penalty = _SHRINK * now.penalty
+        information = quadratic.information[:, None]
+        score = (
+            quadratic.score
+            - information * ratio(quadratic.score.sum(2), information.sum(2))[..., None]
+        )
         gradient = score @ design.T - penalty[:, None] * now.coefficients
         step = penalised_step(design, information, gradient, penalty, free)
         change = step @ design
         change -= ratio((information * change).sum(2), information.sum(2))[..., None]
-        now = DenseSolution(now.coefficients + step, at.baseline, now.fitted + change, penalty)
+        now = DenseSolution(
+            now.coefficients + step, quadratic.baseline, now.fitted + change, penalty
+        )
         falling = (held_out < path.least - _LEAST_GAIN * noise).any()
         stalled = jnp.where(falling, 0, path.stalled + 1)
-        return _Path(path.number + 1, now, average, own + earlier, least, stalled)
+        return _Path(path.number + 1, now, average, new_weight + old_weight, least, stalled)
 
     def unfinished(path: _Path) -> Array:
         falling = (path.number <= _MOST_PENALTIES) & (path.stalled < _PATIENCE)
         return falling | (path.number <= _LEAST_PENALTIES)
 
     index, baseline = (jnp.stack([a] * len(weights)) for a in loss.start())
-    first = jnp.full(index.shape[1], jnp.maximum(free.sum(), 1) / _FIRST_VARIANCE, design.dtype)
-    none = DenseSolution(jnp.zeros((*index.shape[:2], len(design))), baseline, index, first)
-    start = _Path(jnp.array(0), none, none, 0 * first, jnp.inf * first, jnp.array(0))
-    return lax.while_loop(unfinished, lower, start).average
+    first_penalty = jnp.full(
+        index.shape[1], jnp.maximum(free.sum(), 1) / _FIRST_VARIANCE, design.dtype
+    )
+    null_fit = DenseSolution(
+        jnp.zeros((*index.shape[:2], len(design))), baseline, index, first_penalty
+    )
+    start = _Path(
+        jnp.array(0), null_fit, null_fit, 0 * first_penalty, jnp.inf * first_penalty, jnp.array(0)
+    )
+    return lax.while_loop(unfinished, lower_penalty, start).average

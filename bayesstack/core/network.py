@@ -1,4 +1,8 @@
-"""A small feed-forward network, and its training with optax and early stopping."""
+"""A small feed-forward network, and its training with optax and early stopping.
+
+The ``MLP`` learner, ``DeepSurv`` and ``DeepHit`` use this network. ``train`` takes any parameters
+and loss, and ``learners.training`` plans its mini-batches and validation set.
+"""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -12,9 +16,27 @@ from jaxtyping import Float, Int
 
 from bayesstack.compute.arrays import Array, Tree
 
+# A round takes this many steps of the optimiser before it validates. Raising it makes early
+# stopping cheaper and coarser. ``learners.training`` counts rounds by the same number.
+_STEPS_PER_ROUND = 10
+# The learning rate rises linearly over this many steps. The slow start lets validation see the
+# early steps, which are best in a small cohort.
+_WARM_UP_STEPS = 60
+# The linear path's updates are multiplied by this. In a small cohort, linear effects must be
+# learned before the hidden layers overfit.
+_LINEAR_SPEED_UP = 5
+# Gradients are clipped to this norm. Raising it lets an unusual mini-batch count for more.
+_LARGEST_GRADIENT = 5.0
+
 
 class NetworkWeights(NamedTuple):
-    """Hidden layers with SiLU activations, beside a linear path from inputs to outputs."""
+    """The parameters of a network with SiLU activations and a linear path around its layers.
+
+    Attributes:
+        weights: Each layer's matrix as input x output, with the output layer last.
+        biases: Each layer's constants.
+        linear: The matrix that goes straight from the features to the outputs.
+    """
 
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
@@ -22,7 +44,14 @@ class NetworkWeights(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """How a network is trained. Each round is ten steps of AdamW and one validation."""
+    """How a network is trained. Each round is ten steps of AdamW and one validation.
+
+    Attributes:
+        learning_rate: AdamW's learning rate after the warm-up.
+        weight_decay: AdamW's weight decay.
+        rounds: The most rounds to run.
+        patience: Training stops when this many rounds have passed since the best one.
+    """
 
     learning_rate: float
     weight_decay: float
@@ -31,7 +60,7 @@ class Schedule(NamedTuple):
 
 
 def initial_network(sizes: tuple[int, ...], rng: np.random.Generator) -> NetworkWeights:
-    """Random hidden layers and a zero output, so that training starts from the null model."""
+    """Draw random hidden layers and a zero output layer, so training starts at the null model."""
     weights = [rng.standard_normal(shape) / np.sqrt(max(shape[0], 1)) for shape in pairwise(sizes)]
     weights[-1] *= 0
     biases = tuple(np.zeros(size) for size in sizes[1:])
@@ -41,7 +70,7 @@ def initial_network(sizes: tuple[int, ...], rng: np.random.Generator) -> Network
 def forward(
     network: NetworkWeights, x: Float[Array, "subject feature"]
 ) -> Float[Array, "subject output"]:
-    """The network's outputs."""
+    """Compute the network's outputs for each subject."""
     hidden = x
     for weight, bias in zip(network.weights[:-1], network.biases[:-1], strict=True):
         hidden = jax.nn.silu(hidden @ weight + bias)
@@ -49,14 +78,16 @@ def forward(
 
 
 def _hasten(update: Any) -> Any:
-    """In a small cohort, linear effects must be learned before the hidden layers overfit."""
+    """Scale up the update of a network's linear path, and leave any other update alone."""
     return (
-        update._replace(linear=5 * update.linear) if isinstance(update, NetworkWeights) else update
+        update._replace(linear=_LINEAR_SPEED_UP * update.linear)
+        if isinstance(update, NetworkWeights)
+        else update
     )
 
 
 def map_outputs(network: NetworkWeights, matrix: Any) -> NetworkWeights:
-    """The network whose outputs are this one's times a matrix."""
+    """Return the network whose outputs are this network's outputs times a matrix."""
     (*weights, weight), (*biases, bias) = network.weights, network.biases
     return NetworkWeights(
         (*weights, weight @ matrix), (*biases, bias @ matrix), network.linear @ matrix
@@ -64,7 +95,15 @@ def map_outputs(network: NetworkWeights, matrix: Any) -> NetworkWeights:
 
 
 class _Training(NamedTuple):
-    """``best`` has the ``least`` loss. ``current`` is the parameters and the optimiser's state."""
+    """The state of training.
+
+    Attributes:
+        rounds: How many rounds have been run.
+        best_round: The round with the least validation loss.
+        least: That loss.
+        best: The parameters after that round.
+        current: The latest parameters, and the optimiser's state.
+    """
 
     rounds: Array
     best_round: Array
@@ -84,45 +123,47 @@ def train[P](
     """Minimise ``loss(parameters, rows, weights)``, keeping the best parameters on validation.
 
     Args:
-        loss: A weighted mean over the given rows.
-        start: Initial parameters.
-        batches: Row numbers of the mini-batches, which are used in turn.
-        training: Their weights; zero for padding.
-        validation: Row numbers and weights on which training is stopped. If every weight is
-            zero, it runs to the end.
-        schedule: Rates and lengths.
+        loss: A function that gives the weighted mean loss over some rows.
+        start: The initial parameters.
+        batches: The row numbers of the mini-batches, which are used in turn.
+        training: The weights of those rows, which are zero for padding.
+        validation: The row numbers and weights of the validation set, by which training is stopped.
+            If every weight is zero, training runs to the end.
+        schedule: The optimiser's rates, and how long to train.
 
     Returns:
-        The parameters, and the number of steps that reached them.
+        The best parameters, and the number of steps that reached them.
     """
-    import optax  # slow to import, and needed only here
+    import optax  # It is slow to import, and is needed only here.
 
     def rate(step: Array) -> Array:
-        # The slow start lets validation see the early steps, which are best in a small cohort.
-        return schedule.learning_rate * jnp.minimum((step + 1) / 60, 1)
+        return schedule.learning_rate * jnp.minimum((step + 1) / _WARM_UP_STEPS, 1)
 
     optimiser = optax.chain(
-        optax.clip_by_global_norm(5.0), optax.adamw(rate, weight_decay=schedule.weight_decay)
+        optax.clip_by_global_norm(_LARGEST_GRADIENT),
+        optax.adamw(rate, weight_decay=schedule.weight_decay),
     )
 
     def step(k: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
-        parameters, moments = state
+        parameters, optimiser_state = state
         k = k % len(batches)
         gradient = jax.grad(loss)(parameters, batches[k], training[k])
-        updates, moments = optimiser.update(gradient, moments, parameters)
+        updates, optimiser_state = optimiser.update(gradient, optimiser_state, parameters)
         updates = jax.tree.map(
             _hasten, updates, is_leaf=lambda node: isinstance(node, NetworkWeights)
         )
-        return optax.apply_updates(parameters, updates), moments
+        return optax.apply_updates(parameters, updates), optimiser_state
 
     def one_round(state: _Training) -> _Training:
         done = state.rounds + 1
-        current = lax.fori_loop(10 * state.rounds, 10 * done, step, state.current)
-        value = loss(current[0], *validation)
-        better = value <= state.least
+        current = lax.fori_loop(
+            _STEPS_PER_ROUND * state.rounds, _STEPS_PER_ROUND * done, step, state.current
+        )
+        validation_loss = loss(current[0], *validation)
+        better = validation_loss <= state.least
         best = jax.tree.map(lambda new, old: jnp.where(better, new, old), current[0], state.best)
         best_round = jnp.where(better, done, state.best_round)
-        return _Training(done, best_round, jnp.fmin(value, state.least), best, current)
+        return _Training(done, best_round, jnp.fmin(validation_loss, state.least), best, current)
 
     def unfinished(state: _Training) -> Array:
         return (state.rounds < schedule.rounds) & (
@@ -130,6 +171,6 @@ def train[P](
         )
 
     least = jnp.array(jnp.inf, training.dtype)
-    first = _Training(jnp.array(0), jnp.array(0), least, start, (start, optimiser.init(start)))
-    last = lax.while_loop(unfinished, one_round, first)
-    return last.best, 10 * last.best_round
+    initial = _Training(jnp.array(0), jnp.array(0), least, start, (start, optimiser.init(start)))
+    final = lax.while_loop(unfinished, one_round, initial)
+    return final.best, _STEPS_PER_ROUND * final.best_round

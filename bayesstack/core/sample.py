@@ -1,4 +1,8 @@
-"""The subjects that models are fitted to: encoded features, weights and a censored outcome."""
+"""The subjects that models are fitted to: encoded features, weights and a censored outcome.
+
+The readers in ``data`` validate what the user passed and make these containers. The learners, the
+curve estimators and every stage of importance then work on them.
+"""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
@@ -13,9 +17,14 @@ from bayesstack.core.clusters import Clusters
 
 @dataclass(frozen=True)
 class Features:
-    """Encoded features. Column j of ``values`` comes from the feature ``names[owner[j]]``.
+    """A matrix of encoded features, in which a factor may take several columns.
 
-    ``redundant`` marks a factor's first level where its other columns determine it.
+    Attributes:
+        values: The matrix, as subject x encoded column.
+        owner: The feature that each column comes from, as a position in ``names``.
+        names: The names of the user's features.
+        labels: A label for each encoded column.
+        redundant: A mask that marks a factor's first level where its other columns determine it.
     """
 
     values: Array
@@ -26,10 +35,11 @@ class Features:
 
     @classmethod
     def unnamed(cls, values: Array, owner: np.ndarray | None = None) -> Self:
-        """Columns that have no names. By default each is a feature of its own."""
+        """Wrap columns that have no names. By default each column is a feature of its own."""
         width = values.shape[1]
         owner = np.arange(width) if owner is None else owner
-        names, labels = tuple(range(owner.max(initial=-1) + 1)), tuple(map(str, range(width)))
+        names = tuple(range(owner.max(initial=-1) + 1))
+        labels = tuple(map(str, range(width)))
         return cls(values, owner, names, labels, np.zeros(width, bool))
 
     def __len__(self) -> int:
@@ -41,17 +51,19 @@ class Features:
 
 @dataclass(frozen=True)
 class Sample:
-    """The subjects that a batch of fits shares. Only the features' values may be traced.
+    """The subjects that a batch of fits shares. Only the features' values may be traced by JAX.
 
     Attributes:
-        features: Their encoded features.
-        weight: Their sample weights, whatever the fit. Shapes are planned from their sum.
-        subjects: Their positions in the user's data.
+        features: The subjects' encoded features.
+        weight: The subjects' sample weights, which are the same for every fit. The shapes of the
+            fits' arrays are planned from their sum.
+        subjects: The subjects' positions in the user's data.
         cohort: The number of rows in the user's data.
-        width: The number of its encoded columns. The features may have gained others since.
-        index: Its rows' labels, if they have any.
-        seed: For anything random.
-        cluster: A number for each subject, if some are not independent.
+        width: The number of encoded columns in the user's data. ``features`` may have gained others
+            since.
+        index: The row labels of the user's data, if it has any.
+        seed: The seed for anything that is random.
+        cluster: The number of each subject's cluster, if some subjects are not independent.
     """
 
     features: Features
@@ -73,23 +85,26 @@ class Sample:
         seed: int,
         cluster: np.ndarray | None = None,
     ) -> Self:
-        """All of the user's rows."""
+        """Make the sample that holds all of the user's rows."""
         rows, width = features.values.shape
         return cls(features, weight, np.arange(rows), rows, width, index, seed, cluster)
 
     @property
     def values(self) -> Array:
-        """Subject x encoded column."""
+        """The encoded features, as subject x encoded column."""
         return self.features.values
 
     def clusters(self, means: int = 1) -> Clusters | None:
-        """See ``Clusters.from_labels``."""
+        """Return the clusters, or ``None`` if subjects are independent.
+
+        ``means`` is the number of means on which the influence values were centred.
+        """
         return (
             None if self.cluster is None else Clusters.from_labels(self.cluster, self.weight, means)
         )
 
     def once[T](self, compute: Callable[..., T], *arguments: Hashable) -> T:
-        """``compute(self, *arguments)``, kept for all the regressions that share these subjects."""
+        """Return ``compute(self, *arguments)``, cached for all fits that share these subjects."""
         if (compute, arguments) not in self._computed:
             self._computed[compute, arguments] = compute(self, *arguments)
         return self._computed[compute, arguments]
@@ -109,11 +124,12 @@ class Survival:
     """A validated censored outcome.
 
     Attributes:
-        time: The end of follow-up.
-        event: Whether it ended in an event of any cause.
-        entry: Its start, if that may be after time 0.
-        cause: If causes compete: 0 for none, 1 for the event of interest, and 2, 3, ... for others.
-        causes: The user's codes for 1, 2, ...
+        time: The end of each subject's follow-up.
+        event: Whether follow-up ended in an event of any cause.
+        entry: The start of follow-up, if that may be after time 0.
+        cause: If causes compete, how follow-up ended: 0 for censoring, 1 for the event of interest,
+            and 2, 3, ... for competing causes.
+        causes: The user's codes for the causes 1, 2, ...
     """
 
     time: Array
@@ -140,26 +156,30 @@ class Survival:
         return [self.wanted, *competing_causes, ~self.event]
 
     def columns(self) -> list[Array]:
-        """The time, any entry, and the event or its cause."""
+        """Return the time, the entry if there is one, and the event indicator or the cause."""
         entry = [] if self.entry is None else [self.entry]
         return [self.time, *entry, self.event if self.cause is None else self.cause]
 
     def any_cause(self) -> "Survival":
-        """With every cause as the event."""
+        """Return the outcome in which every cause counts as the event."""
         return Survival(self.time, self.event, self.entry)
 
     def cause_specific(self, number: int = 0) -> "Survival":
-        """With one cause as the event, and the others censored: right for its hazard alone."""
+        """Return the outcome in which one cause is the event, and the others count as censoring.
+
+        That is right for the cause's hazard, but not for its incidence. ``number`` counts from 0,
+        which is the event of interest.
+        """
         return Survival(self.time, self.strata[number], self.entry)
 
     def with_one_competing_cause(self) -> "Survival":
-        """With all competing causes as one, and with the codes 1 and 2."""
+        """Merge all competing causes into one, and recode the causes as 1 and 2."""
         if self.cause is None:
             return self
         return replace(self, cause=self.cause.clip(max=2), causes=(1, 2))
 
     def to_array(self) -> np.ndarray:
-        """A structured array as ``surv`` makes, with the fields in scikit-survival's order."""
+        """Return a structured array as ``surv`` makes, with fields in scikit-survival's order."""
         fields = {"event": self.wanted, "time": self.time, "entry": self.entry}
         if self.cause is not None:
             fields["ended_by"] = np.array([None, *self.causes], object)[self.cause]
@@ -167,7 +187,7 @@ class Survival:
         return np.asarray(np.rec.fromarrays(list(present.values()), names=list(present)))
 
     def reflected(self) -> "Survival":
-        """A right-truncated outcome with time reversed, which makes it left-truncated."""
+        """Reverse the time of a right-truncated outcome, which makes it left-truncated."""
         assert self.entry is not None
         # A subject whose entry equals its time is seen, so it enters just before.
         return Survival(-self.time, self.event, np.nextafter(-self.entry, -np.inf))

@@ -1,4 +1,8 @@
-"""Random numbers for plans, such as inner folds, which depend on a seed and never on the data."""
+"""Random numbers for plans, such as inner folds, which depend on a seed and never on the data.
+
+``seed_from`` turns the user's ``random_state`` into one seed for a call. Each part of the package
+that needs random numbers then draws them from its own ``Stream`` under that seed.
+"""
 
 from enum import IntEnum
 
@@ -6,27 +10,30 @@ import numpy as np
 
 
 class Stream(IntEnum):
-    """Each use has its own numbers, so that a change in one moves no other."""
+    """The uses of random numbers. Each has its own stream, so a change in one moves no other."""
 
-    MARKER = 0
-    LAYOUT = 1
-    INNER_FOLDS = 2
-    NETWORKS = 3
-    POSTERIORS = 4
-    SUBJECTS = 5
-    PROJECTED_ROWS = 6
-    FOLDS = 7
-    TREES = 8
-    TESTED_ROWS = 9
-    MULTIPLIERS = 10
-    ORDERS = 11
-    BANDS = 12
+    MARKER = 0  # the simulated marker that sizes a gain too small for the learners to notice
+    LAYOUT = 1  # the order in which subjects are laid out in chunks
+    INNER_FOLDS = 2  # a learner's cross-validation folds
+    NETWORKS = 3  # neural networks and the user's own JAX learners
+    POSTERIORS = 4  # the Bayesian learner
+    SUBJECTS = 5  # each repeat's training subsample, and any resampling of its subjects
+    PROJECTED_ROWS = 6  # the subsample to which a large cohort's second regression is fitted
+    FOLDS = 7  # the cross-fitting folds
+    TREES = 8  # boosted trees
+    TESTED_ROWS = 9  # the subsample that the covariance test uses in a very large cohort
+    MULTIPLIERS = 10  # the random signs that give the covariance test's null draws
+    ORDERS = 11  # the orders of the groups that are sampled for Shapley shares
+    BANDS = 12  # the normal draws that give a simultaneous band's critical value
 
     def generator(self, seed: int, *parts: int) -> np.random.Generator:
-        """This stream under a seed."""
+        """Return this stream's generator under a seed. ``parts`` number independent substreams."""
         return np.random.default_rng([seed, self.value, *parts])
 
 
 def seed_from(random_state: int) -> int:
-    """A seed for everything that one call does at random. Its repeats take the next ones."""
+    """Derive the seed for everything that one call does at random.
+
+    The call's repeats take the whole numbers that follow it.
+    """
     return int(np.random.default_rng([random_state]).integers(2**31))
