@@ -1,4 +1,8 @@
-"""The base of every estimator. scikit-learn is slow to import, and a default ``vim`` needs none."""
+"""The scikit-learn base class of the learners and the curve estimators.
+
+It has a module of its own because scikit-learn is slow to import, and a default ``vim`` does not
+need it.
+"""
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -14,12 +18,15 @@ class NotFitted(InputError, NotFittedError):
 
 
 class Estimator(BaseEstimator):
-    """A scikit-learn estimator that encodes its own features. Fitting sets ``encoder_`` last."""
+    """A scikit-learn estimator that encodes its own features.
+
+    ``fit`` sets ``encoder_`` last, so an estimator that has that attribute is fitted.
+    """
 
     encoder_: Encoder
 
     def __sklearn_tags__(self) -> Tags:
-        """Every fit needs an outcome, and its features may have gaps, factors and text."""
+        """Declare that a fit needs an outcome, and accepts missing values, factors and text."""
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
@@ -36,5 +43,5 @@ class Estimator(BaseEstimator):
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        """The names of those features."""
+        """The names of the features seen in fitting."""
         return np.array(self.encoder_.names, object)

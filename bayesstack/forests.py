@@ -1,4 +1,8 @@
-"""scikit-survival's trees, forests, boosting and SVMs, which the ``forests`` extra installs."""
+"""scikit-survival's trees, forests, boosting and SVMs, which the ``forests`` extra installs.
+
+The classes are re-exported unchanged as ``bayesstack.forests``. scikit-survival has the GPL-3
+licence and is optional, so this module is imported only when a user asks for it.
+"""
 
 try:
     from sksurv.ensemble import (

@@ -1,4 +1,8 @@
-"""Named stages of long work, shown on a terminal or in a notebook, and logged with their times."""
+"""Named stages of long work, shown on a terminal or in a notebook, and logged with their times.
+
+An entry point such as ``vim`` opens ``display``. The code below it names each ``stage`` and loops
+through ``steps``. They find the progress bar in a context variable, so none is passed around.
+"""
 
 import contextvars
 import logging
@@ -12,7 +16,7 @@ from typing import Literal
 from bayesstack.errors import choose
 
 type Show = Callable[[str, float], None]
-"""Shows a stage's name, and the share of it that is done."""
+"""A function that shows a stage's name, and the share of the stage that is done."""
 
 logger = logging.getLogger("bayesstack")
 _SHOW: contextvars.ContextVar[Show | None] = contextvars.ContextVar("show", default=None)
@@ -26,12 +30,16 @@ def _in_notebook() -> bool:
 
 @contextmanager
 def display(progress: bool | Literal["auto"]) -> Iterator[None]:
-    """Show the stages inside the block; with "auto", only in a notebook or on a terminal."""
+    """Show a progress bar for the stages inside the block.
+
+    With ``"auto"`` it is shown only in a notebook or on a terminal. A block inside another shares
+    the outer one's bar.
+    """
     watched = _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
     if not choose("progress", progress, {False: False, True: True, "auto": watched}) or _SHOW.get():
         yield
         return
-    with warnings.catch_warnings(action="ignore"):  # a notebook without widgets gets text
+    with warnings.catch_warnings(action="ignore"):  # A notebook without widgets gets text.
         from tqdm.auto import tqdm
 
     with tqdm(total=1, bar_format="{desc} {bar} {elapsed}", leave=progress != "auto") as bar:
@@ -49,8 +57,9 @@ def display(progress: bool | Literal["auto"]) -> Iterator[None]:
 
 @contextmanager
 def stage(name: str) -> Iterator[None]:
-    """One stage of the work. Its time goes to the ``bayesstack`` logger, at level INFO."""
-    start, token = time.perf_counter(), _STAGE.set(name)
+    """Mark one stage of the work. Its time goes to the ``bayesstack`` logger, at level INFO."""
+    start = time.perf_counter()
+    token = _STAGE.set(name)
     if show := _SHOW.get():
         show(name, 0)
     try:

@@ -1,4 +1,9 @@
-"""Users' text, kept as text in a terminal, a web page and a spreadsheet."""
+"""Formatting of results for a terminal, a web page and a spreadsheet.
+
+The printouts, plots, report and command line share these functions. Column names and levels come
+from users' data, so they are escaped: none may act as a control character, as HTML or as a
+spreadsheet's formula.
+"""
 
 import html
 from typing import Any
@@ -6,6 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+# Estimates are shown to at most this many decimals.
+_MOST_DECIMALS = 12
+# They are shown to this many if no standard error is positive.
+_DEFAULT_DECIMALS = 3
+# These measures are shown under another name than the one that users pass.
 _MEASURES = {
     "auc": "AUC",
     "brier": "Brier score",
@@ -18,37 +28,43 @@ _MEASURES = {
 
 
 def printable(value: Any) -> str:
-    """Text with any control character spelled out."""
+    """Return a value as text, with any control character spelled out."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
 def p_text(p: float) -> str:
-    """A p-value to three decimals."""
+    """Format a p-value to three decimals, or as "<0.001"."""
     return f"{p:.3f}" if p >= 0.001 else "<0.001"
 
 
 def measure_name(name: str) -> str:
-    """A measure as a paper names it."""
+    """Return the name that a paper would give a measure."""
     return _MEASURES.get(name, name)
 
 
 def decimals(se: pd.Series) -> int:
-    """How many the standard errors support: two digits of the largest."""
-    typical = se.max()
-    return int(np.clip(1 - np.floor(np.log10(typical)), 0, 12)) if typical > 0 else 3
+    """Choose how many decimals to show: enough for two digits of the largest standard error."""
+    largest = se.max()
+    return (
+        int(np.clip(1 - np.floor(np.log10(largest)), 0, _MOST_DECIMALS))
+        if largest > 0
+        else _DEFAULT_DECIMALS
+    )
 
 
 def limit_text(low: float, digits: int) -> str:
-    """A lower limit. One that excludes zero must not look like zero."""
+    """Format a lower limit. One just above zero gets an exponent, so that it does not read as 0."""
     return format(low, ".0e" if 0 < low < 0.5 * 10.0**-digits else f"z.{digits}f")
 
 
 def interval_text(estimate: float, low: float, high: float, digits: int) -> str:
-    """An estimate, with its limits in brackets."""
+    """Format an estimate, with its limits in brackets."""
     return f"{estimate:z.{digits}f} ({limit_text(low, digits)}, {high:z.{digits}f})"
 
 
 def _text_mapped(table: pd.DataFrame, convert: Any) -> pd.DataFrame:
+    """Apply a function to every string among a table's column names and cells."""
+
     def cell(value: Any) -> Any:
         return convert(value) if isinstance(value, str) else value
 
@@ -60,7 +76,7 @@ def _text_mapped(table: pd.DataFrame, convert: Any) -> pd.DataFrame:
 
 
 def table_text(table: pd.DataFrame, left: bool = False) -> str:
-    """A table for a terminal. One made only of text may be aligned to the left."""
+    """Format a table for a terminal. ``left`` aligns one made only of text to the left."""
     shown = _text_mapped(table, printable)
     if left:
         rows = [list(shown.columns), *shown.to_numpy().tolist()]
@@ -70,12 +86,12 @@ def table_text(table: pd.DataFrame, left: bool = False) -> str:
 
 
 def sections_text(sections: list[str | pd.DataFrame]) -> str:
-    """Paragraphs and tables for a terminal."""
+    """Format paragraphs and tables for a terminal."""
     return "\n\n".join(printable(s) if isinstance(s, str) else table_text(s) for s in sections)
 
 
 def sections_html(sections: list[str | pd.DataFrame]) -> str:
-    """Paragraphs and tables for a notebook. The classes stop MathJax from reading ``$``."""
+    """Format paragraphs and tables for a notebook. The classes stop MathJax from reading ``$``."""
     parts = [
         f"<p>{html.escape(s)}</p>"
         if isinstance(s, str)
@@ -86,7 +102,7 @@ def sections_html(sections: list[str | pd.DataFrame]) -> str:
 
 
 def table_csv(table: pd.DataFrame) -> str:
-    """A table as CSV, with an apostrophe before text that a spreadsheet would run as a formula."""
+    """Format a table as CSV, with an apostrophe before text that a spreadsheet would run."""
 
     def inert(text: str) -> str:
         return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
@@ -95,7 +111,10 @@ def table_csv(table: pd.DataFrame) -> str:
 
 
 class Report:
-    """An object that shows itself as paragraphs and tables."""
+    """A base class for results that show themselves as paragraphs and tables.
+
+    A subclass defines ``_sections``, and so gets its printout for a terminal and for a notebook.
+    """
 
     def _sections(self) -> list[str | pd.DataFrame]:
         raise NotImplementedError

@@ -1,8 +1,10 @@
 """Array operations that are written once, for NumPy's arrays and for JAX's, traced or not.
 
-The estimator follows the arrays that it is given. Under ``jit`` no shape may depend on the data, so
-a selection is padded to the most that it could hold. Otherwise it is exact, which saves work. The
-padding never changes a result.
+The estimator computes with the kind of array that it is given, so one body of code serves ``vim``
+and ``core.importance``. An array is *traced* when it stands for unknown values, as it does under
+``jit``. No shape may then depend on the data, so a selection is padded to the most that it could
+hold. Otherwise a selection has its exact length, which saves work. The padding never changes a
+result.
 """
 
 from collections.abc import Sequence
@@ -12,17 +14,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-if TYPE_CHECKING:  # the two share no base, but JAX's follow NumPy's interface, which is checked
+# The two array classes share no base. JAX's follows NumPy's interface, so type checkers use that.
+if TYPE_CHECKING:
     type Array = np.ndarray | Any
 else:
     Array = jax.Array | np.ndarray
 
 type Tree = Any
-"""Arrays, in any nest of tuples, dictionaries and registered classes."""
+"""A JAX pytree: arrays in any nest of tuples, dictionaries and registered classes."""
 
 
 def _has_leaf(kind: type, trees: Tree) -> bool:
-    """A call asks this ten thousand times, and JAX's classes are slow to say what they are not."""
+    """Tell whether any leaf is an instance of a JAX class.
+
+    An analysis asks this ten thousand times, and ``isinstance`` is slow to fail on JAX's classes,
+    so NumPy's arrays are ruled out first.
+    """
     for leaf in jax.tree_util.tree_leaves(trees):
         if type(leaf) is not np.ndarray and isinstance(leaf, kind):
             return True
@@ -30,22 +37,25 @@ def _has_leaf(kind: type, trees: Tree) -> bool:
 
 
 def namespace(*trees: Tree) -> Any:
-    """``jax.numpy`` if any of the arrays is JAX's, and otherwise ``numpy``."""
+    """Return ``jax.numpy`` if any of the arrays is JAX's, and otherwise ``numpy``."""
     return jnp if _has_leaf(jax.Array, trees) else np
 
 
 def is_traced(*trees: Tree) -> bool:
-    """Whether any of the arrays stands for values that are not known yet."""
+    """Tell whether any of the arrays stands for values that are not known yet, as under ``jit``."""
     return _has_leaf(jax.core.Tracer, trees)
 
 
 def on_device(*trees: Tree) -> bool:
-    """Whether there are JAX arrays, and all have their values."""
+    """Tell whether there are JAX arrays, none of which is traced."""
     return namespace(trees) is jnp and not is_traced(trees)
 
 
 def to_host[T](tree: T) -> T:
-    """JAX's arrays as NumPy's, with floats as float64. Traced ones and all else are left alone."""
+    """Convert JAX's arrays to NumPy's, with floats as float64.
+
+    Traced arrays and all other leaves are left alone.
+    """
 
     def convert(leaf: Any) -> Any:
         if not isinstance(leaf, jax.Array) or isinstance(leaf, jax.core.Tracer):
@@ -57,12 +67,15 @@ def to_host[T](tree: T) -> T:
 
 
 def room(count: Any, most: int) -> int:
-    """A length for so many things: the count itself or, if that is traced, the most it can be."""
+    """Return a length that holds ``count`` entries: that count or, if it is traced, ``most``."""
     return most if is_traced(count) else int(count)
 
 
 def bucket(size: int | np.integer, least: int = 8) -> int:
-    """Round a size up to one of four a doubling, so that similar jobs share compiled code."""
+    """Round a size up, so that similar jobs share compiled code.
+
+    There are four sizes for each doubling: 8, 10, 12, 14, 16, 20, 24, ...
+    """
     wanted = max(int(size), least)
     step = 1 << max((wanted - 1).bit_length() - 3, 0)
     return -(-wanted // step) * step
@@ -78,7 +91,7 @@ def pad(array: Array, size: int, axis: int = 0, mode: str = "constant", **fill: 
 
 
 def widened(rows: Array, most: int) -> Array:
-    """Traced rows, padded to a number that other branches of the computation share."""
+    """Pad traced rows to ``most``, a length that the other branches of the computation share."""
     return pad(rows, most) if is_traced(rows) else rows
 
 
@@ -88,27 +101,27 @@ def _entries(leaves: list[jax.Array], index: int | tuple[int, ...]) -> list[jax.
 
 
 def take[T](tree: T, index: Any) -> T:
-    """The same entry, or entries, of every array in a tree."""
+    """Apply the same index to every array in a tree."""
     leaves, structure = jax.tree.flatten(tree)
     if is_traced(index):
         return jax.tree.unflatten(structure, [jnp.asarray(leaf)[index] for leaf in leaves])
     if on_device(leaves) and all(
         type(k) is int for k in (index if type(index) is tuple else [index])
     ):
-        # One program for the whole tree, where indexing would run two for each array.
-        found = iter(_entries([leaf for leaf in leaves if isinstance(leaf, jax.Array)], index))
-        taken = [next(found) if isinstance(leaf, jax.Array) else leaf[index] for leaf in leaves]
+        # This runs one program for the whole tree, where indexing would run two for each array.
+        entries = iter(_entries([leaf for leaf in leaves if isinstance(leaf, jax.Array)], index))
+        taken = [next(entries) if isinstance(leaf, jax.Array) else leaf[index] for leaf in leaves]
         return jax.tree.unflatten(structure, taken)
     return jax.tree.unflatten(structure, [leaf[index] for leaf in leaves])
 
 
 def stack[T](trees: Sequence[T], axis: int = 0) -> T:
-    """Trees of one structure as a single tree, with a new axis in every array."""
+    """Stack trees of one structure into a single tree, with a new axis in every array."""
     return jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves, axis), *trees)
 
 
 def put(array: Array, index: Any, values: Any) -> Array:
-    """A copy, with some entries replaced."""
+    """Return a copy of an array in which some entries are replaced."""
     if namespace(array, index, values) is jnp:
         return jnp.asarray(array).at[index].set(values)
     copy = np.array(array)
@@ -117,21 +130,21 @@ def put(array: Array, index: Any, values: Any) -> Array:
 
 
 def appended(rows: Array, used: Any, more: Array) -> Array:
-    """More rows after those in use. Traced rows must be ``widened`` enough to hold them."""
+    """Add rows after the ``used`` ones. Traced rows must be ``widened`` enough to hold them."""
     if is_traced(rows):
         return jax.lax.dynamic_update_slice_in_dim(rows, more, used, 0)
     return namespace(rows, more).concatenate([rows, more])
 
 
 def sums_by(group: Array, values: Array, length: int) -> Array:
-    """The sum of the values in each group that is numbered below a length."""
+    """Sum the values in each of ``length`` groups. Groups with higher numbers are dropped."""
     if namespace(group, values) is jnp:
         return jnp.zeros(length).at[group].add(values, mode="drop")
     return np.bincount(group, values, length)[:length]
 
 
 def maxima_by(group: Array, values: Array, least: Array) -> Array:
-    """The largest of the values in each group, or its entry of ``least`` if that is more."""
+    """Return the largest value in each group, or the group's entry of ``least`` if that is more."""
     if namespace(group, values, least) is jnp:
         return jnp.asarray(least).at[group].max(values)
     result = np.array(least)
@@ -140,45 +153,54 @@ def maxima_by(group: Array, values: Array, least: Array) -> Array:
 
 
 def running_total(counts: Array) -> Array:
-    """Cumulative sums along the last axis, starting with a zero."""
+    """Take cumulative sums along the last axis, starting with a zero."""
     return namespace(counts).cumulative_sum(counts, axis=-1, include_initial=True)
 
 
 def distinct(values: Array) -> tuple[Array, Array]:
-    """The sorted distinct entries along the first axis, and each entry's position among them."""
+    """Return the sorted distinct entries of the first axis, and each entry's position among them.
+
+    If the values are traced, the distinct entries are padded to their original number.
+    """
     if is_traced(values):
-        found, position = jnp.unique(values, axis=0, return_inverse=True, size=len(values))
+        unique, position = jnp.unique(values, axis=0, return_inverse=True, size=len(values))
     else:
-        found, position = np.unique(to_host(values), axis=0, return_inverse=True)
-    return found, position.ravel()
+        unique, position = np.unique(to_host(values), axis=0, return_inverse=True)
+    return unique, position.ravel()
 
 
 class Picked(NamedTuple):
-    """Some positions along an axis. Those that are not ``real`` are padding, and come last."""
+    """A selection of positions along an axis, which may be padded to a fixed length.
+
+    Attributes:
+        positions: The selected positions, followed by any padding.
+        real: A mask of the positions that are not padding.
+    """
 
     positions: Array
     real: Array
 
     @property
     def number(self) -> Array:
-        """How many are real."""
+        """How many positions are selected, not counting the padding."""
         return self.real.sum()
 
     def gather(self, values: Array) -> Array:
-        """The picked entries along the first axis, with zeros as padding."""
+        """Return the selected entries along the first axis, with zeros as padding."""
         chosen = take(values, self.positions)
         if isinstance(self.real, np.ndarray) and self.real.all():
             return chosen
-        xp, real = namespace(chosen, self), self.real.reshape(-1, *[1] * (chosen.ndim - 1))
+        xp = namespace(chosen, self)
+        real = self.real.reshape(-1, *[1] * (chosen.ndim - 1))
         return xp.where(real, chosen, xp.zeros((), chosen.dtype))
 
     def mask(self, length: int) -> Array:
-        """Which positions along the whole axis are picked."""
+        """Return a mask of the selected positions along the whole axis, which has this length."""
         return sums_by(self.positions, self.real, length) > 0
 
 
 def listed(mask: Array, length: int) -> Picked:
-    """The first positions at which a mask is true, always padded to a length."""
+    """Select the first positions at which a mask is true, always cut or padded to ``length``."""
     xp = namespace(mask)
     if xp is jnp:
         positions: Array = jnp.nonzero(mask, size=length)[0]
@@ -188,7 +210,10 @@ def listed(mask: Array, length: int) -> Picked:
 
 
 def kept(mask: Array, most: int | None = None) -> Picked:
-    """The positions at which a mask is true, given that there are at most so many."""
+    """Select the positions at which a mask is true, padded only if it is traced.
+
+    The caller promises that there are no more than ``most`` of them.
+    """
     if is_traced(mask):
         return listed(mask, len(mask) if most is None else min(most, len(mask)))
     positions = np.flatnonzero(to_host(mask))
@@ -196,12 +221,19 @@ def kept(mask: Array, most: int | None = None) -> Picked:
 
 
 def narrowed(mask: Array) -> Array | slice:
-    """An index that may skip the entries outside a mask, where they add nothing to a result."""
+    """Return an index that may skip the entries outside a mask, to save work.
+
+    Only a NumPy mask skips them, so those entries must add nothing to the caller's result.
+    """
     return np.flatnonzero(mask) if isinstance(mask, np.ndarray) else slice(None)
 
 
 def strongest(strength: Array, most: int, count: Any = np.inf) -> Picked:
-    """The largest finite values, from the largest down: ``count`` of them, and at most ``most``."""
+    """Select the positions of the largest finite values, from the largest down.
+
+    No more than ``count`` and ``most`` are selected. ``count`` may be traced, while ``most`` bounds
+    the length of the arrays and must be known.
+    """
     xp = namespace(strength, count)
     positions = xp.argsort(-strength, stable=True)[:most]
     real = xp.isfinite(take(strength, positions)) & (xp.arange(len(positions)) < count)

@@ -1,4 +1,8 @@
-"""Passes over a cohort's rows, a chunk at a time, so that memory does not grow with it."""
+"""Passes over a cohort's rows, a chunk at a time, so that working memory does not grow with it.
+
+Predicting curves and debiasing them take many numbers for each subject, so the curve estimators,
+the learners and the stages of importance go through the subjects with these functions.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,17 +17,25 @@ from bayesstack.compute.arrays import Array, Tree, bucket, is_traced, namespace,
 from bayesstack.compute.mapping import compiled, in_threads
 from bayesstack.progress import steps
 
+# At most this many threads work on chunks at once. Raising it uses more cores and more memory.
 _CHUNKS_AT_A_TIME = 2
+# However wide the rows are, a device may take 2 to this power of them in a chunk.
+_LEAST_CHUNK_LOG2 = 5
+# Fewer rows than this are padded to it, so that small jobs share compiled code.
+_LEAST_PADDED_ROWS = 32
 
 
 def row_chunks(rows: int, width: int) -> list[tuple[np.ndarray, int]]:
-    """Row numbers in chunks of one padded size, each with its count of real rows.
+    """Split row numbers into chunks of one size, and return each with its count of real rows.
 
-    A device's part of a chunk holds about ``runtime.chunk_numbers()``, at ``width`` numbers a row.
+    The last row is repeated as padding. A device's part of a chunk holds about
+    ``runtime.chunk_numbers()`` numbers, at ``width`` numbers for each row.
     """
     devices = jax.device_count()
-    most = 1 << max((runtime.chunk_numbers() // max(int(width), 1)).bit_length() - 1, 5)
-    size = devices * min(-(-bucket(rows, 32) // devices), most)
+    most = 1 << max(
+        (runtime.chunk_numbers() // max(int(width), 1)).bit_length() - 1, _LEAST_CHUNK_LOG2
+    )
+    size = devices * min(-(-bucket(rows, _LEAST_PADDED_ROWS) // devices), most)
     return [
         (np.minimum(np.arange(start, start + size), rows - 1), min(size, rows - start))
         for start in range(0, rows, size)
@@ -32,32 +44,35 @@ def row_chunks(rows: int, width: int) -> list[tuple[np.ndarray, int]]:
 
 @jax.jit(donate_argnums=0)
 def _written(whole: jax.Array, rows: Array, part: Array) -> jax.Array:
+    """Write a chunk's results into the whole array, reusing that array's memory."""
     return whole.at[..., rows].set(part)
 
 
 def _assembled[T](function: Callable[[np.ndarray], T], chunks: list[np.ndarray], rows: int) -> T:
-    """Each chunk's results are written into their places as they come, and not all held."""
-    first, rest = function(chunks[0]), [partial(function, numbers) for numbers in chunks[1:]]
+    """Run a function on each chunk, writing results into place so that they are not all held."""
+    first = function(chunks[0])
+    later_jobs = [partial(function, numbers) for numbers in chunks[1:]]
     # A user's model may not be safe in a thread, and several devices need one order of programs.
     if on_device(first) and jax.device_count() == 1:
-        others = in_threads(rest, runtime.threads(_CHUNKS_AT_A_TIME))
+        later_results = in_threads(later_jobs, runtime.threads(_CHUNKS_AT_A_TIME))
     else:
-        others = (job() for job in steps(rest))
+        later_results = (job() for job in steps(later_jobs))
     parts, tree = jax.tree.flatten(first)
-    wholes = [namespace(a).empty((*a.shape[:-1], rows), a.dtype) for a in parts]
-    for numbers, result in zip(chunks, chain([first], others), strict=True):
+    outputs = [namespace(a).empty((*a.shape[:-1], rows), a.dtype) for a in parts]
+    for numbers, result in zip(chunks, chain([first], later_results), strict=True):
         for k, part in enumerate(jax.tree.leaves(result)):
             if isinstance(part, jax.Array):
-                wholes[k] = _written(wholes[k], numbers, part)
+                outputs[k] = _written(outputs[k], numbers, part)
             else:
-                wholes[k][..., numbers] = part
-    return jax.tree.unflatten(tree, wholes)
+                outputs[k][..., numbers] = part
+    return jax.tree.unflatten(tree, outputs)
 
 
 def by_chunks[T](function: Callable[[Array], T], rows: int, width: int, like: Tree) -> T:
-    """A function of row numbers for all rows, a chunk at a time. They are its results' last axis.
+    """Apply a function of row numbers to all rows, a chunk at a time.
 
-    ``like`` is any array that the function reads, which tells whether it is being traced.
+    The rows must be the last axis of each of its results. ``width`` is how many numbers it holds
+    for each row. ``like`` is any array that it reads, which tells whether it is being traced.
     """
     chunks = row_chunks(rows, width)
     if not is_traced(like):
@@ -65,19 +80,20 @@ def by_chunks[T](function: Callable[[Array], T], rows: int, width: int, like: Tr
     if len(chunks) == 1:
         return function(jnp.arange(rows))
     numbers = jnp.arange(len(chunks) * len(chunks[0][0])).clip(max=rows - 1)
-    found = jax.lax.map(function, numbers.reshape(len(chunks), -1))
+    by_chunk = jax.lax.map(function, numbers.reshape(len(chunks), -1))
     return jax.tree.map(
-        lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)[..., :rows], found
+        lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)[..., :rows], by_chunk
     )
 
 
 def by_own_fold[T](
     function: Callable[[Array, np.ndarray], T], folds: Array, count: int, width: int, like: Tree
 ) -> T:
-    """Like ``by_chunks``, where each row needs only its own fold's results.
+    """Work as ``by_chunks`` does, where each row needs only the results for its own fold.
 
-    The function takes row numbers and some folds, and its results lead with those folds. The rows
-    are gone through fold by fold, unless they are traced. Then every fold does every row.
+    The function takes row numbers and fold numbers, and its results have those folds as their
+    leading axis. The rows are taken fold by fold. If they are traced that is impossible, so every
+    fold is computed for every row.
     """
 
     def of_all_folds(rows: Array) -> T:
@@ -88,13 +104,15 @@ def by_own_fold[T](
     size = len(row_chunks(int(np.bincount(folds).max()), width)[0][0])
     members = [np.flatnonzero(folds == fold) for fold in range(count)]
     chunks = [
-        np.resize(own[k : k + size], size) for own in members for k in range(0, len(own), size)
+        np.resize(fold_rows[k : k + size], size)
+        for fold_rows in members
+        for k in range(0, len(fold_rows), size)
     ]
     return _assembled(lambda rows: take(function(rows, folds[rows[:1]]), 0), chunks, len(folds))
 
 
 @compiled
 def own_fold[T](values: T, folds: Array) -> T:
-    """From fold x ... x row to ... x row, each under its own fold."""
+    """Keep each row's values for its own fold, from fold x ... x row to ... x row."""
     xp = namespace(values)
     return jax.tree.map(lambda a: xp.moveaxis(a[folds, ..., xp.arange(len(folds))], 0, -1), values)

@@ -1,4 +1,8 @@
-"""How work is run: traced into the caller's program, or compiled and shared by cores and devices.
+"""Running a function over many items, such as folds, fits or feature sets.
+
+The learners and the stages of importance call ``map_over`` for many small items, and ``each`` for
+sizeable ones. If the arrays are traced, the work becomes part of the caller's program. Otherwise it
+is compiled, and shared among the cores or devices.
 
 Results are of the kind that came in. NumPy's arrays give NumPy's, and JAX's stay on the device.
 """
@@ -32,17 +36,23 @@ from bayesstack.progress import steps
 
 type Function = Callable[..., Any]
 
-_FEW_ITEMS = 10  # so few, such as folds, are taken one by one, which wastes none on padding
+# A CPU takes up to this many items, such as folds, one by one, which wastes no work on padding.
+_FEW_ITEMS = 10
+# An accelerator takes small items in batches of this size, so that any number share a program.
+# Raising it makes fewer calls, and wastes more work on padding.
 _SMALL_BATCH = 32
-_DIVIDED, _WHOLE = PartitionSpec("item"), PartitionSpec()
+# An array is either divided among the devices along its leading axis, or whole on each.
+_DIVIDED = PartitionSpec("item")
+_WHOLE = PartitionSpec()
 
 
 def _mesh() -> Mesh:
+    """Arrange all the devices along one axis, which is named "item"."""
     return jax.make_mesh((jax.device_count(),), ("item",), axis_types=(AxisType.Auto,))
 
 
 def to_device(tree: Tree, spec: PartitionSpec = _WHOLE) -> Tree:
-    """Arrays on the device or, if there are several, on all of them."""
+    """Put arrays on the device. Several devices each get a copy, or a part as ``spec`` says."""
     if jax.device_count() == 1:
         return jax.device_put(tree)
     sharding = NamedSharding(_mesh(), spec)
@@ -50,14 +60,15 @@ def to_device(tree: Tree, spec: PartitionSpec = _WHOLE) -> Tree:
     def place(leaf: Any) -> jax.Array:
         if isinstance(leaf, jax.Array) and len(leaf.sharding.device_set) > 1:
             return jax.device_put(leaf, sharding)
-        array = np.asarray(leaf)  # every process holds it all, and hands its devices their parts
+        # Every process holds the whole array, and hands its own devices their parts.
+        array = np.asarray(leaf)
         return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part])
 
     return jax.tree.map(place, tree)
 
 
 def divided(rows: Array) -> Array:
-    """A chunk of rows that is on several devices, with a part on each."""
+    """Divide a chunk of rows among the devices, if it is a JAX array and there are several."""
     return to_device(rows, _DIVIDED) if on_device(rows) and jax.device_count() > 1 else rows
 
 
@@ -69,7 +80,11 @@ def _program(
     variant: str = "",
     **settings: Any,
 ) -> Function:
-    """``identity`` starts with the module-level function that ``function`` is made from."""
+    """Compile a function for arguments like these, or find it in the cache of programs.
+
+    ``identity`` is the module-level function that ``function`` is made from, followed by whatever
+    else sets it apart.
+    """
     numbers = sum(np.size(leaf) for leaf in jax.tree.leaves(arguments))
     options = runtime.compiler_options(int(numbers), brief)
     key = identity, variant, tuple(options.items()), runtime.is_accelerator()
@@ -79,9 +94,9 @@ def _program(
 
 
 def compiled[F: Function](function: F) -> F:
-    """Make a function one program on JAX's arrays, while it runs as it is on NumPy's.
+    """Make a function one compiled program on JAX's arrays, and leave it as it is on NumPy's.
 
-    Its positional arguments are arrays, and its keywords are hashable settings.
+    The function's positional arguments must be arrays, and its keywords hashable settings.
     """
 
     @functools.wraps(function)
@@ -97,7 +112,7 @@ def compiled[F: Function](function: F) -> F:
 
 
 def in_threads[T](jobs: Sequence[Callable[[], T]], count: int) -> Iterator[T]:
-    """The results of jobs in order, from so many threads that have our settings."""
+    """Run jobs in ``count`` threads that have our JAX settings, and yield the results in order."""
 
     def run(job: Callable[[], T]) -> T:
         with runtime.numerics():
@@ -113,10 +128,10 @@ def in_threads[T](jobs: Sequence[Callable[[], T]], count: int) -> Iterator[T]:
 
 
 def at_once[T](jobs: Sequence[Callable[[], T]], values: Array) -> list[T]:
-    """The results of jobs on some values.
+    """Run jobs that read ``values``, and return their results in order.
 
     Small jobs mostly trace and compile, which leaves cores idle, so they run at the same time.
-    Several devices must get their programs in one order, so there they take turns.
+    Several devices must get their programs in one order, so there the jobs take turns.
     """
     if is_traced(values) or jax.device_count() > 1 or values.size > runtime.SMALL_JOB:
         return [job() for job in jobs]
@@ -124,17 +139,21 @@ def at_once[T](jobs: Sequence[Callable[[], T]], values: Array) -> list[T]:
 
 
 def _finished(result: Tree, to_numpy: bool) -> Tree:
+    """Wait for a result, and convert it to NumPy's arrays if asked."""
     return to_host(result) if to_numpy else jax.block_until_ready(result)
 
 
 def map_over(
     function: Function, items: Tree, /, *shared: Tree, brief: bool = False, **static: Any
 ) -> Tree:
-    """``function(item, *shared, **static)`` in JAX for each of many small items, stacked.
+    """Run ``function(item, *shared, **static)`` in JAX for many small items, and stack the results.
 
-    The leading axis of ``items`` is divided among the devices or, on one CPU, among threads; unless
-    the rows of ``shared`` are ``divided`` already. ``function`` must be a module-level one, so that
-    its compiled code is found again. For ``brief``, see ``runtime.compiler_options``.
+    The leading axis of ``items`` is divided among the devices or, on one CPU, among threads. The
+    exception is when the rows of ``shared`` are ``divided`` among the devices already.
+
+    ``function`` must be defined at module level, so that its compiled code is found again.
+    ``brief`` marks work that takes milliseconds, and so is not worth optimising: see
+    ``runtime.compiler_options``.
     """
 
     def mapped(items: Tree, shared: tuple) -> Tree:
@@ -159,20 +178,22 @@ def _count(items: Tree) -> int:
 
 
 def _in_parts(items: Tree, parts: int) -> tuple[Tree, int]:
-    """Items padded so that they divide evenly, and how many there are in a part."""
-    share = -(-_count(items) // parts)
-    return jax.tree.map(lambda a: pad(a, parts * share, mode="edge"), items), share
+    """Pad items so that they divide evenly into parts, and return them with a part's size."""
+    part_size = -(-_count(items) // parts)
+    return jax.tree.map(lambda a: pad(a, parts * part_size, mode="edge"), items), part_size
 
 
 def _among_threads(
     mapped: Function, program_for: Function, items: Tree, shared: tuple
 ) -> list[Tree]:
-    if (count := _count(items)) == 1:  # copying beforehand and starting a thread would gain nothing
+    """Run batches of the items on one device, in threads, and return each batch's results."""
+    # For one item, copying to the device beforehand and starting a thread would gain nothing.
+    if (count := _count(items)) == 1:
         return [program_for(mapped, arguments=(items, shared))(items, shared)]
     shared = to_device(shared)
     singly = count <= _FEW_ITEMS and not runtime.is_accelerator()
-    items, share = _in_parts(items, count if singly else runtime.threads(count))
-    batches = [take(items, slice(start, start + share)) for start in range(0, count, share)]
+    items, part_size = _in_parts(items, count if singly else runtime.threads(count))
+    batches = [take(items, slice(start, start + part_size)) for start in range(0, count, part_size)]
     program = program_for(mapped, arguments=(batches[0], shared))
     jobs = [lambda batch=batch: jax.block_until_ready(program(batch, shared)) for batch in batches]
     return list(in_threads(jobs, runtime.threads(len(jobs))))
@@ -181,38 +202,47 @@ def _among_threads(
 def _among_devices(
     mapped: Function, program_for: Function, items: Tree, shared: tuple
 ) -> list[Tree]:
-    whole = NamedSharding(_mesh(), _WHOLE)
+    """Run the items on several devices, and return a list that holds one tree of all results."""
+    replicated = NamedSharding(_mesh(), _WHOLE)
     if not all(getattr(a, "is_fully_replicated", True) for a in jax.tree.leaves(shared)):
         # The rows are divided already, and the compiler divides the work as they are.
-        return [program_for(mapped, arguments=(items, shared), out_shardings=whole)(items, shared)]
+        return [
+            program_for(mapped, arguments=(items, shared), out_shardings=replicated)(items, shared)
+        ]
     arguments = to_device(_in_parts(items, jax.device_count())[0], _DIVIDED), to_device(shared)
     by_item = jax.shard_map(
-        mapped, mesh=whole.mesh, in_specs=(_DIVIDED, _WHOLE), out_specs=_DIVIDED, check_vma=False
+        mapped,
+        mesh=replicated.mesh,
+        in_specs=(_DIVIDED, _WHOLE),
+        out_specs=_DIVIDED,
+        check_vma=False,
     )
     return [
-        program_for(by_item, arguments=arguments, out_shardings=whole, variant="by item")(
+        program_for(by_item, arguments=arguments, out_shardings=replicated, variant="by item")(
             *arguments
         )
     ]
 
 
-def _lanes(share: int, numbers: int, most: int | None) -> int:
-    """How many items a device takes at once, where each size is another program to compile.
+def _lanes(per_device: int, numbers: int, most: int | None) -> int:
+    """Choose how many items a device takes at once.
 
-    So it does not depend on how many are wanted or, if they are small, on how many there are.
+    Each size is another program to compile. So the size does not depend on how many items are
+    wanted or, if they are small, on how many there are.
     """
-    if share > 1 and numbers <= runtime.SMALL_JOB:
-        share = _SMALL_BATCH
-    return runtime.lanes(min(share, most or share), numbers)
+    if per_device > 1 and numbers <= runtime.SMALL_JOB:
+        per_device = _SMALL_BATCH
+    return runtime.lanes(min(per_device, most or per_device), numbers)
 
 
 def _in_batches(
     run: Callable[..., Tree], items: Sequence[Callable[[], Tree]], shared: tuple, size: int
 ) -> Iterator[Tree]:
+    """Make and run the items in padded batches of one size, and yield each item's result."""
     for start in steps(range(0, len(items), size)):
         batch = [make() for make in items[start : start + size]]
-        found = run(stack(batch + batch[-1:] * (size - len(batch))), *shared)
-        yield from (take(found, k) for k in range(len(batch)))
+        results = run(stack(batch + batch[-1:] * (size - len(batch))), *shared)
+        yield from (take(results, k) for k in range(len(batch)))
 
 
 def each(
@@ -227,46 +257,50 @@ def each(
     at_a_time: int | None = None,
     **static: Any,
 ) -> Tree:
-    """Like ``map_over``, for sizeable pieces of work such as fits. Items are made as needed.
+    """Work as ``map_over`` does, for sizeable items such as fits, making each only when needed.
 
     Args:
         function: Takes an item, the shared arrays and the static settings.
-        item_of: Makes the item at an index of ``shape``. It may be traced, so use ``take``.
+        item_of: Makes the item at an index of ``shape``. The index may be traced, so this should
+            use ``take``.
         shape: The leading axes of the results.
         *shared: Arrays that every item needs.
-        wanted: The only items to do, in that shape, as for ``over_some``.
-        brief: See ``runtime.compiler_options``.
+        wanted: A mask, in that shape, of the only items to run. The others' results are zeros.
+            Unless it is traced, it must mark at least one.
+        brief: Whether the work takes milliseconds: see ``runtime.compiler_options``.
         light: Whether the function takes NumPy's arrays too, and should then not be compiled.
         at_a_time: The most items that a device may work on at once.
         **static: Hashable settings.
     """
-    count, first = int(np.prod(shape)), item_of(*[0] * len(shape))
-    if is_traced(first, shared, wanted):
+    count = int(np.prod(shape))
+    first_item = item_of(*[0] * len(shape))
+    if is_traced(first_item, shared, wanted):
         shared = jax.tree.map(jnp.asarray, shared)
 
-        def one(number: Array) -> Tree:
+        def run_item(number: Array) -> Tree:
             item = jax.tree.map(jnp.asarray, item_of(*jnp.unravel_index(number, shape)))
             return function(item, *shared, **static)
 
         if wanted is None:
-            results = over(one, jnp.arange(count), numbers_in(first, shared))
+            results = over(run_item, jnp.arange(count), numbers_in(first_item, shared))
         else:
-            results = over_some(one, jnp.ravel(wanted))
+            results = over_some(run_item, jnp.ravel(wanted))
         return jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), results)
     mask = np.ones(shape, bool) if wanted is None else np.asarray(to_host(wanted))
     items = [functools.partial(item_of, *index) for index in np.argwhere(mask).tolist()]
-    if light and namespace(first, shared) is np:
+    if light and namespace(first_item, shared) is np:
         return with_zeros((function(make(), *shared, **static) for make in steps(items)), mask)
     devices = jax.device_count()
-    to_numpy = namespace(first, shared) is np
+    to_numpy = namespace(first_item, shared) is np
     with runtime.numerics():
         if devices > 1 or runtime.is_accelerator():
-            lanes = _lanes(-(-count // devices), numbers_in(first, shared), at_a_time)
+            lanes = _lanes(-(-count // devices), numbers_in(first_item, shared), at_a_time)
             run = functools.partial(map_over, function, brief=brief, **static)
             return with_zeros(_in_batches(run, items, shared, devices * lanes), mask)
         # On one CPU, threads call a program for a single item.
-        shared, bound = to_device(shared), functools.partial(function, **static)
-        program = _program(bound, (function, *static.items()), (first, *shared), brief)
+        shared = to_device(shared)
+        bound = functools.partial(function, **static)
+        program = _program(bound, (function, *static.items()), (first_item, *shared), brief)
         jobs = [lambda make=make: _finished(program(make(), *shared), to_numpy) for make in items]
         return with_zeros(in_threads(jobs, runtime.threads(at_a_time or len(items))), mask)
 
@@ -274,7 +308,8 @@ def each(
 def by_size(function: Callable[[int, np.ndarray], Tree], sizes: np.ndarray) -> Tree:
     """Join the results of ``each`` for items that are padded to different sizes.
 
-    The function takes a size and the mask of the items that are wanted at it.
+    The function takes a size and the mask of the items that have it. It must give zeros for the
+    other items, as ``each`` does, because the results are added.
     """
     parts = [function(size, sizes == size) for size in np.unique(sizes).tolist()]
     return jax.tree.map(lambda *a: sum(a[1:], a[0]), *parts)

@@ -1,4 +1,9 @@
-"""Compiled programs, kept for reuse: a bounded number, and never a stale trace of a user's code."""
+"""A bounded cache of compiled programs, which never reuses a stale trace of a user's code.
+
+``compute.mapping`` compiles through this module. A program of our own is found again by its
+function, settings and argument types. A user's function may read a global that has since changed,
+so a program that calls one is traced every time, and found again by what the trace contains.
+"""
 
 import contextvars
 import hashlib
@@ -13,26 +18,32 @@ import numpy as np
 from jax.extend.core import Literal
 
 MOST_KEPT = 128
-"""A default analysis needs about twenty, or sixty if it is large."""
+"""How many programs are cached. A default analysis needs about twenty, or sixty if it is large."""
 
+# The cache is in order of use, with the least recently used program first.
 _KEPT: OrderedDict[Hashable, Any] = OrderedDict()
 _LOCK = threading.Lock()
+# This collects the user's functions that the trace in progress has called.
 _TRACED: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("traced")
 
 
 @dataclass(frozen=True, eq=False)
 class UsersCode:
-    """A function that may read a global, so that a program which calls it is traced each time."""
+    """A wrapper that marks a user's function, so that a program which calls it is always traced.
+
+    The function may read a global, whose value an earlier trace would have frozen.
+    """
 
     function: Callable[..., Any]
 
     def __call__(self, *arguments: Any) -> Any:
-        """Call it, and tell ``compiled``."""
+        """Call the function, and record that the trace in progress ran a user's code."""
         _TRACED.get([]).append(self.function)
         return self.function(*arguments)
 
 
 def _find(key: Hashable) -> Any:
+    """Return a cached program and mark it as just used, or return ``None``."""
     with _LOCK:
         if key in _KEPT:
             _KEPT.move_to_end(key)
@@ -40,6 +51,7 @@ def _find(key: Hashable) -> Any:
 
 
 def _keep[T](key: Hashable, program: T) -> T:
+    """Cache a program, dropping the least recently used ones if there are too many."""
     with _LOCK:
         _KEPT[key] = program
         while len(_KEPT) > MOST_KEPT:
@@ -48,7 +60,7 @@ def _keep[T](key: Hashable, program: T) -> T:
 
 
 def _inner_constants(jaxpr: Any) -> Iterator[Any]:
-    """The arrays inside a traced computation, at any depth, other than its own ``consts``."""
+    """Yield the arrays inside a traced computation, at any depth, other than its own ``consts``."""
     inner = getattr(jaxpr, "jaxpr", jaxpr)
     atoms = [*inner.outvars, *(atom for equation in inner.eqns for atom in equation.invars)]
     yield from (atom.val for atom in atoms if isinstance(atom, Literal))
@@ -60,7 +72,7 @@ def _inner_constants(jaxpr: Any) -> Iterator[Any]:
 
 
 def _fingerprint(text: str, jaxpr: Any) -> bytes:
-    """Of a computation. Its text leaves large constants out."""
+    """Hash a computation: its text and its constants, since the text leaves large ones out."""
     checksum = hashlib.sha256(text.encode())
     for value in _inner_constants(jaxpr):
         is_key = jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
@@ -69,15 +81,21 @@ def _fingerprint(text: str, jaxpr: Any) -> bytes:
 
 
 def _compiled_by_content(traced: Any, leaves: list[Any], options: dict[str, Any]) -> Any:
-    """The arrays that the code closes over become arguments, so that a kept program holds none."""
-    closed, out_tree = traced.jaxpr, jax.tree.structure(traced.out_info)
+    """Compile a trace of a user's code, unless a program with the same content is cached.
+
+    The arrays that the code closes over become arguments, so that a cached program holds none.
+    """
+    closed = traced.jaxpr
+    out_tree = jax.tree.structure(traced.out_info)
 
     def run(constants: list[Any], *leaves: Any) -> list[Any]:
         return jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves)
 
-    run.__name__, constants = traced.fun_name, list(closed.consts)
+    run.__name__ = traced.fun_name
+    constants = list(closed.consts)
     lowered = jax.jit(run, **options).lower(constants, *leaves)
-    if "callback" in (text := lowered.as_text()):  # the text does not say what is called back
+    # The text does not say which Python function is called back, so such a program is not cached.
+    if "callback" in (text := lowered.as_text()):
         program = lowered.compile()
     else:
         key = _fingerprint(text, closed), repr(options)
@@ -88,14 +106,15 @@ def _compiled_by_content(traced: Any, leaves: list[Any], options: dict[str, Any]
 def compiled(
     function: Callable[..., Any], name: str, identity: Hashable, arguments: tuple, **options: Any
 ) -> Callable[..., Any]:
-    """``function``, compiled for arguments like these.
+    """Return ``function`` compiled for arguments like these, from the cache if possible.
 
     Args:
-        function: Made anew by the caller, so JAX's own caches do not know it.
-        name: For logs and profiles.
-        identity: Whatever tells it from other functions and settings.
-        arguments: Trees of arrays.
-        **options: For ``jax.jit``.
+        function: The function to compile. The caller makes it anew each time, so JAX's own caches
+            do not recognise it.
+        name: The program's name in logs and profiles.
+        identity: A key that tells the function from other functions and settings.
+        arguments: Trees of arrays, whose structure, types and placement the program is made for.
+        **options: Keywords for ``jax.jit``.
     """
     leaves, tree = jax.tree.flatten(arguments)
 

@@ -1,4 +1,9 @@
-"""The machine that compiled code runs on: its precision, cores, devices and memory."""
+"""The machine that compiled code runs on: its precision, cores, devices and memory.
+
+``compute.mapping`` and ``compute.chunks`` ask this module how to compile and how much to run at
+once. JAX's settings are changed only inside ``numerics``, so its global configuration is left
+alone. Users choose the floating-point type with ``precision``.
+"""
 
 import contextvars
 import functools
@@ -14,25 +19,34 @@ from threadpoolctl import ThreadpoolController
 
 from bayesstack.errors import choose
 
+# This holds whether ``precision`` asked for float64, or ``None`` outside its block.
 _DOUBLE: contextvars.ContextVar[bool | None] = contextvars.ContextVar("double", default=None)
+# This XLA option says which operations go to its library of CPU kernels.
 _LIBRARY_OPTION = "xla_cpu_experimental_ynn_fusion_type"
-# A GPU otherwise adds in whatever order its threads arrive, and picks kernels by timing them.
+# These options make a GPU's results repeatable. It otherwise adds in whatever order its threads
+# arrive, and picks kernels by timing them.
 _REPEATABLE = {
     "xla_gpu_deterministic_ops": True,
     "xla_gpu_enable_scatter_determinism_expander": True,
     "xla_gpu_autotune_level": 0,
 }
+# An accelerator's memory holds this many chunks of work. Raising it makes chunks smaller.
 _CHUNKS_IN_MEMORY = 32
+# At most this many pieces of work run at once. Raising it uses more cores and more memory.
+_MOST_THREADS = 8
+# On one CPU, an analysis stays on the device only from this multiple of ``DEVICE_ROWS`` subjects,
+# because there it saves memory and no time.
+_ONE_CPU_MULTIPLE = 8
 _BLAS_LOCK = threading.Lock()
 
 SMALL_JOB = 1_000_000
-"""Up to this many numbers, a job's time is mostly tracing and compiling."""
+"""A job whose arrays hold up to this many numbers spends most of its time tracing and compiling."""
 
 CHUNK_NUMBERS = 8_000_000
 """About how many numbers a CPU holds for one chunk of work."""
 
 BRIEF_ROWS = 8192
-"""Up to this many subjects, summed over fits, a single pass over them is brief."""
+"""A pass over up to this many subjects, summed over fits, is ``brief`` for ``compiler_options``."""
 
 DEVICE_ROWS = 16_384
 """From this many subjects an analysis stays on the device, and every step of it is compiled.
@@ -44,9 +58,22 @@ one CPU that holds for a cohort several times as large: see ``stays_on_device``.
 
 @contextmanager
 def precision(dtype: str) -> Iterator[None]:
-    """Compute in ``"float64"`` or ``"float32"`` inside a ``with`` block.
+    """Choose the floating-point type of compiled code inside a ``with`` block.
 
-    The default is float64, except on a TPU. Results are float64 NumPy arrays either way.
+    The default is float64, except on a TPU. Results are float64 NumPy arrays either way. The
+    functions in ``bayesstack.core`` follow JAX's own setting instead.
+
+    Args:
+        dtype: ``"float64"`` or ``"float32"``.
+
+    Returns:
+        A context manager, which restores the earlier choice when its block ends.
+
+    Example:
+        >>> import bayesstack as bs
+        >>> X, y = bs.datasets.make_lognormal(200, random_state=0)
+        >>> with bs.precision("float32"):
+        ...     model = bs.learners.Linear().fit(X, y["time"])
     """
     token = _DOUBLE.set(choose("precision", dtype, {"float64": True, "float32": False}))
     try:
@@ -56,14 +83,14 @@ def precision(dtype: str) -> Iterator[None]:
 
 
 def double_precision() -> bool:
-    """Whether compiled code runs in float64."""
+    """Tell whether compiled code runs in float64."""
     chosen = _DOUBLE.get()
     return jax.default_backend() != "tpu" if chosen is None else chosen
 
 
 @contextmanager
 def numerics() -> Iterator[None]:
-    """Our settings of JAX, for this thread and this block only."""
+    """Set JAX's float type and full-precision matrix products, for this thread and block only."""
     with jax.enable_x64(double_precision()), jax.default_matmul_precision("highest"):
         yield
 
@@ -75,9 +102,11 @@ def _thread_pools() -> ThreadpoolController:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """For work that alternates NumPy with compiled code: BLAS's idle threads spin on its cores.
+    """Limit BLAS to one thread, for work that alternates between NumPy and compiled code.
 
-    The limit is the whole process's. A second thread would restore the first's, so sets none.
+    BLAS's idle threads would otherwise spin on the cores that the compiled code needs. The limit
+    applies to the whole process. A second thread that enters meanwhile sets none, because on
+    leaving it would restore the first thread's limit.
     """
     if not _BLAS_LOCK.acquire(blocking=False):
         yield
@@ -91,7 +120,7 @@ def one_blas_thread() -> Iterator[None]:
 
 @functools.cache
 def _has_option(name: str, value: Any) -> bool:
-    """Whether this release of XLA knows an option."""
+    """Tell whether this release of XLA knows a compiler option."""
     try:
         jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
@@ -100,7 +129,7 @@ def _has_option(name: str, value: Any) -> bool:
 
 
 def compiler_options(numbers: int, brief: bool = False) -> dict[str, Any]:
-    """For a program whose arguments hold so many numbers.
+    """Choose XLA's options for a program whose arguments hold a given count of numbers.
 
     ``brief`` marks work that takes milliseconds, where optimising the machine code would cost more
     than it saves.
@@ -116,38 +145,50 @@ def compiler_options(numbers: int, brief: bool = False) -> dict[str, Any]:
 
 
 def is_accelerator() -> bool:
-    """Whether compiled code runs on a GPU or a TPU."""
+    """Tell whether compiled code runs on a GPU or a TPU."""
     return jax.default_backend() != "cpu"
 
 
 def stays_on_device(subjects: int) -> bool:
-    """Whether an analysis of so many subjects should. On one CPU, only its memory gains by that."""
-    return subjects >= DEVICE_ROWS * (1 if is_accelerator() or jax.device_count() > 1 else 8)
+    """Tell whether an analysis of this many subjects should keep its arrays on the device.
+
+    On one CPU that saves only memory, so the threshold is higher there.
+    """
+    return subjects >= DEVICE_ROWS * (
+        1 if is_accelerator() or jax.device_count() > 1 else _ONE_CPU_MULTIPLE
+    )
 
 
 def cores() -> int:
-    """How many of the host's cores this process may use."""
-    found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return found or 1
+    """Count the host's cores that this process may use."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return count or 1
 
 
 def threads(count: int) -> int:
-    """How many of so many pieces of work to start at once."""
-    return 1 if is_accelerator() else min(cores(), count, 8)
+    """Choose how many of ``count`` pieces of work to start at once."""
+    return 1 if is_accelerator() else min(cores(), count, _MOST_THREADS)
 
 
 def device_memory() -> int:
-    """An accelerator's bytes; 0 for a CPU."""
+    """Return an accelerator's memory in bytes, or 0 for a CPU."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
 
 
 def chunk_numbers() -> int:
-    """About how many numbers to hold for one chunk of work: a share of an accelerator's memory."""
+    """Return about how many numbers to hold for one chunk of work.
+
+    On an accelerator that is a fixed share of its memory, and never less than on a CPU.
+    """
     return max(CHUNK_NUMBERS, device_memory() // (8 * _CHUNKS_IN_MEMORY))
 
 
 def lanes(count: int, numbers: int) -> int:
-    """How many items to take under one ``vmap``. A CPU is quickest with one, in its cache."""
+    """Choose how many of ``count`` items to take under one ``vmap``, at ``numbers`` numbers each.
+
+    A CPU is quickest with one item, which stays in its cache. An accelerator takes even batches
+    that each fit in a chunk.
+    """
     if not is_accelerator():
         return 1
     batches = -(-count // max(chunk_numbers() // max(numbers, 1), 1))
@@ -155,7 +196,7 @@ def lanes(count: int, numbers: int) -> int:
 
 
 def all_agree(flag: bool) -> bool:
-    """Whether a condition holds in every process of a job, so that all take the same branch."""
+    """Tell whether a condition holds in every process of a job, so that all branch alike."""
     if jax.process_count() == 1:
         return flag
     from jax.experimental import multihost_utils
