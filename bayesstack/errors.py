@@ -16,6 +16,8 @@ _MOST_PROBLEMS = 20
 _MOST_NAMED_COLUMNS = 500
 _MOST_OPTIONS = 12
 
+_PACKAGE = os.path.join(os.path.dirname(__file__), "")
+
 
 class InputError(ValueError):
     """The data or settings cannot be used. The message names the cause and the way out.
@@ -79,7 +81,7 @@ class Problems(dict[Hashable, str]):
 
 def warn(message: str) -> None:
     """Issue an ``AnalysisWarning`` that points at the user's line, outside this package."""
-    warnings.warn(message, AnalysisWarning, skip_file_prefixes=(os.path.dirname(__file__),))
+    warnings.warn(message, AnalysisWarning, skip_file_prefixes=(_PACKAGE,))
 
 
 def listing(values: Iterable[Any], most: int = 5) -> str:

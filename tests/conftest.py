@@ -18,7 +18,7 @@ import bayesstack as bs
 from bayesstack.compute import programs, runtime
 
 ROOT = Path(__file__).parents[1]
-KERNELS = "cox curves dense gram least_squares losses measures network pooled ranking trees"
+KERNELS = "cox curves dense gram least_squares losses measures network pooled trees"
 DECORATING = threading.RLock()
 
 

@@ -17,8 +17,8 @@ from jaxtyping import Float, Int
 from bayesstack.compute.arrays import Array, Tree
 
 # A round takes this many steps of the optimiser before it validates. Raising it makes early
-# stopping cheaper and coarser. ``learners.training`` counts rounds by the same number.
-_STEPS_PER_ROUND = 10
+# stopping cheaper and coarser.
+STEPS_PER_ROUND = 10
 # The learning rate rises linearly over this many steps. The slow start lets validation see the
 # early steps, which are best in a small cohort.
 _WARM_UP_STEPS = 60
@@ -157,7 +157,7 @@ def train[P](
     def one_round(state: _Training) -> _Training:
         done = state.rounds + 1
         current = lax.fori_loop(
-            _STEPS_PER_ROUND * state.rounds, _STEPS_PER_ROUND * done, step, state.current
+            STEPS_PER_ROUND * state.rounds, STEPS_PER_ROUND * done, step, state.current
         )
         validation_loss = loss(current[0], *validation)
         better = validation_loss <= state.least
@@ -173,4 +173,4 @@ def train[P](
     least = jnp.array(jnp.inf, training.dtype)
     initial = _Training(jnp.array(0), jnp.array(0), least, start, (start, optimiser.init(start)))
     final = lax.while_loop(unfinished, one_round, initial)
-    return final.best, _STEPS_PER_ROUND * final.best_round
+    return final.best, STEPS_PER_ROUND * final.best_round

@@ -15,8 +15,8 @@ from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Array, take
 from bayesstack.compute.mapping import map_over
-from bayesstack.core.curves import ratio
 from bayesstack.core.network import NetworkWeights, forward
+from bayesstack.core.numbers import ratio
 from bayesstack.core.pooled import stacked_counts
 from bayesstack.core.sample import Features
 from bayesstack.core.streams import Stream

@@ -14,13 +14,17 @@ import numpy as np
 
 from bayesstack.compute.arrays import Array, bucket, pad
 from bayesstack.core.clusters import shuffled_rows
-from bayesstack.core.network import NetworkWeights, Schedule, initial_network, train
+from bayesstack.core.network import (
+    STEPS_PER_ROUND,
+    NetworkWeights,
+    Schedule,
+    initial_network,
+    train,
+)
 from bayesstack.data.counts import read_count
 from bayesstack.data.values import number_in, whole_number
 from bayesstack.learners.smooth.basis import Basis
 
-# ``core.network.train`` validates once in this many steps, and counts in such rounds.
-_STEPS_A_ROUND = 10
 # The validation set has about this many rows at most. Raising it makes early stopping less noisy
 # and each round slower.
 _MOST_VALIDATION_ROWS = 4096
@@ -107,8 +111,8 @@ class NetworkSettings:
         schedule = Schedule(
             number_in(model.learning_rate, "learning_rate", 0, np.inf, "()"),
             number_in(model.weight_decay, "weight_decay", 0, np.inf, "[)"),
-            -(-read_count(model.max_steps, "max_steps") // _STEPS_A_ROUND),
-            -(-whole_number(model.patience, "patience") // _STEPS_A_ROUND),
+            -(-read_count(model.max_steps, "max_steps") // STEPS_PER_ROUND),
+            -(-whole_number(model.patience, "patience") // STEPS_PER_ROUND),
         )
         return cls(
             start or Layers.read(model.hidden),

@@ -14,8 +14,8 @@ from bayesstack.compute.arrays import running_total, take
 from bayesstack.compute.chunks import row_chunks
 from bayesstack.compute.mapping import map_over
 from bayesstack.core.cox import cox_loss, risk_sets
-from bayesstack.core.curves import ratio
 from bayesstack.core.network import NetworkWeights, forward, map_outputs
+from bayesstack.core.numbers import ratio
 from bayesstack.core.risk_table import RiskTable, share_of, step_values, thinned_times
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.data.outcome import has_roles, read_causes

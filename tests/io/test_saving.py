@@ -171,3 +171,12 @@ def test_no_class_has_changed_the_fields_that_a_file_holds():
         if not issubclass(cls, dict):
             fields[name] = sorted(stored_as.get(k, k) for k in inspect.signature(cls).parameters)
     assert fields == json.loads((DATA / "format.json").read_text())
+
+
+def test_labels_too_large_for_a_signed_integer_are_kept(tmp_path):
+    labels = pd.Index(np.arange(60, dtype=np.uint64) + np.uint64(2**63 - 30))
+    y, large, small = (pd.Series(a, labels) for a in np.random.default_rng(0).normal(size=(3, 60)))
+    result = bs.vim_from_predictions(y, large, small, measure="mse", folds=np.arange(60) % 2)
+    bs.save(result, tmp_path / "result.nc")
+    loaded = bs.load(tmp_path / "result.nc")
+    assert loaded.influence["subject"].values.tolist() == labels.tolist()

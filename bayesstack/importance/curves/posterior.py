@@ -80,9 +80,9 @@ def _one_draw(
         return {m.target: observed_by(m.target, summaries, debiased, grid.last) for m in measures}
 
     observed = jax.tree.map(lambda a: a.swapaxes(0, 1), jax.lax.map(observe, by_fold))
-    by_weighting = jax.vmap(values_of, (None, None, 0, None, None))
+    by_weighting = jax.vmap(values_of, (0, None, None, None, None))
     return jnp.stack([
-        by_weighting(m.function, cells, weights, p, observed[m.target])
+        by_weighting(weights, cells, p, observed[m.target], m.function)
         for m, p in zip(measures, predictions, strict=True)
     ])  # fmt: skip
 

@@ -25,7 +25,7 @@ from bayesstack.errors import warn
 _LIBRARIES = tuple(
     os.path.join(folder, "")
     for folder in (
-        str(Path(__file__).parents[1]),
+        str(Path(__file__).parents[2]),
         sysconfig.get_path("stdlib"),
         site.getusersitepackages(),
         *site.getsitepackages(),

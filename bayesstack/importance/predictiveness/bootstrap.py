@@ -4,25 +4,17 @@
 clusters, are resampled within their folds. A resample only changes the subjects' weights.
 """
 
-from typing import Any
-
 import numpy as np
 
 from bayesstack.compute.arrays import Array, to_host
 from bayesstack.compute.chunks import row_chunks
-from bayesstack.compute.mapping import Function, map_over
+from bayesstack.compute.mapping import map_over
 from bayesstack.core.clusters import Clusters
 from bayesstack.importance.predictiveness.comparison import GUARD
 from bayesstack.importance.predictiveness.evaluation import values_of
 from bayesstack.importance.predictiveness.measures import Measure
 from bayesstack.importance.predictiveness.scoring import Scoring
 from bayesstack.progress import steps
-
-
-def _resampled(
-    weights: Array, cells: Any, predictions: Any, observed: Any, function: Function
-) -> Array:
-    return values_of(function, cells, weights, predictions, observed)
 
 
 def _units(
@@ -75,7 +67,7 @@ def deviations(
     for numbers, real_count in steps(row_chunks(count, weights.size)):
         copies = rng.multinomial(present.sum(1), chance, (len(numbers), len(chance)))
         chunk_values = map_over(
-            _resampled,
+            values_of,
             weights * np.take_along_axis(copies, drawn_with[None], 2),
             (plan.sets, plan.folds),
             *laid_out,

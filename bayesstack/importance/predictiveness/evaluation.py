@@ -176,7 +176,7 @@ def _value(item: Tree, weights: Tree, observed: Tree, _: Array, function: Functi
 
 
 def values_of(
-    function: Function, cells: tuple[Array, Array], weights: Tree, predictions: Tree, observed: Tree
+    weights: Tree, cells: tuple[Array, Array], predictions: Tree, observed: Tree, function: Function
 ) -> Array:
     """Return predictiveness as time x cell, for use inside another compiled function.
 

@@ -97,11 +97,10 @@ def boost(
     shape: tuple[int, ...],
     most: int,
     learning_rate: float = LEARNING_RATE,
-    wanted: Array | None = None,
 ) -> Boosted:
     """Fit the task that ``task_of`` gives at each index of ``shape``, with up to ``most`` trees.
 
-    The results have ``shape`` as their leading axes. ``mapping.each`` describes ``wanted``.
+    The results have ``shape`` as their leading axes.
     """
 
     def item_of(*index: Array) -> Tree:
@@ -109,7 +108,7 @@ def boost(
         return task.outcomes, padded(task.weight), *binned.search(task.visible, task.scores)
 
     settings = np.float64(learning_rate), np.int32(most)
-    return each(_fit_trees, item_of, shape, *settings, wanted=wanted, n_bins=binned.n_bins)
+    return each(_fit_trees, item_of, shape, *settings, n_bins=binned.n_bins)
 
 
 @dataclass(frozen=True)
