@@ -76,3 +76,12 @@ def test_simplex_weights_match_a_general_optimiser():
         lambda w: w @ gram @ w, np.ones(4) / 4, bounds=[(0, 1)] * 4, constraints=total, tol=1e-10
     )
     np.testing.assert_allclose(simplex_minimum(gram), peer.x, atol=1e-4)
+
+
+def test_a_refused_fit_leaves_the_earlier_one_whole():
+    X, y = bs.datasets.make_regression(100)
+    learner = bs.learners.Linear().fit(X, y)
+    before = learner.predict(X)
+    with pytest.raises(bs.InputError, match="rows"):
+        learner.fit(X[X.columns[::-1]], y[:50])
+    np.testing.assert_array_equal(learner.predict(X), before)

@@ -159,3 +159,12 @@ def test_a_failed_write_leaves_the_earlier_file_whole(gbsg_result, tmp_path, mon
     with pytest.raises(OSError, match="No space"):
         bs.save(gbsg_result, path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_labels_too_large_for_a_signed_integer_are_kept(tmp_path):
+    labels = pd.Index(np.arange(60, dtype=np.uint64) + np.uint64(2**63 - 30))
+    y, large, small = (pd.Series(a, labels) for a in np.random.default_rng(0).normal(size=(3, 60)))
+    result = bs.vim_from_predictions(y, large, small, measure="mse", folds=np.arange(60) % 2)
+    bs.save(result, tmp_path / "result.nc")
+    loaded = bs.load(tmp_path / "result.nc")
+    assert loaded.influence["subject"].values.tolist() == labels.tolist()

@@ -49,7 +49,8 @@ class _Writer:
         self.sizes = dict.fromkeys(_STORES, 0)
 
     def array(self, value: np.ndarray) -> Any:
-        if value.dtype.kind not in _STORE_OF:
+        overflows = value.dtype == np.uint64 and value.max(initial=0) >= 2**63
+        if overflows or value.dtype.kind not in _STORE_OF:
             return {"objects": self.encode(value.ravel().tolist()), "shape": value.shape}
         name = _STORE_OF[value.dtype.kind]
         self.stores[name].append(value.astype(_STORES[name], copy=False).ravel())

@@ -31,19 +31,20 @@ class Learner(Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Regress one outcome on X: by logistic regression if it is 0/1, else by least squares."""
-        self.encoder_, features = Encoder.fit(X)
+        encoder, features = Encoder.fit(X)
         n = len(features)
         outcome = read_uncensored(align(y, n, index_of(X), "y"))
         weight = read_weights(sample_weight, n, index_of(X))
         sample = Sample.of(features, weight, index_of(X), seed=0)
-        self.offset_ = None
+        offset = None
         problem: Problem
         if set(np.unique(outcome[weight > 0])) == {0, 1}:
             problem = binary_problem(sample, outcome, weight[None])
-            self.offset_ = float(problem.knots.offset[0, 0])
+            offset = float(problem.knots.offset[0, 0])
         else:
             problem = RealProblem.on_all(sample, outcome[None, None], weight[None])
         self.ensemble_ = solve(self.solver(), problem)
+        self.offset_, self.encoder_ = offset, encoder
         return self
 
     def predict(self, X: Any) -> np.ndarray:
