@@ -20,10 +20,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.tree_util import Partial
 from scipy import special
 
 from bayesstack.compute.arrays import Array, take
+from bayesstack.compute.predictors import Predictor
 from bayesstack.core.pooled import Knots, Rows, Spans, stacked_counts
 
 # ``monotone_steps`` makes a rise r positive as (r + sqrt(r^2 + c m^2)) / 2, where m is the marginal
@@ -181,7 +181,9 @@ def pooled_log_likelihood(deviation: Array, data: PooledData, knots: Knots) -> A
     return data.power * lax.cond(data.cumulative, *(kind.value for kind in kinds), deviation)
 
 
-def subject_log_likelihood(draw: Array, predict: Partial, data: PooledData, knots: Knots) -> Array:
+def subject_log_likelihood(
+    draw: Array, predict: Predictor, data: PooledData, knots: Knots
+) -> Array:
     """Return each subject's log-likelihood under one draw, summed over the regressions.
 
     ``predict`` maps the numbers of a draw and a regression to the log-odds offsets.

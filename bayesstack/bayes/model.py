@@ -6,8 +6,8 @@ marginal log odds there. ``density`` calls this module in sampling, and ``learne
 calls it for all that follows a fit.
 """
 
-import functools
 from collections.abc import Callable
+from dataclasses import field
 from typing import Any
 
 import jax
@@ -25,6 +25,7 @@ from bayesstack.bayes.likelihood import monotone_steps
 from bayesstack.bayes.notes import Notes, taking_notes
 from bayesstack.compute import runtime
 from bayesstack.compute.arrays import take
+from bayesstack.compute.predictors import predictor
 from bayesstack.compute.programs import UsersCode
 from bayesstack.errors import InputError
 
@@ -37,8 +38,6 @@ _BY_DEGREE = np.array([0.6, 0.35, 0.25, 0.2, 0.2, 0.2])
 _BASELINE_DF = 4
 # Where time is a factor, its levels have this prior standard deviation about a quadratic trend.
 _LEVEL_SD = 0.5
-# The prediction functions of this many models are cached.
-_CACHED_PREDICTORS = 16
 
 
 def _baseline(program: Program, design: Design) -> Array:
@@ -158,29 +157,25 @@ def _given(values: dict[str, Array]) -> handlers.substitute:
     )
 
 
-@functools.lru_cache(_CACHED_PREDICTORS)
-def predictor(program: Program) -> Callable[..., Array]:
-    """Return a function that gives the log-odds offsets under one draw of one regression.
+@predictor
+class DrawPredictor:
+    """A model with its posterior draws, and with some subjects' design."""
 
-    Its last two arguments are the numbers of the draw and of the regression, and its result is knot
-    x subject.
-    """
+    program: Program = field(metadata={"static": True})
+    design: Design
+    views: View
+    cumulative: Array
+    draws: dict[str, Array]
+    detail: Detail | None
 
-    def predict(
-        design: Design,
-        views: View,
-        cumulative: Array,
-        draws: dict[str, Array],
-        detail: Detail | None,
-        draw: Array,
-        fit: Array,
-    ) -> Array:
-        view = take(views, fit)
-        values = take(draws, (fit, draw))
-        fit_design = design.for_fit(view)
-        waves: Any = 0.0 if detail is None else detail.at(fit_design, draw, fit)
+    def __call__(self, draw: Array, fit: Array) -> Array:
+        """Return one regression's log-odds offsets under one draw, as knot x subject."""
+        view = take(self.views, fit)
+        values = take(self.draws, (fit, draw))
+        fit_design = self.design.for_fit(view)
+        waves: Any = 0.0 if self.detail is None else self.detail.at(fit_design, draw, fit)
         with _given(values):
-            deviation = _with_time(program, fit_design, values["baseline"], waves)
+            deviation = _with_time(self.program, fit_design, values["baseline"], waves)
 
         def monotone() -> Array:
             """Predict the monotone curve, since that is what the interval likelihood fitted."""
@@ -189,9 +184,7 @@ def predictor(program: Program) -> Callable[..., Array]:
             rises = below @ monotone_steps(deviation, view.knots)
             return deviation[0] + rises + (offset[0] - offset)[:, None]
 
-        return jax.lax.cond(cumulative[fit], monotone, lambda: deviation)
-
-    return predict
+        return jax.lax.cond(self.cumulative[fit], monotone, lambda: deviation)
 
 
 def draw_prior(item: Any, design: Design, program: Program, count: int) -> dict[str, Array]:

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayesstack.compute import runtime
 from bayesstack.compute.arrays import Array, Tree, bucket, namespace, pad, sums_by, take
 from bayesstack.compute.chunks import by_chunks, by_own_fold
 from bayesstack.compute.mapping import map_over
+from bayesstack.compute.predictors import Predictor
 from bayesstack.core.curves import FollowUp, debiased_steps, just_before
 from bayesstack.core.numbers import ratio, tiny
 from bayesstack.core.risk_table import RiskTable, distinct_times, thinned_times
@@ -62,7 +62,7 @@ _PER_TIME = 4
 _PER_COLUMN = 8
 _PER_FOLD = 100  # counted only if whole curves are kept
 
-type CurvesAt = Callable[[Features, Array], Partial]
+type CurvesAt = Callable[[Features, Array], Predictor]
 """Takes some subjects' features and row numbers, and gives a traceable function for their curves.
 
 That function takes a fold and returns kind x subject x time. The kinds are those of
@@ -212,7 +212,7 @@ def observed_by(target: str, summaries: Array, curves: Array, last: Array) -> Ar
 
 
 def _debias(
-    fold: Array, curves: Partial, follow: FollowUp, grid: Grid, whole: bool
+    fold: Array, curves: Predictor, follow: FollowUp, grid: Grid, whole: bool
 ) -> tuple[Array, Array, Array | None]:
     """Return one fold's summaries, mean risks and, with ``whole``, curves. Subjects are last."""
     summaries, debiased, overall = summarise(curves(fold), follow, grid)

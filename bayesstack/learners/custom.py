@@ -11,10 +11,10 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Array, Tree, take
 from bayesstack.compute.mapping import each
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.compute.programs import UsersCode
 from bayesstack.core.numbers import ratio
 from bayesstack.core.sample import Features
@@ -93,21 +93,28 @@ class CustomFit:
     shift: Array
     functions: _Functions = field(metadata={"static": True})
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes, which calls the user's ``apply``."""
-        return Partial(_custom_at, self, self.scaling.design(features.values))
+        return CustomPredictor(self, self.scaling.design(features.values))
 
 
-def _custom_at(fits: CustomFit, design: jax.Array, fit: jax.Array) -> jax.Array:
-    x = design[: fits.masks.shape[1]].T
+@predictor
+class CustomPredictor:
+    """A user's fitted regressions, with some subjects' design."""
 
-    def of_set(item: Tree) -> jax.Array:
-        return jax.lax.map(
-            lambda parameters: fits.functions.values(parameters, x * item[1]), item[0]
-        )
+    fits: CustomFit
+    design: jax.Array
 
-    values = jax.lax.map(of_set, (take(fits.parameters, fit), fits.masks))
-    return (values.reshape(-1, len(x)) + fits.shift[fit, :, None])[None]
+    def __call__(self, fit: jax.Array) -> jax.Array:
+        x = self.design[: self.fits.masks.shape[1]].T
+
+        def of_set(item: Tree) -> jax.Array:
+            return jax.lax.map(
+                lambda parameters: self.fits.functions.values(parameters, x * item[1]), item[0]
+            )
+
+        values = jax.lax.map(of_set, (take(self.fits.parameters, fit), self.fits.masks))
+        return (values.reshape(-1, len(x)) + self.fits.shift[fit, :, None])[None]
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Array, take
 from bayesstack.compute.mapping import map_over
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.network import NetworkWeights, forward
 from bayesstack.core.numbers import ratio
 from bayesstack.core.pooled import stacked_counts
@@ -84,14 +84,21 @@ class PooledNetworkFit:
     parameters: tuple[NetworkWeights, np.ndarray]
     knots: Any
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes, with an output for each knot."""
-        return Partial(_pooled_at, self.inputs(features.values), (self.parameters, self.knots))
+        return PooledNetworkPredictor(self.inputs(features.values), (self.parameters, self.knots))
 
 
-def _pooled_at(x: Array, fits: Any, fit: Array) -> Array:
-    parameters, knots = take(fits, fit)
-    return _deviation(parameters, x, knots)[None]
+@predictor
+class PooledNetworkPredictor:
+    """Networks for log odds in time, with some subjects' inputs."""
+
+    x: Array
+    fits: Any
+
+    def __call__(self, fit: Array) -> Array:
+        parameters, knots = take(self.fits, fit)
+        return _deviation(parameters, self.x, knots)[None]
 
 
 @jax.tree_util.register_dataclass
@@ -103,17 +110,25 @@ class RealNetworkFit:
     networks: NetworkWeights
     masks: np.ndarray
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes, for each set and target."""
-        return Partial(_real_at, self.inputs(features.values), self.networks, self.masks)
+        return RealNetworkPredictor(self.inputs(features.values), self.networks, self.masks)
 
 
-def _real_at(x: Array, networks: NetworkWeights, masks: Array, fit: Array) -> Array:
-    values = jax.lax.map(
-        lambda network_and_mask: _forward(network_and_mask[0], x * network_and_mask[1]).T,
-        (take(networks, fit), masks),
-    )
-    return values.reshape(1, -1, len(x))
+@predictor
+class RealNetworkPredictor:
+    """Networks for real targets, with some subjects' inputs."""
+
+    x: Array
+    networks: NetworkWeights
+    masks: Array
+
+    def __call__(self, fit: Array) -> Array:
+        values = jax.lax.map(
+            lambda network_and_mask: _forward(network_and_mask[0], self.x * network_and_mask[1]).T,
+            (take(self.networks, fit), self.masks),
+        )
+        return values.reshape(1, -1, len(self.x))
 
 
 @dataclass(frozen=True)

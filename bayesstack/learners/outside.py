@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 from scipy import special
 
+from bayesstack.compute.predictors import Lookup, Predictor
 from bayesstack.core.pooled import Rows, stacked_counts
 from bayesstack.core.sample import Features
 from bayesstack.errors import InputError
@@ -110,11 +110,6 @@ def _stacked(values: np.ndarray, knot: np.ndarray, size: int, dummy: bool) -> np
     return np.column_stack([values, time])
 
 
-def lookup(table: Array, fit: Array) -> Array:
-    """Return one fit's entry of a table, which makes precomputed values a traceable predictor."""
-    return table[fit]
-
-
 @dataclass(frozen=True)
 class OutsidePooledFit:
     """A fitted scikit-learn model for each pooled regression.
@@ -134,7 +129,7 @@ class OutsidePooledFit:
     rows: np.ndarray
     dummy: bool
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Predict every fit now, and return a lookup as the predictor that ``Fit.at`` describes."""
         if isinstance(features.values, Array):
             raise InputError(
@@ -161,7 +156,7 @@ class OutsidePooledFit:
                 risk = np.sort(risk, axis=0)
             log_odds_offset = special.logit(risk.clip(0, 1)) - self.offset[fit, :size, None]
             table[fit, 0, :size] = log_odds_offset.clip(-_FARTHEST, _FARTHEST)
-        return Partial(lookup, table)
+        return Lookup(table)
 
 
 @dataclass(frozen=True)
@@ -171,7 +166,7 @@ class OutsideRealFit:
     models: tuple[tuple[tuple[Any, ...], ...], ...]
     masks: np.ndarray
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Predict every fit now, and return a lookup as the predictor that ``Fit.at`` describes."""
         table = [
             [
@@ -181,7 +176,7 @@ class OutsideRealFit:
             ]
             for by_set in self.models
         ]
-        return Partial(lookup, np.array(table)[:, None])
+        return Lookup(np.array(table)[:, None])
 
 
 @dataclass(frozen=True)

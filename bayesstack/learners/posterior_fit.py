@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from bayesstack.bayes.design import Design, Program, View
 from bayesstack.bayes.detail import Detail
@@ -19,6 +18,7 @@ from bayesstack.bayes.notes import Notes
 from bayesstack.compute.arrays import take
 from bayesstack.compute.control import mean_over
 from bayesstack.compute.mapping import map_over
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.pooled import Knots, Rows, Spans
 from bayesstack.core.sample import Features
 from bayesstack.errors import InputError
@@ -149,20 +149,19 @@ class PosteriorFit:
         """Undo ``_flat``, giving regression x chain x draw x ..."""
         return {k: v.reshape(len(v), *self.shape, *v.shape[2:]) for k, v in values.items()}
 
-    def draws_at(self, features: Features) -> Partial:
+    def draws_at(self, features: Features) -> Predictor:
         """Return a traceable function from a draw's and a regression's number to its predictions.
 
         They are knot x subject and, in a pooled regression, are log odds less the knot's offset.
         """
-        from bayesstack.bayes.model import predictor
+        from bayesstack.bayes.model import DrawPredictor
 
         fits = self.views, self.rows == Rows.CUMULATIVE, self._flat(), self.detail
-        return Partial(predictor(self.program), self.design(features), *fits)
+        return DrawPredictor(self.program, self.design(features), *fits)
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes. Its values are posterior means."""
-        return Partial(
-            _posterior_mean,
+        return PosteriorMean(
             self.draws_at(features),
             self.thinned(self.averaged // 2),
             np.arange(self.outputs),
@@ -202,8 +201,18 @@ class PosteriorFit:
         return map_over(subject_log_likelihood, np.arange(self.count), *shared)
 
 
-def _posterior_mean(predict: Partial, draws: Array, outputs: Array, fit: Array) -> Array:
-    def mean(output: Array) -> Array:
-        return mean_over(lambda draw: predict(draw, fit * len(outputs) + output), draws)
+@predictor
+class PosteriorMean:
+    """The mean of some draws' predictions."""
 
-    return jnp.concatenate(jax.lax.map(mean, outputs))[None]
+    predict: Predictor
+    draws: Array
+    outputs: Array
+
+    def __call__(self, fit: Array) -> Array:
+        def mean(output: Array) -> Array:
+            return mean_over(
+                lambda draw: self.predict(draw, fit * len(self.outputs) + output), self.draws
+            )
+
+        return jnp.concatenate(jax.lax.map(mean, self.outputs))[None]

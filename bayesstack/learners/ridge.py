@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Array, Tree, bucket, namespace, pad, take
 from bayesstack.compute.mapping import compiled, each
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.dense import fit_dense
 from bayesstack.core.folds import InnerFolds
 from bayesstack.core.numbers import extremes, has_two_values, standardisation
@@ -78,17 +78,23 @@ class RidgeFit:
     shift: Array
     penalty: Array
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes. It may also take a mask of columns."""
         design = self.scaling.design(features.values)
-        return Partial(_ridge_at, design, self.coefficients, self.shift)
+        return RidgePredictor(design, self.coefficients, self.shift)
 
 
-def _ridge_at(
-    design: Array, coefficients: Array, shift: Array, fit: Array, visible: Array | None = None
-) -> Array:
-    kept = 1 if visible is None else pad(visible, len(design))
-    return ((coefficients[fit] * kept) @ design + shift[fit, :, None])[None]
+@predictor
+class RidgePredictor:
+    """Ridge coefficients, with some subjects' standardised design."""
+
+    design: Array
+    coefficients: Array
+    shift: Array
+
+    def __call__(self, fit: Array, visible: Array | None = None) -> Array:
+        kept = 1 if visible is None else pad(visible, len(self.design))
+        return ((self.coefficients[fit] * kept) @ self.design + self.shift[fit, :, None])[None]
 
 
 def _standardised_within_memory(sample: Sample) -> tuple[Scaling, Array]:

@@ -210,7 +210,9 @@ def cox_cross_validation(model: "CoxNetCV", *, ax: Axes | None = None) -> Figure
         >>> bs.plots.cox_cross_validation(model).axes[0].get_xlabel()
         'Penalty'
     """
-    figure, ax = _penalty_axes(model, "cv_results_", ax, "Partial likelihood deviance per subject")
+    figure, ax = _penalty_axes(
+        model, "cv_results_", ax, "Predictor likelihood deviance per subject"
+    )
     results = model.cv_results_
     deviance, se = results["deviance"], results["se"]
     ax.fill_between(results.index, deviance - se, deviance + se, color=INK, alpha=0.15, linewidth=0)

@@ -6,9 +6,9 @@ Inside a step of the grid, a subject's hazard is taken to be the marginal hazard
 
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Array, namespace, running_total
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.curves import just_before
 from bayesstack.core.risk_table import RiskTable, share_of
 from bayesstack.survival.drawn import padded
@@ -25,23 +25,32 @@ def cumulative(hazards: Array) -> Array:
     return -namespace(hazards).log1p(-hazards.clip(0, -np.expm1(-CERTAIN)))
 
 
-def _at_times(step: Array, share_ahead: Array, curves: Array) -> Array:
-    """Interpolate curves to subject x time, and append the chance of no exit by the grid's end.
+@predictor
+class BetweenSteps:
+    """Reads curves between the steps of a coarse grid."""
 
-    ``step`` is the step that holds each time, counted from 1, or 0 before the first time.
-    ``share_ahead`` is the share of that step's marginal cumulative hazard that comes after the
-    time. ``curves`` is the wanted curve as subject x step, or a stack of survival and then that
-    curve.
-    """
-    curves = curves.reshape(-1, *curves.shape[-2:])
-    wanted = jnp.pad(curves[-1], ((0, 0), (1, 0)), constant_values=1)
-    values = just_before(wanted)[:, step] ** share_ahead * wanted[:, step] ** (1 - share_ahead)
-    return jnp.concatenate([values, curves[0, :, -1:]], axis=1)
+    step: Array
+    share_ahead: Array
+
+    def __call__(self, curves: Array) -> Array:
+        """Interpolate curves to subject x time, and append the chance of no exit by the grid's end.
+
+        ``step`` is the step that holds each time, counted from 1, or 0 before the first time.
+        ``share_ahead`` is the share of that step's marginal cumulative hazard that comes after the
+        time. ``curves`` is the wanted curve as subject x step, or a stack of survival and then that
+        curve.
+        """
+        curves = curves.reshape(-1, *curves.shape[-2:])
+        wanted = jnp.pad(curves[-1], ((0, 0), (1, 0)), constant_values=1)
+        values = just_before(wanted)[:, self.step] ** self.share_ahead * wanted[:, self.step] ** (
+            1 - self.share_ahead
+        )
+        return jnp.concatenate([values, curves[0, :, -1:]], axis=1)
 
 
 def between_steps(
     table: RiskTable, grid: np.ndarray, times: np.ndarray, censoring: bool
-) -> tuple[np.ndarray, Partial]:
+) -> tuple[np.ndarray, Predictor]:
     """Return the grid and the summary with which ``over_draws`` gives a curve at these times."""
     hazard = table.hazards[-1] if censoring else table.any_hazard
     # A hazard of 1 cannot be scaled by a subject's factor, so its time gets a step to itself.
@@ -53,5 +62,5 @@ def between_steps(
     at_start, at_time, at_end = (
         marginal[table.passed(t)] for t in (ends[(step - 1).clip(0)], times, ends[step])
     )
-    summary = Partial(_at_times, step, share_of(at_end - at_time, at_end - at_start))
+    summary = BetweenSteps(step, share_of(at_end - at_time, at_end - at_start))
     return padded(grid[: max(step.max(), 1)]), summary

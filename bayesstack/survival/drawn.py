@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Tree, bucket, pad, take
 from bayesstack.compute.chunks import row_chunks
 from bayesstack.compute.mapping import map_over
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.curves import product_integral
 from bayesstack.core.sample import Features
 from bayesstack.learners.posterior_fit import PosteriorFit
@@ -43,16 +43,11 @@ def fit_of(curves: StackedCurves) -> PosteriorFit:
     return curves.posterior
 
 
-def parts_of(curves: StackedCurves) -> list[StackedCurves]:
-    """Return the curves and, for global stacking, the local hazards that they are blended with."""
-    return [curves] if curves.blend is None else [curves, curves.blend.hazards]
-
-
 def regressions_of(curves: StackedCurves) -> dict[str, tuple[PosteriorFit, int]]:
     """Map the name of each regression that had data to its batch of draws and its number there."""
     return {
         name: (fit_of(part), number)
-        for part in parts_of(curves)
+        for part in curves.parts
         for number, name in enumerate(part.names)
         if np.isfinite(part.knots[0, number]).any()
     }
@@ -77,7 +72,7 @@ def coarse_grid(curves: StackedCurves, censoring: bool) -> np.ndarray:
     strata = np.s_[-1:] if censoring else np.s_[:-1]
     times = curves.tables.times[0]
     exits_so_far = curves.tables.exits[0, strata].sum(0).cumsum()
-    part = parts_of(curves)[-1]
+    part = curves.parts[-1]
     ends = part.knots[0, strata].ravel() if part.method == "local" else part.knots[0].ravel()
     if np.isfinite(ends).sum() < _FEWEST_KNOTS:
         ends = np.append(
@@ -95,23 +90,39 @@ def padded(grid: np.ndarray) -> np.ndarray:
     return pad(grid, bucket(len(grid), _SHORTEST_GRID), mode="edge")
 
 
-def _of_hazards(
-    readings: Tree, counted: Array, strata: Array, predict: Partial, draw: Array
-) -> Array:
-    """Return local stacking's chance of no exit in some strata, without evaluating the others."""
-    parts, count = take(readings, strata)
-    log_odds = jax.vmap(Reading.log_odds)(parts, jax.lax.map(partial(predict, draw), strata))
-    cumulative = (count[:, None] * jax.nn.softplus(log_odds)).sum(0)
-    return product_integral(jnp.where(counted, cumulative, 0), "exp")
+@predictor
+class ChosenStrata:
+    """Local stacking's curves under a draw, for some of its strata."""
+
+    readings: Tree
+    counted: Array
+    strata: Array
+    predict: Predictor
+
+    def __call__(self, draw: Array) -> Array:
+        """Return the chance of no exit in those strata, without evaluating the others."""
+        parts, count = take(self.readings, self.strata)
+        log_odds = jax.vmap(Reading.log_odds)(
+            parts, jax.lax.map(partial(self.predict, draw), self.strata)
+        )
+        cumulative = (count[:, None] * jax.nn.softplus(log_odds)).sum(0)
+        return product_integral(jnp.where(self.counted, cumulative, 0), "exp")
 
 
-def _of_kind(curves: Partial, kind: Array, draw: Array) -> Array:
-    return curves(draw, 0)[kind]
+@predictor
+class OneKind:
+    """Some kinds of a draw's curves."""
+
+    curves: Predictor
+    kind: Array
+
+    def __call__(self, draw: Array) -> Array:
+        return self.curves(draw, 0)[self.kind]
 
 
 def _reader(
     curves: StackedCurves, grid: np.ndarray, start: float, kind: int | np.ndarray
-) -> Callable[[Features], Partial]:
+) -> Callable[[Features], Predictor]:
     """Return a function from features to a traceable function from a draw's number to curves.
 
     The curves are of the given kind or kinds.
@@ -120,23 +131,29 @@ def _reader(
     if (curves.method, curves.form) == ("local", "product") and np.shape(kind) == () and kind >= 0:
         strata = np.arange(len(curves.names))[np.s_[-1:] if kind else np.s_[:-1]]
         fixed_arguments = take(curves.readings(grid), 0), grid > start, strata
-        return lambda features: Partial(_of_hazards, *fixed_arguments, fit.draws_at(features))
+        return lambda features: ChosenStrata(*fixed_arguments, fit.draws_at(features))
     of_rows = curves.draws_on(grid, fit, start)
-    return lambda features: Partial(_of_kind, of_rows(features), np.asarray(kind))
+    return lambda features: OneKind(of_rows(features), np.asarray(kind))
 
 
-def _some_draws(draws: Array, curves: Partial, summary: Partial) -> Array:
+def _some_draws(draws: Array, curves: Predictor, summary: Predictor) -> Array:
     """Return the summary of the curves under each draw of one batch."""
     return jax.vmap(lambda draw: summary(curves(draw)))(draws)
 
 
-def _after(steps: Array, curves: Array) -> Array:
-    return jnp.where(steps > 0, curves[:, steps - 1], 1)
+@predictor
+class AfterSteps:
+    """Reads curves after given numbers of steps."""
+
+    steps: Array
+
+    def __call__(self, curves: Array) -> Array:
+        return jnp.where(self.steps > 0, curves[:, self.steps - 1], 1)
 
 
-def after_steps(steps: np.ndarray) -> Partial:
+def after_steps(steps: np.ndarray) -> Predictor:
     """Return a summary for ``over_draws`` that gives the curves after each number of steps."""
-    return Partial(_after, steps)
+    return AfterSteps(steps)
 
 
 def over_draws(
@@ -144,7 +161,7 @@ def over_draws(
     grid: np.ndarray,
     features: Features,
     kind: int | np.ndarray,
-    summary: Callable[[np.ndarray], Partial],
+    summary: Callable[[np.ndarray], Predictor],
     start: float = -np.inf,
     width: int = 1,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -161,7 +178,7 @@ def over_draws(
         width: How many numbers the summary gives for each subject.
     """
     # In a blend, even draws are global stacking's, and odd draws need only the local hazards.
-    readers = [_reader(part, grid, start, kind) for part in parts_of(curves)]
+    readers = [_reader(part, grid, start, kind) for part in curves.parts]
     count, width = fit_of(curves).count, max(width, len(grid))
     for rows, n_real in steps(row_chunks(len(features), count * width // _CHUNK_DIVISOR)):
         at_once = int(np.clip(_CELLS_AT_ONCE // (len(rows) * width), 1, _MOST_AT_ONCE))

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import take
 from bayesstack.compute.mapping import map_over
+from bayesstack.compute.predictors import Predictor
 from bayesstack.core.numbers import weighted_quantiles
 from bayesstack.core.pooled import Knots
 from bayesstack.core.sample import Survival
@@ -83,7 +83,7 @@ def _comparisons(
 
 
 def _mean_logs(
-    draws: Array, predict: Partial, number: Array, knots: Knots, share: Array, is_hazard: bool
+    draws: Array, predict: Predictor, number: Array, knots: Knots, share: Array, is_hazard: bool
 ) -> Array:
     """Average the log hazard or log odds over time and subjects, as draw x setting."""
 

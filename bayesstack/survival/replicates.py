@@ -13,9 +13,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Array, running_total, take
+from bayesstack.compute.predictors import predictor
 from bayesstack.core.curves import in_turn, just_before
 from bayesstack.core.numbers import ratio
 from bayesstack.core.pooled import Spans
@@ -105,13 +105,19 @@ def _exposure(
     )
 
 
-def _pointwise(exposure: _Exposure, curves: Array) -> Array:
-    """Return each subject's log-likelihood under one draw's curves."""
-    hazards = _step_hazards(curves.reshape(-1, *curves.shape[-2:]))
-    hazard_at_exit = (exposure.failed * hazards).sum((0, 2))
-    failed = exposure.failed.any((0, 2))
-    chance = jnp.where(failed, -jnp.expm1(-hazard_at_exit), 1).clip(np.exp(-CERTAIN))
-    return jnp.log(chance) - (exposure.outlived * hazards).sum((0, 2))
+@predictor
+class PointwiseLikelihood:
+    """Turns curves into some subjects' log-likelihoods."""
+
+    exposure: _Exposure
+
+    def __call__(self, curves: Array) -> Array:
+        """Return each subject's log-likelihood under one draw's curves."""
+        hazards = _step_hazards(curves.reshape(-1, *curves.shape[-2:]))
+        hazard_at_exit = (self.exposure.failed * hazards).sum((0, 2))
+        failed = self.exposure.failed.any((0, 2))
+        chance = jnp.where(failed, -jnp.expm1(-hazard_at_exit), 1).clip(np.exp(-CERTAIN))
+        return jnp.log(chance) - (self.exposure.outlived * hazards).sum((0, 2))
 
 
 def log_likelihood(curves: StackedCurves, training: TrainingData, censoring: bool) -> np.ndarray:
@@ -135,7 +141,7 @@ def log_likelihood(curves: StackedCurves, training: TrainingData, censoring: boo
         grid,
         training.features,
         kind,
-        lambda rows: Partial(_pointwise, _exposure(curves, outcome[rows], grid, strata)),
+        lambda rows: PointwiseLikelihood(_exposure(curves, outcome[rows], grid, strata)),
     )
     values = np.concatenate([values for _, values in chunks], axis=1)
     if training.cluster is None:

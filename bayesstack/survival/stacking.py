@@ -15,6 +15,7 @@ import pandas as pd
 
 from bayesstack.compute.arrays import bucket, pad, take
 from bayesstack.compute.mapping import map_over
+from bayesstack.compute.predictors import call
 from bayesstack.core.risk_table import MOST_STEPS, RiskTable, thinned_times
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.data.episodes import are_episodes
@@ -22,7 +23,6 @@ from bayesstack.data.outcome import read_survival
 from bayesstack.data.values import number_in, read_times, seed_number
 from bayesstack.errors import InputError, choose
 from bayesstack.hints import Seed, Table, Times
-from bayesstack.learners.batches.solver import call
 from bayesstack.learners.outside import as_solver
 from bayesstack.metrics.ranks import concordance_of
 from bayesstack.progress import display, stage

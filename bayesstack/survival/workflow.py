@@ -16,7 +16,7 @@ from bayesstack.errors import InputError, listing
 from bayesstack.learners.posterior_fit import PosteriorFit
 from bayesstack.limits import check_memory
 from bayesstack.progress import stage
-from bayesstack.survival.drawn import fit_of, parts_of, regressions_of, with_fits
+from bayesstack.survival.drawn import fit_of, regressions_of, with_fits
 from bayesstack.survival.replicates import TrainingData, log_likelihood, new_times
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 from bayesstack.version import __version__
@@ -29,7 +29,7 @@ def _sites(
     curves: StackedCurves, values_of: Callable[[PosteriorFit], dict[str, np.ndarray]]
 ) -> xarray.Dataset:
     """Gather the values of every regression's NumPyro sites into one labelled data set."""
-    values = {id(fit): values_of(fit) for fit in map(fit_of, parts_of(curves))}
+    values = {id(fit): values_of(fit) for fit in map(fit_of, curves.parts)}
     variables: dict[str, Any] = {}
     for name, (fit, number) in regressions_of(curves).items():
         regression = RegressionSites(name, fit.notes(number).axes, fit.design().labels)

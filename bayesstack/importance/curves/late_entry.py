@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Array, Tree, namespace, running_total, sums_by
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.curves import FollowUp, just_before
 from bayesstack.core.numbers import ratio
 from bayesstack.core.risk_table import RiskTable, share_of
@@ -28,7 +28,7 @@ from bayesstack.survival.stacked.stacker import Stacker
 # weight.
 _NO_WEIGHT = 1e6
 
-type RowsCurves = Callable[[Features], Partial]
+type RowsCurves = Callable[[Features], Predictor]
 """Takes the features of some rows, and returns a traceable function that gives their curves.
 
 That function takes a fold's number, or a posterior draw's number and then a fold's. It returns
@@ -117,29 +117,35 @@ class Entries:
         """Return the same curves, with K's mean over each cell in place of the censoring curve."""
         not_yet_entered = self.curves.on(grid)
         shares = self._later_shares(grid)
-        return lambda features: Partial(
-            _observed, curves(features), not_yet_entered(features), shares
-        )
+        return lambda features: ObservedCurves(curves(features), not_yet_entered(features), shares)
 
 
-def _observed(curves: Partial, not_yet_entered: Partial, shares: Array, *indices: Array) -> Array:
-    """Replace the censoring curve by K, following the risk set from cell to cell.
+@predictor
+class ObservedCurves:
+    """Curves whose second kind is K, the chance of being at risk over that of surviving."""
 
-    The risk set gains those who enter, and loses subjects to both the event and censoring. The last
-    of ``indices`` is the fold, which a posterior draw may precede.
-    """
-    fitted = curves(*indices)
-    event_censoring_entry = jnp.concatenate([fitted[:2], not_yet_entered(indices[-1])[:1]])
-    before = just_before(event_censoring_entry)
-    staying = ratio(event_censoring_entry[:2], before[:2])
-    entering = before[2] - event_censoring_entry[2]
+    curves: Predictor
+    not_yet_entered: Predictor
+    shares: Array
 
-    def step(at_risk: jax.Array, cell: Tree) -> tuple[jax.Array, jax.Array]:
-        event_free, uncensored, entered, (after_entry, after_censoring) = cell
-        exposed = at_risk + after_entry * entered
-        still_at_risk = exposed * event_free * uncensored + (1 - after_entry) * entered
-        return still_at_risk, exposed * (1 - after_censoring * (1 - uncensored))
+    def __call__(self, *indices: Array) -> Array:
+        """Replace the censoring curve by K, following the risk set from cell to cell.
 
-    by_time = staying[0].T, staying[1].T, entering.T, shares.T
-    exposure = lax.scan(step, jnp.zeros_like(entering[:, 0]), by_time)[1].T
-    return fitted.at[1].set(jnp.where(before[0] > 0, ratio(exposure, before[0]), _NO_WEIGHT))
+        The risk set gains those who enter, and loses subjects to both the event and censoring. The
+        last of ``indices`` is the fold, which a posterior draw may precede.
+        """
+        fitted = self.curves(*indices)
+        event_censoring_entry = jnp.concatenate([fitted[:2], self.not_yet_entered(indices[-1])[:1]])
+        before = just_before(event_censoring_entry)
+        staying = ratio(event_censoring_entry[:2], before[:2])
+        entering = before[2] - event_censoring_entry[2]
+
+        def step(at_risk: jax.Array, cell: Tree) -> tuple[jax.Array, jax.Array]:
+            event_free, uncensored, entered, (after_entry, after_censoring) = cell
+            exposed = at_risk + after_entry * entered
+            still_at_risk = exposed * event_free * uncensored + (1 - after_entry) * entered
+            return still_at_risk, exposed * (1 - after_censoring * (1 - uncensored))
+
+        by_time = staying[0].T, staying[1].T, entering.T, self.shares.T
+        exposure = lax.scan(step, jnp.zeros_like(entering[:, 0]), by_time)[1].T
+        return fitted.at[1].set(jnp.where(before[0] > 0, ratio(exposure, before[0]), _NO_WEIGHT))

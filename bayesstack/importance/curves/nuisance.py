@@ -19,11 +19,11 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import to_host
 from bayesstack.compute.chunks import by_own_fold
 from bayesstack.compute.mapping import map_over
+from bayesstack.compute.predictors import Lookup, Predictor, call, predictor
 from bayesstack.core.risk_table import MOST_STEPS, step_values
 from bayesstack.core.sample import Features, Survival
 from bayesstack.data.features import Encoder, frame_of
@@ -34,8 +34,6 @@ from bayesstack.importance.curves.late_entry import Entries, RowsCurves
 from bayesstack.importance.curves.own_steps import on_own_steps
 from bayesstack.importance.debiasing import CurvesAt
 from bayesstack.importance.inputs.arguments import digest
-from bayesstack.learners.batches.solver import call
-from bayesstack.learners.outside import lookup
 from bayesstack.metrics.predictions import incidence_at, last_follow_up, survival_at
 from bayesstack.survival.stacked.hazards import Hazards
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
@@ -150,11 +148,11 @@ class GivenCurves:
                 "their grid, or ask for earlier times."
             )
 
-        def of_rows(_: Features, rows: np.ndarray) -> Partial:
+        def of_rows(_: Features, rows: np.ndarray) -> Predictor:
             curves = step_values(self.grid, self.curves[:, :, rows], grid)
             if self.late:  # K is a mean over a step, so it comes from the step that holds the time.
                 curves[:, 1] = self.curves[:, 1, rows][..., np.searchsorted(self.grid, grid)]
-            return Partial(_given, curves)
+            return GivenCurvesLookup(curves)
 
         return of_rows
 
@@ -171,9 +169,15 @@ def _read(values: Any, name: str, *shape: Any) -> np.ndarray:
     return curves
 
 
-def _given(table: Array, fold: Array) -> Array:
-    """Return a fold's curves, or the only ones if they serve for all folds."""
-    return table[jnp.minimum(fold, len(table) - 1)]
+@predictor
+class GivenCurvesLookup:
+    """The user's curves, where one fold's may stand for all."""
+
+    table: Array
+
+    def __call__(self, fold: Array) -> Array:
+        """Return a fold's curves, or the only ones if they serve for all folds."""
+        return self.table[jnp.minimum(fold, len(self.table) - 1)]
 
 
 @dataclass(frozen=True)
@@ -192,7 +196,7 @@ class FoldModels:
     shift: float
     competing: bool = False
 
-    def on(self, grid: np.ndarray) -> Callable[[Features], Partial]:
+    def on(self, grid: np.ndarray) -> Callable[[Features], Predictor]:
         """Return a function that gives some rows' curves on a grid, as ``StackedCurves.on`` does.
 
         The models give one survival curve, which fills the places of both the event and censoring.
@@ -207,12 +211,12 @@ class FoldModels:
                 return [survival, survival]
             return [survival, survival, 1 - incidence_at(model, frame, grid, 1)]
 
-        def of_rows(features: Features) -> Partial:
+        def of_rows(features: Features) -> Predictor:
             frame = frame_of(features)
             # The most extreme subject is held out of some fold, so this warning is to be expected.
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "The model never saw a value", AnalysisWarning)
-                return Partial(lookup, np.array([of_model(model, frame) for model in self.models]))
+                return Lookup(np.array([of_model(model, frame) for model in self.models]))
 
         return of_rows
 
@@ -253,8 +257,8 @@ class CurvePair:
             return on_own_steps(on_steps, observed, grid, self.entries)
         parts = [read(part, grid) for part in self.parts]
 
-        def paired(features: Features) -> Partial:
-            return Partial(_paired, *(part(features) for part in parts))
+        def paired(features: Features) -> Predictor:
+            return PairedCurves(*(part(features) for part in parts))
 
         curves = paired if len(parts) > 1 else parts[0]
         return curves if self.entries is None else self.entries.applied_to(curves, grid)
@@ -297,9 +301,16 @@ def _exit_times(part: Hazards | StackedCurves) -> np.ndarray:
     return times[np.isfinite(times)]
 
 
-def _paired(event: Partial, censoring: Partial, *indices: Array) -> Array:
-    """Return the event model's curves, with the censoring curve taken from the other model."""
-    return event(*indices).at[1].set(censoring(*indices)[1])
+@predictor
+class PairedCurves:
+    """One model's event curves, with another's censoring curve."""
+
+    event: Predictor
+    censoring: Predictor
+
+    def __call__(self, *indices: Array) -> Array:
+        """Return the event model's curves, with the censoring curve taken from the other model."""
+        return self.event(*indices).at[1].set(self.censoring(*indices)[1])
 
 
 @dataclass(frozen=True)

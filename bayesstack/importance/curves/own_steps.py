@@ -10,9 +10,9 @@ from collections.abc import Callable
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import bucket, pad, to_host
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.numbers import ratio
 from bayesstack.core.risk_table import MOST_STEPS, RiskTable, thinned_times
 from bayesstack.importance.curves.late_entry import Entries, RowsCurves
@@ -21,18 +21,26 @@ from bayesstack.importance.curves.late_entry import Entries, RowsCurves
 _LEAST_PADDED_STEPS = 32
 
 
-def _looked_up(curves: Partial, passed: Array, averaging: tuple | None, *indices: Array) -> Array:
-    """Read curves at the wanted times, given how many steps have passed by each of them.
+@predictor
+class CurvesAtTimes:
+    """Curves that are made on the cohort's own times, and then looked up at others."""
 
-    With late entry the second curve is K, which is averaged over each cell instead.
-    """
-    on_steps = curves(*indices)
-    values = jnp.where(passed > 0, on_steps[..., passed - 1], 1)
-    if averaging is None:
-        return values
-    holding_step, cell, share, is_empty = averaging
-    means = jnp.zeros_like(values[1]).at[:, cell].add(on_steps[1] * share, mode="drop")
-    return values.at[1].set(jnp.where(is_empty, on_steps[1][:, holding_step], means))
+    curves: Predictor
+    passed: Array
+    averaging: tuple | None
+
+    def __call__(self, *indices: Array) -> Array:
+        """Read curves at the wanted times, given how many steps have passed by each of them.
+
+        With late entry the second curve is K, which is averaged over each cell instead.
+        """
+        on_steps = self.curves(*indices)
+        values = jnp.where(self.passed > 0, on_steps[..., self.passed - 1], 1)
+        if self.averaging is None:
+            return values
+        holding_step, cell, share, is_empty = self.averaging
+        means = jnp.zeros_like(values[1]).at[:, cell].add(on_steps[1] * share, mode="drop")
+        return values.at[1].set(jnp.where(is_empty, on_steps[1][:, holding_step], means))
 
 
 def _cell_means(entries: Entries, steps: np.ndarray, times: np.ndarray) -> tuple:
@@ -71,4 +79,4 @@ def on_own_steps(
     steps = pad(steps, bucket(len(steps), _LEAST_PADDED_STEPS), mode="edge")
     curves = curves_on(steps)
     averaging = None if entries is None else _cell_means(entries, steps, times)
-    return lambda features: Partial(_looked_up, curves(features), passed, averaging)
+    return lambda features: CurvesAtTimes(curves(features), passed, averaging)

@@ -9,11 +9,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Array, stack, take
 from bayesstack.compute.chunks import row_chunks
 from bayesstack.compute.mapping import map_over
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.risk_table import MOST_STEPS
 from bayesstack.core.sample import Survival
 from bayesstack.importance.curves.late_entry import RowsCurves, follow_up
@@ -44,12 +44,25 @@ def is_bayesian(curves: Any) -> bool:
     return any(posterior is not None for posterior in _posteriors(curves))
 
 
-def _fixed(curves: Partial, draw: Array, fold: Array) -> Array:
-    return curves(fold)
+@predictor
+class SameInEveryDraw:
+    """Curves that have no posterior, beside others that do."""
+
+    curves: Predictor
+
+    def __call__(self, draw: Array, fold: Array) -> Array:
+        return self.curves(fold)
 
 
-def _numbered(curves: Partial, numbers: Array, draw: Array, fold: Array) -> Array:
-    return curves(numbers[draw % len(numbers)], fold)
+@predictor
+class ThinnedDraws:
+    """Curves under a chosen few of the posterior's draws."""
+
+    curves: Predictor
+    numbers: Array
+
+    def __call__(self, draw: Array, fold: Array) -> Array:
+        return self.curves(self.numbers[draw % len(self.numbers)], fold)
 
 
 def _draws_of(part: CurveModels, grid: np.ndarray) -> RowsCurves:
@@ -59,8 +72,8 @@ def _draws_of(part: CurveModels, grid: np.ndarray) -> RowsCurves:
     """
     if isinstance(part, StackedCurves) and (posterior := part.posterior) is not None:
         drawn = part.draws_on(grid, posterior)
-        return lambda features: Partial(_numbered, drawn(features), posterior.thinned(DRAWS))
-    return lambda features: Partial(_fixed, part.on(grid)(features))
+        return lambda features: ThinnedDraws(drawn(features), posterior.thinned(DRAWS))
+    return lambda features: SameInEveryDraw(part.on(grid)(features))
 
 
 def _one_draw(

@@ -18,12 +18,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Array, Tree, bucket, namespace, pad, take
 from bayesstack.compute.chunks import by_own_fold, own_fold
 from bayesstack.compute.control import over_some
 from bayesstack.compute.mapping import each, map_over
+from bayesstack.compute.predictors import Predictor
 from bayesstack.core.clusters import shuffled_rows
 from bayesstack.core.losses import SquaredError
 from bayesstack.core.numbers import by_precision, ratio, standardisation
@@ -73,7 +73,7 @@ class FirstFit(NamedTuple):
         is_risk: Whether its predictions lie between 0 and 1.
     """
 
-    at: Callable[[Features], Partial]
+    at: Callable[[Features], Predictor]
     basis: Basis
     is_risk: bool
 
@@ -128,7 +128,7 @@ def _mean_of(index: Array, variance: Array, is_risk: bool) -> Array:
     return -jnp.expm1(-jnp.exp(index + noise)).mean(0)
 
 
-def _with_masks(fold: Array, first: Partial, masks: Array) -> Array:
+def _with_masks(fold: Array, first: Predictor, masks: Array) -> Array:
     return jax.lax.map(partial(first, fold), masks)
 
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 
 from bayesstack.compute import runtime
 from bayesstack.compute.arrays import Array, is_traced, namespace, take
 from bayesstack.compute.mapping import compiled
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.numbers import special
 from bayesstack.core.sample import Features
 from bayesstack.importance.cohort import Cohort, FeatureSets
@@ -36,15 +36,22 @@ _DIGITS_SINGLE = 20
 
 
 def _first_fit(
-    ensemble: Ensemble, predictor: Callable[[Features], Partial], is_risk: bool
+    ensemble: Ensemble, predictor: Callable[[Features], Predictor], is_risk: bool
 ) -> FirstFit:
     smooth = ensemble.parts[0]
     assert isinstance(smooth, PooledTermsFit | RealTermsFit)
     return FirstFit(predictor, smooth.basis.padded(), is_risk)
 
 
-def _binary_risk(predict: Partial, offset: Array, fold: Array, visible: Array) -> Array:
-    return jax.nn.sigmoid(offset[fold, :, None] + predict(fold, visible))
+@predictor
+class BinaryRisk:
+    """A binary outcome's risk, from log odds less their offset."""
+
+    predict: Predictor
+    offset: Array
+
+    def __call__(self, fold: Array, visible: Array) -> Array:
+        return jax.nn.sigmoid(self.offset[fold, :, None] + self.predict(fold, visible))
 
 
 def _default_regression(
@@ -65,8 +72,8 @@ def _default_regression(
     problem = binary_problem(training, outcomes[0], training.weight[None]).for_folds(0, weights)
     ensemble = short_stack(problem, folds)
 
-    def risks(features: Features) -> Partial:
-        return Partial(_binary_risk, ensemble.at(features), problem.knots.offset)
+    def risks(features: Features) -> Predictor:
+        return BinaryRisk(ensemble.at(features), problem.knots.offset)
 
     return _first_fit(ensemble, risks, is_risk=True), ensemble
 

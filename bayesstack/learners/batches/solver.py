@@ -12,13 +12,13 @@ from typing import ClassVar, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayesstack.compute import runtime
-from bayesstack.compute.arrays import Array, Tree, namespace, take
+from bayesstack.compute.arrays import Array, namespace, take
 from bayesstack.compute.chunks import by_chunks, by_own_fold
 from bayesstack.compute.control import indices, over
 from bayesstack.compute.mapping import divided, map_over
+from bayesstack.compute.predictors import Predictor, call, predictor
 from bayesstack.core.sample import Features
 from bayesstack.learners.batches.layout import Layout
 from bayesstack.learners.batches.problems import PooledProblem, Problem
@@ -32,7 +32,7 @@ _NUMBERS_A_COLUMN = 8
 class Fit(Protocol):
     """A batch of fitted regressions, made of arrays."""
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Return a traceable function from a fit's number to its predictions for these features.
 
         The predictions are candidate x output x subject. A pooled fit's outputs are the log odds at
@@ -40,11 +40,6 @@ class Fit(Protocol):
         it, each target. For the members of the default library, the function may also take a mask
         of columns, and the columns outside it then have no effect.
         """
-
-
-def call(item: Tree, function: Partial) -> Tree:
-    """Return ``function(item)``, so that ``map_over`` can map a ``Partial`` over its argument."""
-    return function(item)
 
 
 def chunk_of(features: Features, rows: Array) -> Features:
@@ -73,13 +68,19 @@ class Candidates:
 
     parts: tuple[Fit, ...]
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes, with the parts' candidates in order."""
-        return Partial(_side_by_side, tuple(part.at(features) for part in self.parts))
+        return JoinedCandidates(tuple(part.at(features) for part in self.parts))
 
 
-def _side_by_side(parts: tuple[Partial, ...], fit: Array, *visible: Array) -> Array:
-    return jnp.concatenate([part(fit, *visible) for part in parts])
+@predictor
+class JoinedCandidates:
+    """Several predictors' candidates, one after another."""
+
+    parts: tuple[Predictor, ...]
+
+    def __call__(self, fit: Array, *visible: Array) -> Array:
+        return jnp.concatenate([part(fit, *visible) for part in self.parts])
 
 
 @jax.tree_util.register_dataclass
@@ -113,10 +114,10 @@ class Ensemble:
         ones = np.ones((fits, len(parts), 1))
         return cls(parts, names, ones, np.nan * ones, {}, 0 * ones[:, 0], ones[:, 0])
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Return a traceable function from a fit's number to predictions as output x subject."""
         candidates = Candidates(self.parts).at(features)
-        return Partial(_mix, candidates, self.weights * self.scale[:, None], self.centre)
+        return EnsemblePredictor(candidates, self.weights * self.scale[:, None], self.centre)
 
     def _width(self, features: Features) -> int:
         """Estimate how many numbers are held in memory to predict one row."""
@@ -134,8 +135,18 @@ class Ensemble:
         )
 
 
-def _mix(candidates: Partial, weights: Array, centre: Array, fit: Array, *visible: Array) -> Array:
-    return centre[fit, :, None] + (weights[fit, :, :, None] * candidates(fit, *visible)).sum(0)
+@predictor
+class EnsemblePredictor:
+    """The weighted sum of some candidates, on the outcome's own scale."""
+
+    candidates: Predictor
+    weights: Array
+    centre: Array
+
+    def __call__(self, fit: Array, *visible: Array) -> Array:
+        return self.centre[fit, :, None] + (
+            self.weights[fit, :, :, None] * self.candidates(fit, *visible)
+        ).sum(0)
 
 
 @jax.tree_util.register_dataclass
@@ -145,13 +156,19 @@ class NestedFit:
 
     ensemble: Ensemble
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes, with the mixture as its one candidate."""
-        return Partial(_as_candidate, self.ensemble.at(features))
+        return NestedPredictor(self.ensemble.at(features))
 
 
-def _as_candidate(predict: Partial, fit: Array) -> Array:
-    return predict(fit)[None]
+@predictor
+class NestedPredictor:
+    """An ensemble's prediction, as one candidate of another."""
+
+    predict: Predictor
+
+    def __call__(self, fit: Array) -> Array:
+        return self.predict(fit)[None]
 
 
 class Solver:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import (
     Array,
@@ -27,6 +26,7 @@ from bayesstack.compute.arrays import (
     to_host,
 )
 from bayesstack.compute.mapping import by_size, compiled, each
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.gram import Prior
 from bayesstack.core.least_squares import HINGES, LinearModel, fit_least_squares, predict_linear
 from bayesstack.core.pooled import LINK_COLUMNS, TRENDS, Knots, Terms, fit_pooled, pooled_deviation
@@ -79,22 +79,34 @@ class PooledTermsFit:
     knots: Knots
     coefficients: Array
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes. It may also take a mask of columns."""
         basis = self.basis.padded()
         columns = basis.columns(features.values)
-        return Partial(_pooled_at, basis, columns, (self.coefficients, self.terms, self.knots))
+        return PooledTermsPredictor(basis, columns, (self.coefficients, self.terms, self.knots))
 
 
-def _pooled_at(
-    basis: Basis, columns: Array, fits: Tree, fit: Array, visible: Array | None = None
-) -> Array:
-    coefficients, terms, knots = take(fits, fit)
-    if visible is not None:
-        changing = jnp.append(basis.is_seen(visible)[terms.varying], np.ones(LINK_COLUMNS, bool))
-        kept = jnp.append(term_masks(basis, terms, visible[None])[0], jnp.tile(changing, TRENDS))
-        coefficients *= pad(kept, coefficients.shape[1], constant_values=True)
-    return jax.vmap(pooled_deviation, (0, None, None, None))(coefficients, columns, terms, knots)
+@predictor
+class PooledTermsPredictor:
+    """Pooled regressions on selected terms, with some subjects' basis columns."""
+
+    basis: Basis
+    columns: Array
+    fits: Tree
+
+    def __call__(self, fit: Array, visible: Array | None = None) -> Array:
+        coefficients, terms, knots = take(self.fits, fit)
+        if visible is not None:
+            changing = jnp.append(
+                self.basis.is_seen(visible)[terms.varying], np.ones(LINK_COLUMNS, bool)
+            )
+            kept = jnp.append(
+                term_masks(self.basis, terms, visible[None])[0], jnp.tile(changing, TRENDS)
+            )
+            coefficients *= pad(kept, coefficients.shape[1], constant_values=True)
+        return jax.vmap(pooled_deviation, (0, None, None, None))(
+            coefficients, self.columns, terms, knots
+        )
 
 
 @jax.tree_util.register_dataclass
@@ -111,26 +123,28 @@ class RealTermsFit:
     models: LinearModel
     hinges: Array
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes. It may also take a mask of columns."""
         basis = self.basis.padded()
         columns = basis.columns(features.values)
-        return Partial(_real_at, basis, columns, (self.models, self.terms), self.hinges)
+        return RealTermsPredictor(basis, columns, (self.models, self.terms), self.hinges)
 
 
-def _real_at(
-    basis: Basis,
-    columns: Array,
-    fits: Tree,
-    hinges: Array,
-    fit: Array,
-    visible: Array | None = None,
-) -> Array:
-    models, terms = take(fits, fit)
-    if visible is not None:
-        kept = term_masks(basis, terms, visible[None])[0]
-        models = models._replace(coefficients=models.coefficients * kept)
-    return predict_linear(models, terms.design(columns), hinges)
+@predictor
+class RealTermsPredictor:
+    """Least-squares fits on selected terms, with some subjects' basis columns."""
+
+    basis: Basis
+    columns: Array
+    fits: Tree
+    hinges: Array
+
+    def __call__(self, fit: Array, visible: Array | None = None) -> Array:
+        models, terms = take(self.fits, fit)
+        if visible is not None:
+            kept = term_masks(self.basis, terms, visible[None])[0]
+            models = models._replace(coefficients=models.coefficients * kept)
+        return predict_linear(models, terms.design(self.columns), self.hinges)
 
 
 class _Prepared(NamedTuple):

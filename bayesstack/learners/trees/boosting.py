@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Array, Tree, namespace, pad, take
 from bayesstack.compute.mapping import each
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.sample import Features
 from bayesstack.core.trees import Trees, fit_trees, predict_trees, without_columns
 from bayesstack.learners.batches.indices import by_inner_fold, loss_of, outcomes_of, padded, shifts
@@ -42,20 +42,26 @@ class TreesFit:
     trees: Trees
     shift: Array
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes. It may also take a mask of columns."""
-        return Partial(_trees_at, bins_of(self.cuts, features.values), self.trees, self.shift)
+        return TreesPredictor(bins_of(self.cuts, features.values), self.trees, self.shift)
 
 
-def _trees_at(
-    bins: Array, trees: Trees, shift: Array, fit: Array, visible: Array | None = None
-) -> Array:
-    trees = take(trees, fit)
-    if visible is not None:  # With no features, the splits still name one column of zeros.
-        visible = pad(visible, len(bins))
-        trees = trees._replace(effect=without_columns(trees.column, trees.effect, visible))
-    index = jax.lax.map(lambda set_trees: predict_trees(set_trees, bins), trees)
-    return (index.reshape(-1, bins.shape[1]) + shift[fit, :, None])[None]
+@predictor
+class TreesPredictor:
+    """Sums of trees, with some subjects' bins."""
+
+    bins: Array
+    trees: Trees
+    shift: Array
+
+    def __call__(self, fit: Array, visible: Array | None = None) -> Array:
+        trees = take(self.trees, fit)
+        if visible is not None:  # With no features, the splits still name one column of zeros.
+            visible = pad(visible, len(self.bins))
+            trees = trees._replace(effect=without_columns(trees.column, trees.effect, visible))
+        index = jax.lax.map(lambda set_trees: predict_trees(set_trees, self.bins), trees)
+        return (index.reshape(-1, self.bins.shape[1]) + self.shift[fit, :, None])[None]
 
 
 class Task(NamedTuple):

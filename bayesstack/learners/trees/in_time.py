@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Array, Tree, namespace, take
 from bayesstack.compute.mapping import each
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.numbers import special
 from bayesstack.core.pooled import stacked_counts
 from bayesstack.core.sample import Features
@@ -42,13 +42,21 @@ class TreesInTime:
     slope: Array
     shift: Array
 
-    def at(self, features: Features) -> Partial:
+    def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes. It may also take a mask of columns."""
-        return Partial(_sloped, self.trees.at(features), self.slope, self.shift)
+        return TreesInTimePredictor(self.trees.at(features), self.slope, self.shift)
 
 
-def _sloped(trees: Partial, slope: Array, shift: Array, fit: Array, *visible: Array) -> Array:
-    return slope[fit, :, None] * trees(fit, *visible) + shift[fit, :, None]
+@predictor
+class TreesInTimePredictor:
+    """Trees whose effect is multiplied by a slope at each knot."""
+
+    trees: Predictor
+    slope: Array
+    shift: Array
+
+    def __call__(self, fit: Array, *visible: Array) -> Array:
+        return self.slope[fit, :, None] * self.trees(fit, *visible) + self.shift[fit, :, None]
 
 
 def _slope_and_shift(item: Tree) -> tuple[Array, Array]:

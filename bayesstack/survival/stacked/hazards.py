@@ -11,10 +11,10 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Array, namespace, take
 from bayesstack.compute.mapping import at_once
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.curves import curves_from, just_before, product_integral
 from bayesstack.core.numbers import ratio
 from bayesstack.core.risk_table import RiskTable
@@ -52,15 +52,15 @@ class Hazards:
         ensembles = tuple(at_once([*jobs, partial(solve, ADDITIVE, censoring)], sample.values))
         return cls(take(tables, 0), knots[0], ensembles)
 
-    def on(self, grid: Array) -> Callable[[Features], Partial]:
+    def on(self, grid: Array) -> Callable[[Features], Predictor]:
         """Return a function from features to a traceable function from a fold to its curves.
 
         The curves are kind x subject x time on the grid, as in ``StackedCurves.on``.
         """
         readings = local_stacking.readings(self.table, self.knots, grid)
-        return lambda features: Partial(_curves, readings, [e.at(features) for e in self.ensembles])
+        return lambda features: HazardCurves(readings, [e.at(features) for e in self.ensembles])
 
-    def risks(self, landmarks: Array, targets: tuple[str, ...]) -> Callable[[Features], Partial]:
+    def risks(self, landmarks: Array, targets: tuple[str, ...]) -> Callable[[Features], Predictor]:
         """Return a function from features to a traceable function that predicts the targets.
 
         The traceable function takes a fold and a mask of columns, and gives output x subject.
@@ -83,24 +83,33 @@ class Hazards:
         matrix = xp.concatenate([cell_weights[target] for target in targets])
         readings = take(local_stacking.readings(table, self.knots, grid), slice(-1))
         causes = self.ensembles[:-1]
-        return lambda features: Partial(_risks, readings, matrix, [e.at(features) for e in causes])
+        return lambda features: HazardRisks(readings, matrix, [e.at(features) for e in causes])
 
 
-def _curves(readings: local_stacking.Readings, predict: list[Partial], fold: Array) -> Array:
-    """Return one fold's curves, as kind x subject x time."""
-    deviations = jnp.stack([of_stratum(fold) for of_stratum in predict])
-    return curves_from(local_stacking.hazards(deviations, readings), "product")
+@predictor
+class HazardCurves:
+    """Curves from a hazard regression for each stratum."""
+
+    readings: local_stacking.Readings
+    predict: list[Predictor]
+
+    def __call__(self, fold: Array) -> Array:
+        """Return one fold's curves, as kind x subject x time."""
+        deviations = jnp.stack([of_stratum(fold) for of_stratum in self.predict])
+        return curves_from(local_stacking.hazards(deviations, self.readings), "product")
 
 
-def _risks(
-    readings: local_stacking.Readings,
-    matrix: Array,
-    predict: list[Partial],
-    fold: Array,
-    visible: Array,
-) -> Array:
-    """Return one fold's predictions from the visible columns, as output x subject."""
-    deviations = jnp.stack([of_cause(fold, visible) for of_cause in predict])
-    hazards = local_stacking.hazards(deviations, readings)
-    survival = product_integral(1 - (1 - hazards).prod(0))
-    return matrix @ (just_before(survival) * hazards[0]).T
+@predictor
+class HazardRisks:
+    """Risks at the landmarks, from a hazard regression for each cause."""
+
+    readings: local_stacking.Readings
+    matrix: Array
+    predict: list[Predictor]
+
+    def __call__(self, fold: Array, visible: Array) -> Array:
+        """Return one fold's predictions from the visible columns, as output x subject."""
+        deviations = jnp.stack([of_cause(fold, visible) for of_cause in self.predict])
+        hazards = local_stacking.hazards(deviations, self.readings)
+        survival = product_integral(1 - (1 - hazards).prod(0))
+        return self.matrix @ (just_before(survival) * hazards[0]).T

@@ -6,16 +6,16 @@ call its ``on`` to evaluate curves on a grid. The package's docstring defines th
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayesstack.compute.arrays import Array, Tree, take
 from bayesstack.compute.control import mean_over, over
+from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.curves import curves_from
 from bayesstack.core.risk_table import RiskTable
 from bayesstack.core.sample import Features
@@ -37,7 +37,7 @@ class Drawn(Protocol):
     def thinned(self, most: int) -> np.ndarray:
         """Return the numbers of at most so many draws, spread over the chains."""
 
-    def draws_at(self, features: Features) -> Partial:
+    def draws_at(self, features: Features) -> Predictor:
         """Return a traceable function from a draw's and a regression's number to predictions.
 
         The predictions are log-odds offsets, as knot x subject.
@@ -103,12 +103,21 @@ class StackedCurves:
         read = METHODS[self.method].readings
         return over(lambda fold: read(*fold), (self.tables, self.knots, grids))
 
-    def _reader(self, grid: Array, start: float) -> Partial:
-        """Return a traceable function from a predictor and a fold to curves with no blend."""
-        read = _reading(self.method, self.form, len(self.names))
-        return Partial(read, self.readings(grid), grid > start)
+    def _reader(self, grid: Array, start: float) -> "CurveReader | BlendReader":
+        """Return what turns the regressions' predictions into curves on a grid."""
+        per_fold, counted = len(self.names), grid > start
+        if self.blend is None:
+            return CurveReader(self.method, self.form, per_fold, self.readings(grid), counted)
+        readings = self.readings(grid), self.blend.hazards.readings(grid)
+        share, handover = self.blend.share, self.blend.handover
+        return BlendReader(self.form, per_fold, readings, counted, share, handover)
 
-    def on(self, grid: Array, start: float = -np.inf) -> Callable[[Features], Partial]:
+    @property
+    def parts(self) -> list["StackedCurves"]:
+        """These regressions, and then any hazards that they are blended with."""
+        return [self] if self.blend is None else [self, self.blend.hazards]
+
+    def on(self, grid: Array, start: float = -np.inf) -> Callable[[Features], Predictor]:
         """Return a function from features to a traceable function from a fold to its curves.
 
         The curves are kind x subject x time on the grid. The kinds are those of ``curves_from``:
@@ -118,94 +127,110 @@ class StackedCurves:
         if (posterior := self.posterior) is not None:
             by_draw = self.draws_on(grid, posterior, start)
             draws = posterior.thinned(posterior.averaged)
-            return lambda features: Partial(_mean_curves, by_draw(features), draws)
-        if self.blend is None:
-            reader = self._reader(grid, start)
-            return lambda features: Partial(_curves, reader, self.ensemble.at(features))
-        parts = (self, self.blend.hazards)
-        read = _blending(self.form, len(self.names))
-        readings = tuple(part.readings(grid) for part in parts)
-        blend = Partial(read, readings, grid > start, self.blend.share, self.blend.handover)
-        return lambda features: Partial(
-            _curves, blend, tuple(part.ensemble.at(features) for part in parts)
-        )
+            return lambda features: MeanCurves(by_draw(features), draws)
+        reader = self._reader(grid, start)
+        return lambda features: FoldCurves(reader, [p.ensemble.at(features) for p in self.parts])
 
     def draws_on(
         self, grid: Array, draws: Drawn, start: float = -np.inf
-    ) -> Callable[[Features], Partial]:
+    ) -> Callable[[Features], Predictor]:
         """Return what ``on`` does, but the traceable function takes a draw's number and a fold."""
-        if self.blend is None:
-            reader = self._reader(grid, start)
-            return lambda features: Partial(_drawn_curves, reader, draws.draws_at(features))
-        blend, local_draws = self.blend, self.blend.hazards.posterior
-        assert local_draws is not None
-        readings = self.readings(grid), blend.hazards.readings(grid)
-        read = Partial(_blending(self.form, len(self.names)), readings, grid > start)
-        return lambda features: Partial(
-            _drawn_in_turn, read, blend.share, blend.handover,
-            (draws.draws_at(features), local_draws.draws_at(features)),
-        )  # fmt: skip
+        reader, posteriors = self._reader(grid, start), [draws]
+        if self.blend is not None:
+            assert self.blend.hazards.posterior is not None
+            posteriors.append(self.blend.hazards.posterior)
+        return lambda features: DrawnCurves(reader, [p.draws_at(features) for p in posteriors])
 
 
-def _deviations(predict: Partial, per_fold: int, fold: Array) -> Array:
+def _deviations(predict: Predictor, per_fold: int, fold: Array) -> Array:
     """Return one fold's log-odds offsets, as regression x knot x subject."""
     return jax.lax.map(predict, fold * per_fold + jnp.arange(per_fold))
 
 
-@functools.cache
-def _reading(method: str, form: str, per_fold: int) -> Callable[..., Array]:
-    """Return the function that turns one fold's predictions into curves.
+@predictor
+class CurveReader:
+    """Turns one method's regressions into curves on a grid.
 
-    It is cached so that equal settings give the same function, and share compiled code. Its
-    ``counted`` marks the times after the start, and the hazard is 0 at the others.
+    Attributes:
+        method: ``"global"`` or ``"local"``.
+        form: How hazards become curves.
+        per_fold: The number of regressions in each fold.
+        readings: How to evaluate each fold's regressions on the grid.
+        counted: Marks the times after the start. The hazard is 0 at the others.
     """
 
-    def read(readings: Tree, counted: Array, predict: Partial, fold: Array) -> Array:
-        deviations = _deviations(predict, per_fold, fold)
-        return curves_from(
-            counted * METHODS[method].hazards(deviations, take(readings, fold)), form
-        )
+    method: str = field(metadata={"static": True})
+    form: str = field(metadata={"static": True})
+    per_fold: int = field(metadata={"static": True})
+    readings: Tree
+    counted: Array
 
-    return read
+    def __call__(self, regressions: list[Predictor], fold: Array) -> Array:
+        """Return one fold's curves, as kind x subject x time."""
+        deviations = _deviations(regressions[0], self.per_fold, fold)
+        hazards = METHODS[self.method].hazards(deviations, take(self.readings, fold))
+        return curves_from(self.counted * hazards, self.form)
 
 
-@functools.cache
-def _blending(form: str, per_fold: int) -> Callable[..., Array]:
-    """Return the counterpart of ``_reading`` that blends global and local stacking's hazards."""
+@predictor
+class BlendReader:
+    """Turns global and local stacking's regressions into blended curves on a grid.
 
-    def read(
-        readings: Tree, counted: Array, share: Array, handover: Tree, predict: Tree, fold: Array
-    ) -> Array:
+    The fields are those of ``CurveReader`` and ``Blend``, with readings for both methods.
+    """
+
+    form: str = field(metadata={"static": True})
+    per_fold: int = field(metadata={"static": True})
+    readings: Tree
+    counted: Array
+    share: Array
+    handover: tuple[float, float]
+
+    def __call__(self, regressions: list[Predictor], fold: Array) -> Array:
+        """Return one fold's curves, as kind x subject x time."""
         deviations = (
-            _deviations(predict[0], per_fold, fold),
-            _deviations(predict[1], share.shape[1], fold),
+            _deviations(regressions[0], self.per_fold, fold),
+            _deviations(regressions[1], self.share.shape[1], fold),
         )
-        local_hazards, change = both_hazards(deviations, take(readings, fold), handover)
-        return curves_from(
-            counted * (local_hazards + share[fold, :, None, None] * change).clip(0, 1), form
-        )
-
-    return read
+        local_hazards, change = both_hazards(deviations, take(self.readings, fold), self.handover)
+        hazards = (local_hazards + self.share[fold, :, None, None] * change).clip(0, 1)
+        return curves_from(self.counted * hazards, self.form)
 
 
-def _curves(reader: Partial, predict: Tree, fold: Array) -> Array:
-    return reader(predict, fold)
+@predictor
+class FoldCurves:
+    """Some subjects' curves, from the regressions of one method or of both."""
+
+    reader: CurveReader | BlendReader
+    regressions: list[Predictor]
+
+    def __call__(self, fold: Array) -> Array:
+        """Return one fold's curves, as kind x subject x time."""
+        return self.reader(self.regressions, fold)
 
 
-def _drawn_curves(reader: Partial, predict: Partial, draw: Array, fold: Array) -> Array:
-    return reader(Partial(predict, draw), fold)
+@predictor
+class DrawnCurves:
+    """Some subjects' curves under each posterior draw. Two methods take the draws in turn."""
+
+    reader: CurveReader | BlendReader
+    regressions: list[Predictor]
+
+    def __call__(self, draw: Array, fold: Array) -> Array:
+        """Return one fold's curves under one draw, as kind x subject x time."""
+        reader = self.reader
+        if isinstance(reader, BlendReader):
+            reader = replace(reader, share=jnp.ones_like(reader.share) * (draw % 2 == 0))
+        return reader([functools.partial(predict, draw) for predict in self.regressions], fold)
 
 
-def _drawn_in_turn(
-    read: Partial, share: Array, handover: Tree, predict: Tree, draw: Array, fold: Array
-) -> Array:
-    """Return one draw's blended curves. Global stacking's share is 1 in even draws, 0 in odd."""
-    draw_share = jnp.ones_like(share) * (draw % 2 == 0)
-    return read(
-        draw_share, handover, tuple(Partial(of_method, draw) for of_method in predict), fold
-    )
+@predictor
+class MeanCurves:
+    """The posterior mean of curves."""
 
+    by_draw: Predictor
+    draws: jax.Array
 
-def _mean_curves(by_draw: Partial, draws: jax.Array, fold: Array) -> Array:
-    """Return one fold's curves, averaged over the given draws."""
-    return mean_over(lambda draw: by_draw(draw, fold), draws).clip(0, 1)
+    def __call__(self, fold: Array) -> Array:
+        """Return one fold's curves, averaged over the given draws."""
+        return mean_over(lambda draw: self.by_draw(draw, fold), self.draws).clip(0, 1)

@@ -172,6 +172,6 @@ def _validated_share(
     items = (
         tuple(values.reshape(folds, -1, *values.shape[1:]) for _, values in held_out),
         tuple(part.readings(grids) for part in curves),
-        over(lambda fold: ValidationSet.count(held_out_outcome, *fold), by_fold),
+        over(lambda fold: ValidationSet.from_outcomes(held_out_outcome, *fold), by_fold),
     )
     return map_over(supported_share, items, brief=held_out_weights.size <= runtime.BRIEF_ROWS)
