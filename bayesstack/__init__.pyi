@@ -32,4 +32,5 @@ from .survival.neural import DeepHit as DeepHit
 from .survival.neural import DeepSurv as DeepSurv
 from .survival.stacking import GlobalStacking as GlobalStacking
 from .survival.stacking import LocalStacking as LocalStacking
+from .survival.step_functions import StepFunctions as StepFunctions
 from .version import __version__ as __version__

@@ -4,6 +4,9 @@
 imported only when a command runs, so help is instant. The commands' docstrings are their help.
 """
 
+import functools
+import inspect
+from collections.abc import Callable
 from importlib.resources import as_file, files
 from pathlib import Path
 from types import SimpleNamespace
@@ -101,6 +104,25 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
+def _job[**Options](command: Callable[Options, None]) -> Callable[Options, None]:
+    """Make a function that only declares options into a command, which ``jobs`` carries out."""
+
+    @functools.wraps(command)
+    def run(*arguments: Options.args, **keywords: Options.kwargs) -> None:
+        from bayesstack.limits import check_address_space
+
+        check_address_space()  # This must come before JAX is imported, which ``jobs`` does.
+        from bayesstack.cli import jobs
+
+        given = inspect.signature(command).bind(*arguments, **keywords)
+        given.apply_defaults()
+        options = SimpleNamespace(**given.arguments)
+        options.times = ",".join(options.times) if options.times else None
+        jobs.run(command.__name__, options)
+
+    return run
+
+
 @app.callback()
 def _common(
     version: Annotated[
@@ -111,6 +133,7 @@ def _common(
 
 
 @app.command()
+@_job
 def vim(
     file: File,
     time: Time = None,
@@ -204,10 +227,10 @@ def vim(
           --group tumour=size,nodes --baseline age,meno --measure auc,brier
       bayesstack vim cohort.csv --outcome size --drop pid,rfstime,status
     """
-    _run("vim", locals())
 
 
 @app.command()
+@_job
 def curves(
     file: File,
     time: Time = None,
@@ -270,10 +293,10 @@ def curves(
       bayesstack curves cohort.csv --time rfstime --event status --drop pid \\
           --stacking local --model models/horseshoe.py --method nuts
     """
-    _run("curves", locals())
 
 
 @app.command()
+@_job
 def predict(
     saved: Annotated[
         Path, typer.Argument(metavar="MODEL", help="A model.nc, from `curves` or from bs.save.")
@@ -305,7 +328,6 @@ def predict(
     Example:
       bayesstack predict curves/model.nc new.csv --id pid --times 365,730,1825
     """
-    _run("predict", locals())
 
 
 @app.command()
@@ -319,14 +341,3 @@ def demo(out: Out = Path("bayesstack-demo"), overwrite: Overwrite = False) -> No
             "categorical": ["grade"],
         }
         vim(path, time_unit="days", times=["1000,2000"], out=out, overwrite=overwrite, **columns)
-
-
-def _run(command: str, options: dict[str, Any]) -> None:
-    """Carry out a command, with any repeats of ``--times`` joined into one list."""
-    from bayesstack.limits import check_address_space
-
-    check_address_space()  # This must come before JAX is imported, which ``jobs`` does.
-    from bayesstack.cli import jobs
-
-    times = ",".join(options["times"]) if options["times"] else None
-    jobs.run(command, SimpleNamespace(**options | {"times": times}))

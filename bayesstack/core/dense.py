@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.sparse.linalg import cg
 from jaxtyping import Bool, Float
 
 from bayesstack.compute.arrays import Array
@@ -34,15 +35,6 @@ _MOST_ITERATIONS = 30
 _TOLERANCE = 1e-5
 
 
-class _ConjugateGradients(NamedTuple):
-    """The state of conjugate gradients after ``number`` iterations. ``step`` is the solution."""
-
-    number: Array
-    step: Array
-    residual: Array
-    direction: Array
-
-
 def penalised_step(
     design: Float[Array, "column subject"],
     information: Float[Array, "*#batch subject"],
@@ -56,34 +48,16 @@ def penalised_step(
     the weights H, which profiles out an intercept. Columns that are not ``free`` stay at zero.
     """
 
-    def hessian_times(direction: Array) -> Array:
-        image = information * (direction @ design)
-        image -= information * ratio(image.sum(-1), information.sum(-1))[..., None]
-        return free * (image @ design.T + penalty[..., None] * direction)
+    def solve(information: Array, gradient: Array, penalty: Array, free: Array) -> Array:
+        def hessian_times(direction: Array) -> Array:
+            image = information * (direction @ design)
+            image -= information * ratio(image.sum(), information.sum())
+            return free * (image @ design.T + penalty * direction)
 
-    def squared(vector: Array) -> Array:
-        return (vector**2).sum(-1, keepdims=True)
+        return cg(hessian_times, free * gradient, tol=_TOLERANCE**0.5, maxiter=_MOST_ITERATIONS)[0]
 
-    gradient = free * gradient
-    threshold = _TOLERANCE * squared(gradient)
-
-    def improve(state: _ConjugateGradients) -> _ConjugateGradients:
-        image = hessian_times(state.direction)
-        squared_residual = squared(state.residual)
-        length = (squared_residual > threshold) * ratio(
-            squared_residual, (state.direction * image).sum(-1, keepdims=True)
-        )
-        residual = state.residual - length * image
-        direction = residual + ratio(squared(residual), squared_residual) * state.direction
-        return _ConjugateGradients(
-            state.number + 1, state.step + length * state.direction, residual, direction
-        )
-
-    def unsolved(state: _ConjugateGradients) -> Array:
-        return (state.number < _MOST_ITERATIONS) & (squared(state.residual) > threshold).any()
-
-    start = _ConjugateGradients(jnp.array(0), jnp.zeros_like(gradient), gradient, gradient)
-    return lax.while_loop(unsolved, improve, start).step
+    for_each = jnp.vectorize(solve, signature="(subject),(column),(),(column)->(column)")
+    return for_each(information, gradient, penalty, free & jnp.ones(len(design), bool))
 
 
 class DenseSolution(NamedTuple):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import ArrayLike, Float
 
 from bayesstack.compute.arrays import Array
@@ -59,9 +60,7 @@ def damping(diagonal: Array) -> Array:
 
 def solve_positive(matrix: Array, right: Array) -> Array:
     """Solve ``matrix @ x = right`` for a positive definite matrix, by its Cholesky factor."""
-    lower = lax.linalg.cholesky(jnp.asarray(matrix), symmetrize_input=False)
-    half = lax.linalg.triangular_solve(lower, right, left_side=True, lower=True)
-    return lax.linalg.triangular_solve(lower, half, left_side=True, lower=True, transpose_a=True)
+    return cho_solve(cho_factor(matrix, lower=True), right)
 
 
 @jax.jit

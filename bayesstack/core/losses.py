@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from bayesstack.compute.arrays import Array
 from bayesstack.core.gram import solve_positive
-from bayesstack.core.numbers import ratio
+from bayesstack.core.numbers import log_loss, ratio
 from bayesstack.core.pooled import Knots, Spans, stacked_counts
 
 type Index = Float[Array, "output subject"]
@@ -135,7 +135,7 @@ class PooledLogLoss(NamedTuple):
         """
         is_held_out = 1.0 * (validation > 0)
         log_odds = self._log_odds(baseline).T @ is_held_out + (is_held_out * index[:, 0]).sum(0)
-        loss = self.trials * jnp.logaddexp(log_odds, 0) - self.successes * log_odds
+        loss = log_loss(log_odds, self.successes, self.trials)
         return loss.sum(0, keepdims=True) @ validation.sum(0)
 
 

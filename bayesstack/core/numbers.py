@@ -39,6 +39,15 @@ def special(*like: Tree) -> Any:
     return jax.scipy.special if namespace(like) is jnp else scipy.special
 
 
+def log_loss(log_odds: Array, successes: Array, trials: Array) -> Array:
+    """Return minus the binomial log likelihood of each entry, less its constant."""
+    if namespace(log_odds) is jnp:
+        softplus = jax.nn.softplus(log_odds)
+    else:  # NumPy's own logaddexp is several times slower.
+        softplus = np.log1p(np.exp(-abs(log_odds))) + log_odds.clip(0)
+    return trials * softplus - successes * log_odds
+
+
 def chi_squared_tail(df: Any, value: Any) -> Array:
     """Compute the chance that a chi-squared variable exceeds a value."""
     return special(df, value).gammaincc(df / 2, value / 2)

@@ -244,6 +244,7 @@ def _moments(
     logit = knots.offset[:, None] + shift
     trials = successes + failures
     lesser_odds = jnp.exp(-jnp.abs(logit))
+    # This is ``numbers.log_loss``, written out to share its exponential with the derivatives.
     loss = trials * (jnp.maximum(logit, 0) + jnp.log1p(lesser_odds)) - successes * logit
     residual = successes - trials * jnp.where(logit > 0, 1, lesser_odds) / (1 + lesser_odds)
     weight = trials * lesser_odds / (1 + lesser_odds) ** 2

@@ -57,7 +57,7 @@ def _first_priors(fields: Fields) -> Fields:
     from numpyro.distributions import HalfNormal, Normal
 
     from bayesstack.bayes.default import SmoothModel
-    from bayesstack.bayes.first_model import FirstModel
+    from bayesstack.io.first_model import FirstModel
 
     model, baseline = fields["model"], fields["baseline_prior"]
     if model is None:

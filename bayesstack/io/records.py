@@ -41,7 +41,7 @@ from bayesstack.importance.results.result import ImportanceResult
 from bayesstack.learners.batches.solver import Ensemble, NestedFit
 from bayesstack.learners.mlp import PooledNetworkFit, RealNetworkFit
 from bayesstack.learners.posterior_fit import PosteriorFit
-from bayesstack.learners.ridge import RidgeFit, Scaling
+from bayesstack.learners.ridge.solver import RidgeFit, Scaling
 from bayesstack.learners.smooth.basis import Basis
 from bayesstack.learners.smooth.solver import PooledTermsFit, RealTermsFit
 from bayesstack.learners.training import NetworkInputs
@@ -144,7 +144,7 @@ class _UsersModel:
 def _our_models() -> dict[str, type]:
     """Return our Bayesian models by record name. They import NumPyro, so are not in RECORDS."""
     from bayesstack.bayes.default import SmoothModel
-    from bayesstack.bayes.first_model import FirstModel
+    from bayesstack.io.first_model import FirstModel
 
     return {"first_model": FirstModel, "smooth_model": SmoothModel}
 
@@ -170,7 +170,7 @@ def describe(value: Any) -> tuple[str, dict[str, Any]] | None:
         return _NAMES[kind], {stored_as.get(k, k): field for k, field in _fields(value).items()}
     if kind is _UsersModel:
         return "users_model", {"name": value.name}
-    if kind.__module__.startswith("bayesstack.bayes."):
+    if kind.__module__.startswith(("bayesstack.bayes.", "bayesstack.io.first_model")):
         return next(((k, vars(value)) for k, cls in _our_models().items() if cls is kind), None)
     if kind.__module__.startswith("numpyro.") and kind.__name__ in _PRIORS:
         return "prior", {"family": kind.__name__} | {

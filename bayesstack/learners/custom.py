@@ -25,7 +25,7 @@ from bayesstack.learners.base import Learner
 from bayesstack.learners.batches.indices import loss_of, outcomes_of, padded, shifts
 from bayesstack.learners.batches.problems import PooledProblem, Problem
 from bayesstack.learners.batches.solver import Fit, Solver
-from bayesstack.learners.ridge import Scaling, standardised
+from bayesstack.learners.ridge.solver import Scaling, standardised
 
 
 class _Functions(NamedTuple):

@@ -16,7 +16,7 @@ from bayesstack.compute.arrays import Array, take
 from bayesstack.compute.mapping import map_over
 from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.network import NetworkWeights, forward
-from bayesstack.core.numbers import ratio
+from bayesstack.core.numbers import log_loss, ratio
 from bayesstack.core.pooled import stacked_counts
 from bayesstack.core.sample import Features
 from bayesstack.core.streams import Stream
@@ -55,7 +55,7 @@ def _fit_pooled(item: Any, x: Array, plan: Plan) -> Any:
         batch_spans = take(spans, rows)._replace(weight=weight)
         successes, failures = stacked_counts(batch_spans, knots.exposure)
         logit = knots.offset[:, None] + _deviation(parameters, x[rows], knots)
-        total = ((successes + failures) * jax.nn.softplus(logit) - successes * logit).sum()
+        total = log_loss(logit, successes, successes + failures).sum()
         return ratio(total, weight.sum())
 
     return run_plan(loss, (plan.start, jnp.zeros_like(knots.baseline[0])), spans.weight, plan)[0]

@@ -14,17 +14,24 @@ import numpy as np
 from bayesstack.core.risk_table import step_values
 from bayesstack.errors import InputError, listing
 
+# The modules whose estimators only wrap another, which they keep as ``estimator_``.
+_WRAPPERS = "sksurv.metrics", "bayesstack.survival.step_functions"
+
 
 def is_score_wrapper(model: Any) -> bool:
-    """Return whether a model is one of scikit-survival's ``as_..._scorer`` wrappers."""
-    return any(kind.__module__ == "sksurv.metrics" for kind in type(model).__mro__)
+    """Return whether a model is ``StepFunctions``, or a scoring wrapper of scikit-survival's."""
+    return any(kind.__module__ in _WRAPPERS for kind in type(model).__mro__)
 
 
-def _inside(model: Any) -> Any:
-    """Return the estimator inside a fitted pipeline, search or wrapper, or else ``None``."""
+def _inside(model: Any, fitted: bool = True) -> Any:
+    """Return the estimator inside a pipeline, search or wrapper, or else ``None``."""
     if hasattr(model, "steps"):
         return model[-1]
-    return getattr(model, "estimator_" if is_score_wrapper(model) else "best_estimator_", None)
+    if is_score_wrapper(model):
+        return getattr(model, "estimator_" if fitted else "estimator", None)
+    if fitted:
+        return getattr(model, "best_estimator_", None)
+    return model.estimator if hasattr(model, "refit") else None
 
 
 def final_step(model: Any, X: Any) -> tuple[Any, Any]:
@@ -36,20 +43,20 @@ def final_step(model: Any, X: Any) -> tuple[Any, Any]:
     return model, X
 
 
-def _innermost(model: Any) -> Any:
+def innermost(model: Any, fitted: bool = True) -> Any:
     """Return the estimator that is left when every pipeline, search and wrapper is removed."""
-    return model if (inner := _inside(model)) is None else _innermost(inner)
+    return model if (inner := _inside(model, fitted)) is None else innermost(inner, fitted)
 
 
 def last_follow_up(model: Any) -> float:
     """Return the time at which a fitted model's curves end, or infinity if it does not say."""
-    model = _innermost(model)
+    model = innermost(model)
     return float(getattr(model, "times_", getattr(model, "unique_times_", [np.inf]))[-1])
 
 
 def has_curves(model: Any) -> bool:
     """Return whether a fitted model predicts survival curves."""
-    model = _innermost(model)
+    model = innermost(model)
     if getattr(model, "loss", "coxph") != "coxph" or not getattr(model, "fit_baseline_model", True):
         return False
     return hasattr(model, "predict_survival_function") and not getattr(model, "low_memory", False)

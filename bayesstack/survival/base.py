@@ -34,7 +34,6 @@ from bayesstack.limits import check_memory
 from bayesstack.metrics.predictions import held_level, risk_of
 from bayesstack.metrics.ranks import concordance_of
 from bayesstack.metrics.subjects import for_cause
-from bayesstack.survival.step_functions import is_asked_by_scorer, step_functions
 from bayesstack.survival.tails import Tail, is_flat
 
 # A curve this close to one half counts as having reached it, so that rounding cannot move a median.
@@ -300,8 +299,6 @@ class CurveEstimator(Estimator):
             A table of subjects x times. scikit-survival's integrated Brier scorer gets a function
             of time for each subject instead.
         """
-        if times is None and is_asked_by_scorer():
-            return step_functions(held_level(self)._functions(X, times, [0], start)[0])
         return self._functions(X, times, [0], start)[0]
 
     def predict_cumulative_incidence(

@@ -23,7 +23,7 @@ from bayesstack.data.values import align, generator, index_of, seed_of
 from bayesstack.errors import InputError
 from bayesstack.hints import Column, Folds, OutcomeLike, Seed, Table, Times
 from bayesstack.learners.outside import fit_argument, fit_weighted, seeded_clone
-from bayesstack.metrics.predictions import has_curves, is_score_wrapper
+from bayesstack.metrics.predictions import has_curves, innermost
 from bayesstack.metrics.score import Score
 from bayesstack.metrics.scorers import Scorer, scorer
 from bayesstack.metrics.subjects import Subjects
@@ -34,19 +34,11 @@ from bayesstack.survival.base import CurveEstimator
 _SEARCH_FOLDS = 5
 
 
-def _innermost(model: Any) -> Any:
-    """Return the estimator at the end of a pipeline, or inside a search or a wrapper."""
-    if hasattr(model, "steps"):
-        return _innermost(model.steps[-1][1])
-    holds_one = hasattr(model, "refit") or is_score_wrapper(model)
-    return _innermost(model.estimator) if holds_one else model
-
-
 def _check_model(label: str, model: Any, outcome: Survival) -> None:
     """Refuse a model that is no estimator, or that cannot use this outcome's entry or causes."""
     if isinstance(model, type) or not hasattr(model, "fit"):
         raise InputError(f"{model!r} is not an estimator. Give an instance, such as bs.CoxNet().")
-    if isinstance(inner := _innermost(model), CurveEstimator):
+    if isinstance(inner := innermost(model, fitted=False), CurveEstimator):
         return
     for values, what in ((outcome.entry, "an 'entry' column"), (outcome.cause, "competing causes")):
         if values is not None:

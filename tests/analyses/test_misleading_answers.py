@@ -75,11 +75,11 @@ def test_a_wrapped_svm_of_times_is_scored_the_right_way_round():
 @pytest.mark.parametrize("piped", [False, True])
 def test_scikit_survivals_brier_scorer_takes_our_models(piped):
     model = make_pipeline(StandardScaler(), bs.CoxNet(0)) if piped else bs.CoxNet(0)
-    wrapped = peer.as_integrated_brier_score_scorer(model, TIMES).fit(X, Y)
-    assert wrapped.score(X, Y) == pytest.approx(
-        metrics.scorer("integrated_brier", TIMES)(model, X, Y)
-    )
-    assert isinstance(wrapped.predict_survival_function(X), pd.DataFrame)
+    wrapped = peer.as_integrated_brier_score_scorer(bs.StepFunctions(model), TIMES).fit(X, Y)
+    ours = metrics.scorer("integrated_brier", TIMES)
+    assert wrapped.score(X, Y) == pytest.approx(ours(model.fit(X, Y), X, Y))
+    assert ours(wrapped, X, Y) == ours(model, X, Y)
+    assert isinstance(model.predict_survival_function(X), pd.DataFrame)
 
 
 def test_routed_weights_reach_the_scorer():

@@ -199,7 +199,8 @@ def test_scikit_survivals_brier_scorer_reads_past_a_models_last_step():
     y = np.array(list(zip(Y["event"], Y["time"], strict=True)), "?,f8")
     scores = []
     for tail in (None, "flat"):
-        wrapper = metrics.as_integrated_brier_score_scorer(bs.CoxNet(tail=tail), [500, 1500])
+        model = bs.StepFunctions(bs.CoxNet(tail=tail))
+        wrapper = metrics.as_integrated_brier_score_scorer(model, [500, 1500])
         wrapper.fit(X, y).estimator_.fit(X[SHORT], y[SHORT])
         scores.append(wrapper.score(X, y))
     assert scores[0] == scores[1]

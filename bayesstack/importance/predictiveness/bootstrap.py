@@ -10,7 +10,7 @@ from bayesstack.compute.arrays import Array, to_host
 from bayesstack.compute.chunks import row_chunks
 from bayesstack.compute.mapping import map_over
 from bayesstack.core.clusters import Clusters
-from bayesstack.importance.predictiveness.comparison import GUARD
+from bayesstack.importance.predictiveness.comparison import GUARD_VARIANCE
 from bayesstack.importance.predictiveness.evaluation import values_of
 from bayesstack.importance.predictiveness.measures import Measure
 from bayesstack.importance.predictiveness.scoring import Scoring
@@ -80,5 +80,5 @@ def deviations(
         errors *= scoring.clusters.inflation**0.5
     # Two other resamples play the independent halves that sample splitting would have had.
     split_errors = np.roll(errors, 1, 0)[..., plan.large] - np.roll(errors, 2, 0)[..., plan.small]
-    guard = np.sqrt(2) * GUARD * guarded
+    guard = np.sqrt(GUARD_VARIANCE) * guarded
     return errors[..., plan.large] - errors[..., plan.small] + guard * split_errors

@@ -21,6 +21,12 @@ The paired standard error vanishes at zero importance, and this guard does not. 
 the gain serves wherever the covariance test cannot. Raising the guard makes it more conservative.
 """
 
+GUARD_VARIANCE = 2 * GUARD**2
+"""What the guard adds, as a multiple of the sum of the two sets' variances on all subjects.
+
+Splitting would score each set on half of the subjects, which doubles its variance.
+"""
+
 # Groups are compared in batches, sized as if each held this many numbers for each time and subject.
 # Raising it makes the batches smaller.
 _NUMBERS_PER_VALUE = 8
@@ -72,7 +78,7 @@ def compare(
     def of_group(row: Contrasts) -> tuple[Array, Array, Array]:
         parts = row.coefficients[:, None] * influence[:, row.cells]
         squares = parts.sum(1) ** 2
-        guard = 2 * GUARD**2 * guarded * (parts**2).sum(1)
+        guard = GUARD_VARIANCE * guarded * (parts**2).sum(1)
         return squares.sum(1), guard.sum(1), (squares + guard).max(1)
 
     variance, guard, largest = (

@@ -14,7 +14,7 @@ from bayesstack.compute.arrays import Array
 from bayesstack.core.clusters import Clusters
 from bayesstack.core.numbers import ratio
 from bayesstack.core.streams import Stream
-from bayesstack.importance.predictiveness.comparison import GUARD
+from bayesstack.importance.predictiveness.comparison import GUARD_VARIANCE
 
 _DRAWS = 10_000  # Normal draws for a band's critical value. More of them lower its noise.
 
@@ -72,7 +72,7 @@ class Influence:
         """
         parts = coefficients[:, None] * self._terms(measure, cells)
         summed, separate = parts.sum(1), parts.reshape(len(parts), -1)
-        return summed @ summed.T + (2 * GUARD**2 * separate @ separate.T if guarded else 0)
+        return summed @ summed.T + (GUARD_VARIANCE * separate @ separate.T if guarded else 0)
 
     def cell_errors(self, measure: int) -> np.ndarray:
         """Return the standard error of each cell's predictiveness, as time x cell."""

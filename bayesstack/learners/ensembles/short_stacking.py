@@ -25,7 +25,7 @@ from bayesstack.learners.batches.problems import Problem, RealProblem
 from bayesstack.learners.batches.solver import Candidates, Ensemble, predict_some
 from bayesstack.learners.ensembles.super_learner import ADDITIVE, INTERACTIONS, LINEAR, weigh
 from bayesstack.learners.ensembles.weights import EqualWeightsPreference
-from bayesstack.learners.ridge import RidgeSolver, ridge_across_folds
+from bayesstack.learners.ridge.solver import RidgeSolver, ridge_across_folds
 from bayesstack.learners.smooth.solver import TermSolver
 from bayesstack.learners.trees.boosting import TreeSolver
 from bayesstack.learners.trees.in_time import trees_in_time

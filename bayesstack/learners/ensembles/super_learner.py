@@ -25,7 +25,7 @@ from bayesstack.learners.ensembles.weights import (
     log_loss_weights,
     squared_error_weights,
 )
-from bayesstack.learners.ridge import RidgeSolver
+from bayesstack.learners.ridge.solver import RidgeSolver
 from bayesstack.learners.smooth.screening import AllowedTerms
 from bayesstack.learners.smooth.solver import TermSolver, sharing_programs
 from bayesstack.learners.trees.boosting import TreeSolver

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesstack.compute.arrays import Array, namespace, narrowed
 from bayesstack.compute.control import cond, while_loop
-from bayesstack.core.numbers import by_precision, ratio, special, tiny
+from bayesstack.core.numbers import by_precision, log_loss, ratio, special, tiny
 
 # The search over the simplex stops after this many pivots, even if it has not settled.
 _MOST_PIVOTS = 200
@@ -160,8 +160,7 @@ def log_loss_weights(
     successes, trials = successes.ravel()[used], trials.ravel()[used]
 
     def loss(logit: Array) -> Array:
-        softplus = xp.maximum(logit, 0) + xp.log1p(xp.exp(-abs(logit)))
-        return (softplus @ trials - logit @ successes) / total
+        return log_loss(logit, successes, trials).sum(-1) / total
 
     def with_objective(weights: Array) -> tuple[Array, Array]:
         return weights, loss(weights @ logits) + weights @ prior @ weights / total

@@ -77,7 +77,7 @@ class ValidationSet(NamedTuple):
     exits: Array
 
     @classmethod
-    def count(
+    def from_outcomes(
         cls, outcome: Survival, weight: Array, table: RiskTable, grid: Array
     ) -> "ValidationSet":
         """Count held-out subjects' exposure and exits on a training set's grid."""

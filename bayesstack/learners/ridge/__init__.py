@@ -1,0 +1,1 @@
+"""The ``Ridge`` learner: its public class in ``estimator``, and its fitting in ``solver``."""
