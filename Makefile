@@ -2,6 +2,10 @@
 BIN := .venv/bin
 UV := .uv/bin/uv
 
+# The checks share compiled code with each other and with later runs. tests/conftest.py uses it too.
+export JAX_COMPILATION_CACHE_DIR := $(CURDIR)/.pytest_cache/d/compiled
+export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS := 0.1
+
 .PHONY: demo test slow lint docs notebooks lab wheel lock install
 
 demo: install
@@ -20,10 +24,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Builds the manual into site/, and runs every example in it and in the README.
+# Builds the manual into site/, and runs every example in it, the README and the docstrings.
 docs: install
 	$(BIN)/mkdocs build --strict --quiet
-	$(BIN)/pytest -q -n 2 checks/test_examples.py
+	$(BIN)/pytest -q -n 2 checks/test_examples.py bayesstack
 
 # Runs each notebook, and leaves it with its outputs as notebooks/*.ipynb.
 notebooks: install

@@ -15,7 +15,7 @@ from jaxtyping import install_import_hook
 from matplotlib import pyplot
 
 import bayesstack as bs
-from bayesstack.compute import programs, runtime
+from bayesstack.compute import programs
 
 ROOT = Path(__file__).parents[1]
 KERNELS = "cox curves dense gram least_squares losses measures network pooled trees"
@@ -35,7 +35,6 @@ install_import_hook(
 matplotlib.use("agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the processes share one GPU
 programs.MOST_KEPT = 1000  # the files share programs, which would otherwise be traced again
-runtime.DEVICE_ROWS = 10**6  # compiling for the device takes half a minute; see test_engine.py
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -48,10 +47,12 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def compiled_code(tmp_path_factory):
-    """One run's workers, and the processes that they start, compile each program once."""
-    own = tmp_path_factory.getbasetemp()
-    folder = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled")
+def compiled_code(pytestconfig):
+    """Each program is compiled once, for all workers, the processes that they start and later runs.
+
+    JAX finds a program by its content, so none is stale. `pytest --cache-clear` starts afresh.
+    """
+    folder = str(pytestconfig.cache.mkdir("compiled"))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     return folder

@@ -46,19 +46,11 @@ def is_traced(*trees: Tree) -> bool:
     return _has_leaf(jax.core.Tracer, trees)
 
 
-def on_device(*trees: Tree) -> bool:
-    """Tell whether there are JAX arrays, none of which is traced."""
-    return namespace(trees) is jnp and not is_traced(trees)
-
-
 def to_host[T](tree: T) -> T:
-    """Convert JAX's arrays to NumPy's, with floats as float64.
-
-    Traced arrays and all other leaves are left alone.
-    """
+    """Convert JAX's arrays to NumPy's, with floats as float64. Other leaves are left alone."""
 
     def convert(leaf: Any) -> Any:
-        if not isinstance(leaf, jax.Array) or isinstance(leaf, jax.core.Tracer):
+        if not isinstance(leaf, jax.Array):
             return leaf
         array = np.asarray(leaf)
         return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
@@ -95,23 +87,11 @@ def widened(rows: Array, most: int) -> Array:
     return pad(rows, most) if is_traced(rows) else rows
 
 
-@jax.jit
-def _entries(leaves: list[jax.Array], index: int | tuple[int, ...]) -> list[jax.Array]:
-    return [leaf[index] for leaf in leaves]
-
-
 def take[T](tree: T, index: Any) -> T:
     """Apply the same index to every array in a tree."""
     leaves, structure = jax.tree.flatten(tree)
     if is_traced(index):
         return jax.tree.unflatten(structure, [jnp.asarray(leaf)[index] for leaf in leaves])
-    if on_device(leaves) and all(
-        type(k) is int for k in (index if type(index) is tuple else [index])
-    ):
-        # This runs one program for the whole tree, where indexing would run two for each array.
-        entries = iter(_entries([leaf for leaf in leaves if isinstance(leaf, jax.Array)], index))
-        taken = [next(entries) if isinstance(leaf, jax.Array) else leaf[index] for leaf in leaves]
-        return jax.tree.unflatten(structure, taken)
     return jax.tree.unflatten(structure, [leaf[index] for leaf in leaves])
 
 
@@ -165,7 +145,7 @@ def distinct(values: Array) -> tuple[Array, Array]:
     if is_traced(values):
         unique, position = jnp.unique(values, axis=0, return_inverse=True, size=len(values))
     else:
-        unique, position = np.unique(to_host(values), axis=0, return_inverse=True)
+        unique, position = np.unique(values, axis=0, return_inverse=True)
     return unique, position.ravel()
 
 
@@ -216,7 +196,7 @@ def kept(mask: Array, most: int | None = None) -> Picked:
     """
     if is_traced(mask):
         return listed(mask, len(mask) if most is None else min(most, len(mask)))
-    positions = np.flatnonzero(to_host(mask))
+    positions = np.flatnonzero(mask)
     return Picked(positions, np.ones(len(positions), bool))
 
 

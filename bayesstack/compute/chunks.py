@@ -5,20 +5,15 @@ the learners and the stages of importance go through the subjects with these fun
 """
 
 from collections.abc import Callable
-from functools import partial
-from itertools import chain
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bayesstack.compute import runtime
-from bayesstack.compute.arrays import Array, Tree, bucket, is_traced, namespace, on_device, take
-from bayesstack.compute.mapping import compiled, in_threads
+from bayesstack.compute.arrays import Array, Tree, bucket, is_traced, namespace, take
 from bayesstack.progress import steps
 
-# At most this many threads work on chunks at once. Raising it uses more cores and more memory.
-_CHUNKS_AT_A_TIME = 2
 # However wide the rows are, a device may take 2 to this power of them in a chunk.
 _LEAST_CHUNK_LOG2 = 5
 # Fewer rows than this are padded to it, so that small jobs share compiled code.
@@ -42,30 +37,16 @@ def row_chunks(rows: int, width: int) -> list[tuple[np.ndarray, int]]:
     ]
 
 
-@jax.jit(donate_argnums=0)
-def _written(whole: jax.Array, rows: Array, part: Array) -> jax.Array:
-    """Write a chunk's results into the whole array, reusing that array's memory."""
-    return whole.at[..., rows].set(part)
-
-
 def _assembled[T](function: Callable[[np.ndarray], T], chunks: list[np.ndarray], rows: int) -> T:
     """Run a function on each chunk, writing results into place so that they are not all held."""
-    first = function(chunks[0])
-    later_jobs = [partial(function, numbers) for numbers in chunks[1:]]
-    # A user's model may not be safe in a thread, and several devices need one order of programs.
-    if on_device(first) and jax.device_count() == 1:
-        later_results = in_threads(later_jobs, runtime.threads(_CHUNKS_AT_A_TIME))
-    else:
-        later_results = (job() for job in steps(later_jobs))
-    parts, tree = jax.tree.flatten(first)
-    outputs = [namespace(a).empty((*a.shape[:-1], rows), a.dtype) for a in parts]
-    for numbers, result in zip(chunks, chain([first], later_results), strict=True):
-        for k, part in enumerate(jax.tree.leaves(result)):
-            if isinstance(part, jax.Array):
-                outputs[k] = _written(outputs[k], numbers, part)
-            else:
-                outputs[k][..., numbers] = part
-    return jax.tree.unflatten(tree, outputs)
+    outputs: Tree = None
+    for numbers in steps(chunks):
+        result = function(numbers)
+        if outputs is None:
+            outputs = jax.tree.map(lambda a: np.empty((*a.shape[:-1], rows), a.dtype), result)
+        for whole, part in zip(*map(jax.tree.leaves, (outputs, result)), strict=True):
+            whole[..., numbers] = part
+    return outputs
 
 
 def by_chunks[T](function: Callable[[Array], T], rows: int, width: int, like: Tree) -> T:
@@ -111,7 +92,6 @@ def by_own_fold[T](
     return _assembled(lambda rows: take(function(rows, folds[rows[:1]]), 0), chunks, len(folds))
 
 
-@compiled
 def own_fold[T](values: T, folds: Array) -> T:
     """Keep each row's values for its own fold, from fold x ... x row to ... x row."""
     xp = namespace(values)

@@ -4,6 +4,7 @@ The learners and the stages of importance use them wherever control flow depends
 same code then runs step by step in ``vim``, and under ``jit`` in ``core.importance``.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -13,7 +14,8 @@ import numpy as np
 from jax import lax
 
 from bayesstack.compute import runtime
-from bayesstack.compute.arrays import Array, Tree, is_traced, namespace, pad, stack, to_host
+from bayesstack.compute.arrays import Array, Tree, is_traced, pad, stack
+from bayesstack.progress import steps
 
 # A function is taken to hold about this many numbers for each one that it is given. Raising it
 # makes an accelerator take fewer items at once.
@@ -85,30 +87,57 @@ def over_some[T](function: Callable[[Any], T], wanted: Array) -> T:
     Unless the mask is traced, it must mark at least one position.
     """
     if not is_traced(wanted):
-        mask = np.asarray(to_host(wanted))
-        return with_zeros([function(k) for k in np.flatnonzero(mask).tolist()], mask)
+        return with_zeros([function(k) for k in np.flatnonzero(wanted).tolist()], wanted)
     # Under vmap a branch would always run, while a loop runs only as long as some item needs it.
     order = jnp.argsort(~wanted, stable=True)
     jitted = jax.jit(function)
 
     def add(k: Array, results: T) -> T:
-        return _with_entry(results, (order[k],), jitted(order[k]))
+        return jax.tree.map(lambda a, new: a.at[order[k]].set(new), results, jitted(order[k]))
 
     shapes = jax.eval_shape(jitted, order[0])
     zeros = jax.tree.map(lambda a: jnp.zeros((len(wanted), *a.shape), a.dtype), shapes)
     return lax.fori_loop(0, wanted.sum(), add, zeros)
 
 
-@jax.jit(static_argnames="shape")
-def _zeros(like: Tree, shape: tuple[int, ...]) -> Tree:
-    """Return zeros with the structure of a tree, and with further leading axes."""
-    return jax.tree.map(lambda a: jnp.zeros((*shape, *a.shape), a.dtype), like)
+def over_indices(
+    function: Callable[..., Tree],
+    item_of: Callable[..., Tree],
+    shape: tuple[int, ...],
+    /,
+    *shared: Tree,
+    wanted: Array | None = None,
+    **static: Any,
+) -> Tree:
+    """Run ``function(item, *shared, **static)`` at each index of a shape, and stack the results.
 
+    Nothing is compiled, so this is for array code. ``mapping.each`` does the same for a kernel.
 
-@jax.jit(donate_argnums=0)
-def _with_entry(whole: Tree, index: tuple[Array, ...], entry: Tree) -> Tree:
-    """Write one entry into every array of a tree, reusing the arrays' memory."""
-    return jax.tree.map(lambda a, part: a.at[index].set(part), whole, entry)
+    Args:
+        function: Takes an item, the shared arrays and the static settings.
+        item_of: Makes the item at an index. The index may be traced, so this should use ``take``.
+        shape: The leading axes of the results.
+        *shared: Arrays that every item needs.
+        wanted: A mask, in that shape, of the only items to run. The others' results are zeros.
+            Unless it is traced, it must mark at least one.
+        **static: Hashable settings.
+    """
+    first_item = item_of(*[0] * len(shape))
+    if not is_traced(first_item, shared, wanted):
+        mask = np.ones(shape, bool) if wanted is None else wanted
+        items = (item_of(*index) for index in steps(np.argwhere(mask).tolist()))
+        return with_zeros((function(item, *shared, **static) for item in items), mask)
+    shared = jax.tree.map(jnp.asarray, shared)
+
+    def run_item(number: Array) -> Tree:
+        item = jax.tree.map(jnp.asarray, item_of(*jnp.unravel_index(number, shape)))
+        return function(item, *shared, **static)
+
+    if wanted is None:
+        results = over(run_item, jnp.arange(math.prod(shape)), numbers_in(first_item, shared))
+    else:
+        results = over_some(run_item, jnp.ravel(wanted))
+    return jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), results)
 
 
 def with_zeros[T](results: Iterable[T], wanted: np.ndarray) -> T:
@@ -118,10 +147,6 @@ def with_zeros[T](results: Iterable[T], wanted: np.ndarray) -> T:
     """
     stacked: Tree = None
     for index, result in zip(map(tuple, np.argwhere(wanted).tolist()), results, strict=True):
-        if namespace(result) is jnp:
-            stacked = _zeros(result, wanted.shape) if stacked is None else stacked
-            stacked = _with_entry(stacked, index, result)
-            continue
         if stacked is None:
             stacked = jax.tree.map(lambda a: np.zeros((*wanted.shape, *a.shape), a.dtype), result)
         for array, part in zip(*map(jax.tree.leaves, (stacked, result)), strict=True):

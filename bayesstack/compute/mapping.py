@@ -1,10 +1,12 @@
-"""Running a function over many items, such as folds, fits or feature sets.
+"""Running a kernel: the one place where array code ends and compiled code begins.
 
-The learners and the stages of importance call ``map_over`` for many small items, and ``each`` for
-sizeable ones. If the arrays are traced, the work becomes part of the caller's program. Otherwise it
-is compiled, and shared among the cores or devices.
+A *kernel* is a plain JAX function for one fit or one score. ``map_over`` runs it on a stack of
+small items, and ``each`` on sizeable ones that are made as they are needed. Both compile it, share
+the items among the cores or devices, and return NumPy's arrays. So between kernels every array is
+NumPy's, whatever the size of the cohort.
 
-Results are of the kind that came in. NumPy's arrays give NumPy's, and JAX's stay on the device.
+Inside a user's ``jit``, as in ``core.importance``, nothing is compiled here. The kernel is traced
+into the user's program, as the array code around it is.
 """
 
 import contextvars
@@ -12,10 +14,9 @@ import functools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, cast
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
@@ -24,14 +25,12 @@ from bayesstack.compute.arrays import (
     Array,
     Tree,
     is_traced,
-    namespace,
-    on_device,
     pad,
     stack,
     take,
     to_host,
 )
-from bayesstack.compute.control import numbers_in, over, over_some, with_zeros
+from bayesstack.compute.control import numbers_in, over, over_indices, with_zeros
 from bayesstack.progress import steps
 
 type Function = Callable[..., Any]
@@ -51,25 +50,31 @@ def _mesh() -> Mesh:
     return jax.make_mesh((jax.device_count(),), ("item",), axis_types=(AxisType.Auto,))
 
 
-def to_device(tree: Tree, spec: PartitionSpec = _WHOLE) -> Tree:
-    """Put arrays on the device. Several devices each get a copy, or a part as ``spec`` says."""
+def _to_device(tree: Tree, spec_of: Callable[[Array], PartitionSpec] = lambda _: _WHOLE) -> Tree:
+    """Put arrays on the device. Several devices each get a copy, or a part as ``spec_of`` says."""
     if jax.device_count() == 1:
         return jax.device_put(tree)
-    sharding = NamedSharding(_mesh(), spec)
 
     def place(leaf: Any) -> jax.Array:
-        if isinstance(leaf, jax.Array) and len(leaf.sharding.device_set) > 1:
-            return jax.device_put(leaf, sharding)
         # Every process holds the whole array, and hands its own devices their parts.
         array = np.asarray(leaf)
+        sharding = NamedSharding(_mesh(), spec_of(array))
         return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part])
 
     return jax.tree.map(place, tree)
 
 
-def divided(rows: Array) -> Array:
-    """Divide a chunk of rows among the devices, if it is a JAX array and there are several."""
-    return to_device(rows, _DIVIDED) if on_device(rows) and jax.device_count() > 1 else rows
+def _divided_by_row(tree: Tree, rows: int) -> Tree:
+    """Divide among the devices each array's last axis of this length, and copy the other arrays.
+
+    The compiler gives the same result however arrays are divided, so a chance match is harmless.
+    """
+
+    def spec_of(array: Array) -> PartitionSpec:
+        axes = [k for k, length in enumerate(array.shape) if length == rows]
+        return PartitionSpec(*[None] * axes[-1], "item") if axes else _WHOLE
+
+    return _to_device(tree, spec_of)
 
 
 def _program(
@@ -91,24 +96,6 @@ def _program(
     return programs.compiled(
         function, identity[0].__name__, key, arguments, compiler_options=options, **settings
     )
-
-
-def compiled[F: Function](function: F) -> F:
-    """Make a function one compiled program on JAX's arrays, and leave it as it is on NumPy's.
-
-    The function's positional arguments must be arrays, and its keywords hashable settings.
-    """
-
-    @functools.wraps(function)
-    def call(*arrays: Tree, **static: Any) -> Any:
-        bound = functools.partial(function, **static)
-        if namespace(arrays) is np:
-            return bound(*arrays)
-        if is_traced(arrays):
-            return jax.jit(bound, inline=True)(*arrays)
-        return _program(bound, (function, *static.items()), arrays, brief=False)(*arrays)
-
-    return cast(F, call)
 
 
 def in_threads[T](jobs: Sequence[Callable[[], T]], count: int) -> Iterator[T]:
@@ -138,18 +125,19 @@ def at_once[T](jobs: Sequence[Callable[[], T]], values: Array) -> list[T]:
     return list(in_threads(jobs, len(jobs) if runtime.cores() > 1 else 1))
 
 
-def _finished(result: Tree, to_numpy: bool) -> Tree:
-    """Wait for a result, and convert it to NumPy's arrays if asked."""
-    return to_host(result) if to_numpy else jax.block_until_ready(result)
-
-
 def map_over(
-    function: Function, items: Tree, /, *shared: Tree, brief: bool = False, **static: Any
+    function: Function,
+    items: Tree,
+    /,
+    *shared: Tree,
+    brief: bool = False,
+    rows: int = 0,
+    **static: Any,
 ) -> Tree:
     """Run ``function(item, *shared, **static)`` in JAX for many small items, and stack the results.
 
-    The leading axis of ``items`` is divided among the devices or, on one CPU, among threads. The
-    exception is when the rows of ``shared`` are ``divided`` among the devices already.
+    The leading axis of ``items`` is divided among the devices or, on one CPU, among threads. If
+    ``shared`` holds a chunk of so many ``rows`` of subjects, devices divide those instead.
 
     ``function`` must be defined at module level, so that its compiled code is found again.
     ``brief`` marks work that takes milliseconds, and so is not worth optimising: see
@@ -163,14 +151,15 @@ def map_over(
     numbers = numbers_in(items) // count + numbers_in(shared)
     if is_traced(items, shared):
         return jax.jit(mapped, inline=True)(items, shared)
-    to_numpy = namespace(items, shared) is np
     program_for = functools.partial(
         _program, identity=(function, "mapped", *static.items()), brief=brief
     )
-    divide = _among_threads if jax.device_count() == 1 else _among_devices
     with runtime.numerics():
-        parts = [_finished(part, to_numpy) for part in divide(mapped, program_for, items, shared)]
-        return jax.tree.map(lambda *a: namespace(a).concatenate(a)[:count], *parts)
+        if jax.device_count() == 1:
+            parts = _among_threads(mapped, program_for, items, shared)
+        else:
+            parts = [_among_devices(mapped, program_for, items, shared, rows)]
+    return jax.tree.map(lambda *a: np.concatenate(a)[:count], *to_host(parts))
 
 
 def _count(items: Tree) -> int:
@@ -190,7 +179,7 @@ def _among_threads(
     # For one item, copying to the device beforehand and starting a thread would gain nothing.
     if (count := _count(items)) == 1:
         return [program_for(mapped, arguments=(items, shared))(items, shared)]
-    shared = to_device(shared)
+    shared = _to_device(shared)
     singly = count <= _FEW_ITEMS and not runtime.is_accelerator()
     items, part_size = _in_parts(items, count if singly else runtime.threads(count))
     batches = [take(items, slice(start, start + part_size)) for start in range(0, count, part_size)]
@@ -200,31 +189,22 @@ def _among_threads(
 
 
 def _among_devices(
-    mapped: Function, program_for: Function, items: Tree, shared: tuple
-) -> list[Tree]:
-    """Run the items on several devices, and return a list that holds one tree of all results."""
-    replicated = NamedSharding(_mesh(), _WHOLE)
-    if not all(getattr(a, "is_fully_replicated", True) for a in jax.tree.leaves(shared)):
-        # The rows are divided already, and the compiler divides the work as they are.
-        return [
-            program_for(mapped, arguments=(items, shared), out_shardings=replicated)(items, shared)
-        ]
-    arguments = to_device(_in_parts(items, jax.device_count())[0], _DIVIDED), to_device(shared)
-    by_item = jax.shard_map(
-        mapped,
-        mesh=replicated.mesh,
-        in_specs=(_DIVIDED, _WHOLE),
-        out_specs=_DIVIDED,
-        check_vma=False,
-    )
-    return [
-        program_for(by_item, arguments=arguments, out_shardings=replicated, variant="by item")(
-            *arguments
-        )
-    ]
+    mapped: Function, program_for: Function, items: Tree, shared: tuple, rows: int
+) -> Tree:
+    """Run the items on several devices, which divide the rows if they can and else the items."""
+    replicated, devices = NamedSharding(_mesh(), _WHOLE), jax.device_count()
+    if rows and rows % devices == 0:
+        arguments, variant = (_to_device(items), _divided_by_row(shared, rows)), "by row"
+    else:
+        parts = _to_device(_in_parts(items, devices)[0], lambda _: _DIVIDED)
+        arguments, variant = (parts, _to_device(shared)), "by item"
+        specs: dict[str, Any] = {"in_specs": (_DIVIDED, _WHOLE), "out_specs": _DIVIDED}
+        mapped = jax.shard_map(mapped, mesh=replicated.mesh, check_vma=False, **specs)
+    program = program_for(mapped, arguments=arguments, out_shardings=replicated, variant=variant)
+    return program(*arguments)
 
 
-def _lanes(per_device: int, numbers: int, most: int | None) -> int:
+def _lanes(per_device: int, numbers: int) -> int:
     """Choose how many items a device takes at once.
 
     Each size is another program to compile. So the size does not depend on how many items are
@@ -232,7 +212,7 @@ def _lanes(per_device: int, numbers: int, most: int | None) -> int:
     """
     if per_device > 1 and numbers <= runtime.SMALL_JOB:
         per_device = _SMALL_BATCH
-    return runtime.lanes(min(per_device, most or per_device), numbers)
+    return runtime.lanes(per_device, numbers)
 
 
 def _in_batches(
@@ -253,56 +233,29 @@ def each(
     *shared: Tree,
     wanted: Array | None = None,
     brief: bool = False,
-    light: bool = False,
-    at_a_time: int | None = None,
     **static: Any,
 ) -> Tree:
     """Work as ``map_over`` does, for sizeable items such as fits, making each only when needed.
 
-    Args:
-        function: Takes an item, the shared arrays and the static settings.
-        item_of: Makes the item at an index of ``shape``. The index may be traced, so this should
-            use ``take``.
-        shape: The leading axes of the results.
-        *shared: Arrays that every item needs.
-        wanted: A mask, in that shape, of the only items to run. The others' results are zeros.
-            Unless it is traced, it must mark at least one.
-        brief: Whether the work takes milliseconds: see ``runtime.compiler_options``.
-        light: Whether the function takes NumPy's arrays too, and should then not be compiled.
-        at_a_time: The most items that a device may work on at once.
-        **static: Hashable settings.
+    The other arguments are those of ``control.over_indices``.
     """
-    count = int(np.prod(shape))
     first_item = item_of(*[0] * len(shape))
     if is_traced(first_item, shared, wanted):
-        shared = jax.tree.map(jnp.asarray, shared)
-
-        def run_item(number: Array) -> Tree:
-            item = jax.tree.map(jnp.asarray, item_of(*jnp.unravel_index(number, shape)))
-            return function(item, *shared, **static)
-
-        if wanted is None:
-            results = over(run_item, jnp.arange(count), numbers_in(first_item, shared))
-        else:
-            results = over_some(run_item, jnp.ravel(wanted))
-        return jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), results)
-    mask = np.ones(shape, bool) if wanted is None else np.asarray(to_host(wanted))
+        return over_indices(function, item_of, shape, *shared, wanted=wanted, **static)
+    mask = np.ones(shape, bool) if wanted is None else wanted
     items = [functools.partial(item_of, *index) for index in np.argwhere(mask).tolist()]
-    if light and namespace(first_item, shared) is np:
-        return with_zeros((function(make(), *shared, **static) for make in steps(items)), mask)
     devices = jax.device_count()
-    to_numpy = namespace(first_item, shared) is np
     with runtime.numerics():
         if devices > 1 or runtime.is_accelerator():
-            lanes = _lanes(-(-count // devices), numbers_in(first_item, shared), at_a_time)
+            lanes = _lanes(-(-mask.size // devices), numbers_in(first_item, shared))
             run = functools.partial(map_over, function, brief=brief, **static)
             return with_zeros(_in_batches(run, items, shared, devices * lanes), mask)
         # On one CPU, threads call a program for a single item.
-        shared = to_device(shared)
+        shared = _to_device(shared)
         bound = functools.partial(function, **static)
         program = _program(bound, (function, *static.items()), (first_item, *shared), brief)
-        jobs = [lambda make=make: _finished(program(make(), *shared), to_numpy) for make in items]
-        return with_zeros(in_threads(jobs, runtime.threads(at_a_time or len(items))), mask)
+        jobs = [lambda make=make: to_host(program(make(), *shared)) for make in items]
+        return with_zeros(in_threads(jobs, runtime.threads(len(items))), mask)
 
 
 def by_size(function: Callable[[int, np.ndarray], Tree], sizes: np.ndarray) -> Tree:

@@ -8,7 +8,6 @@ alone. Users choose the floating-point type with ``precision``.
 import contextvars
 import functools
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -34,10 +33,6 @@ _REPEATABLE = {
 _CHUNKS_IN_MEMORY = 32
 # At most this many pieces of work run at once. Raising it uses more cores and more memory.
 _MOST_THREADS = 8
-# On one CPU, an analysis stays on the device only from this multiple of ``DEVICE_ROWS`` subjects,
-# because there it saves memory and no time.
-_ONE_CPU_MULTIPLE = 8
-_BLAS_LOCK = threading.Lock()
 
 SMALL_JOB = 1_000_000
 """A job whose arrays hold up to this many numbers spends most of its time tracing and compiling."""
@@ -47,13 +42,6 @@ CHUNK_NUMBERS = 8_000_000
 
 BRIEF_ROWS = 8192
 """A pass over up to this many subjects, summed over fits, is ``brief`` for ``compiler_options``."""
-
-DEVICE_ROWS = 16_384
-"""From this many subjects an analysis stays on the device, and every step of it is compiled.
-
-With fewer, NumPy does the steps between the fits in less time than they would take to compile. On
-one CPU that holds for a cohort several times as large: see ``stays_on_device``.
-"""
 
 
 @contextmanager
@@ -147,16 +135,6 @@ def compiler_options(numbers: int, brief: bool = False) -> dict[str, Any]:
 def is_accelerator() -> bool:
     """Tell whether compiled code runs on a GPU or a TPU."""
     return jax.default_backend() != "cpu"
-
-
-def stays_on_device(subjects: int) -> bool:
-    """Tell whether an analysis of this many subjects should keep its arrays on the device.
-
-    On one CPU that saves only memory, so the threshold is higher there.
-    """
-    return subjects >= DEVICE_ROWS * (
-        1 if is_accelerator() or jax.device_count() > 1 else _ONE_CPU_MULTIPLE
-    )
 
 
 def cores() -> int:

@@ -25,7 +25,6 @@ from bayesstack.core.risk_table import RiskTable, distinct_times, thinned_times
 from bayesstack.core.sample import Features, Survival
 from bayesstack.importance.cohort import Cohort
 from bayesstack.importance.curves.late_entry import follow_up
-from bayesstack.learners.batches.solver import chunk_of
 
 RISK, TIME, SQUARE, CENSORING, SURVIVAL = range(5)
 """The positions of a subject's summaries at a landmark t.
@@ -279,10 +278,10 @@ class Debiaser:
 
     def _of_chunk(self, whole: bool, rows: Array, folds: np.ndarray) -> Tree:
         """Debias these rows under each of these folds' curves. The results lead with the folds."""
-        curves_of_fold = self.curves_at(chunk_of(self.cohort.sample.features, rows), rows)
+        curves_of_fold = self.curves_at(self.cohort.sample.features[rows], rows)
         shared = curves_of_fold, take(self.follow, rows), self.grid
         brief = len(folds) * len(rows) <= runtime.BRIEF_ROWS and not self.over_draws
-        return map_over(_debias, folds, *shared, brief=brief, whole=whole)
+        return map_over(_debias, folds, *shared, brief=brief, rows=len(rows), whole=whole)
 
     def run(self, whole: bool, training: bool) -> Debiased:
         """Debias every subject under the curves that were fitted without that subject's fold.

@@ -17,7 +17,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from bayesstack.compute import runtime
-from bayesstack.compute.arrays import Array, to_host
+from bayesstack.compute.arrays import Array
 from bayesstack.core.risk_table import MOST_STEPS
 from bayesstack.importance.cohort import Cohort, FeatureSets
 from bayesstack.importance.covariance.evidence import Evidence
@@ -131,7 +131,7 @@ def pipeline(
     tests = _tests(analysis, repeats) if analysis.mode == "guarded" else None
     with stage("Scoring"):
         gains = [
-            [to_host(repeat.scoring.estimate(m, repeat.oracles)) for m in analysis.measures]
+            [repeat.scoring.estimate(m, repeat.oracles) for m in analysis.measures]
             for repeat in repeats
         ]
     return Estimates(repeats, gains, tests)
@@ -187,4 +187,4 @@ def _tests(analysis: Analysis, repeats: list[Repeat]) -> dict[str, Evidence]:
     """Run the covariance tests once, on the mean of the repeats' predictions."""
     fits = [(repeat.scoring, repeat.oracles) for repeat in repeats]
     with stage("Scoring covariances"), runtime.one_blas_thread():
-        return to_host(covariance_evidence(analysis.measures, fits, analysis.tests_overall))
+        return covariance_evidence(analysis.measures, fits, analysis.tests_overall)

@@ -4,15 +4,11 @@
 """
 
 from collections.abc import Callable, Iterator, MutableMapping
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from bayesstack.compute import runtime
-from bayesstack.compute.arrays import to_host
-from bayesstack.compute.mapping import to_device
 from bayesstack.core.sample import Sample
 from bayesstack.core.streams import Stream
 from bayesstack.importance.cohort import Cohort, Outcome
@@ -50,7 +46,7 @@ class Stages:
         with stage(f"Fitting {name}" + (f", repeat {number + 1}" if number else "")):
             fitted = fit()
         if self.finished is not None:
-            self.finished[key] = to_host(fitted)
+            self.finished[key] = fitted
         return fitted
 
 
@@ -62,7 +58,7 @@ def run_repeats(
     training_rows: int | None,
     checkpoint: Checkpointer,
 ) -> tuple[Estimates, list[np.random.Generator]]:
-    """Run the pipeline on each assignment to folds, on the device if the cohort is large.
+    """Run the pipeline on each assignment to folds.
 
     Args:
         analysis: What is to be estimated.
@@ -79,44 +75,20 @@ def run_repeats(
     seeds = range(sample.seed, sample.seed + len(folds))
     generators = [Stream.SUBJECTS.generator(seed) for seed in seeds]
 
-    def cohorts(sample: Sample) -> Iterator[Cohort]:
+    def cohorts() -> Iterator[Cohort]:
         for seed, assigned, rng in zip(seeds, folds, generators, strict=True):
             seeded = replace(sample, seed=seed)
             fold_count = int(assigned.max()) + 1
             cohort = Cohort.with_training_rows(
                 seeded, outcome, assigned, fold_count, training_rows, rng
             )
-            _check_host_memory(analysis, cohort, len(folds))
+            _check_memory(analysis, cohort, len(folds))
             yield cohort
 
-    models = [model for model in (analysis.curves, analysis.learner) if model is not None]
-    on_device = all(model.is_jax for model in models) and runtime.stays_on_device(len(sample))
-    with runtime.numerics() if on_device else nullcontext():
-        if on_device:
-            _check_device_memory(analysis, sample)
-            features = replace(sample.features, values=to_device(sample.values))
-            sample = replace(sample, features=features)
-        return pipeline(analysis, cohorts(sample), checkpoint), generators
+    return pipeline(analysis, cohorts(), checkpoint), generators
 
 
-def _check_device_memory(analysis: Analysis, sample: Sample) -> None:
-    """Refuse an analysis that would not fit on the accelerator.
-
-    Only what must stay there is counted: the features, and two predictions for each feature set,
-    landmark and target. The count is in float64 numbers, so float32 halves it.
-    """
-    if available := runtime.device_memory():
-        n, columns = sample.values.shape
-        outputs = len(analysis.sets.masks) * len(analysis.landmarks) * len(analysis.targets)
-        check_memory(
-            n * (columns + 2 * outputs) / (1 if runtime.double_precision() else 2),
-            f"On the accelerator, {outputs:,} feature sets and times for {n:,} subjects",
-            "Ask for fewer groups or times, use float32, or run with JAX_PLATFORMS=cpu.",
-            available,
-        )
-
-
-def _check_host_memory(analysis: Analysis, cohort: Cohort, repeats: int) -> None:
+def _check_memory(analysis: Analysis, cohort: Cohort, repeats: int) -> None:
     """Refuse an analysis whose largest arrays, roughly counted, would not fit."""
     n, columns = cohort.sample.values.shape
     trained = len(cohort.trained)

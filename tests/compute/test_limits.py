@@ -57,13 +57,6 @@ def test_ulimit(monkeypatch):
         limits.check_address_space()
 
 
-def test_a_job_too_large_for_the_accelerator(monkeypatch):
-    monkeypatch.setattr("bayesstack.compute.runtime.DEVICE_ROWS", 0)
-    monkeypatch.setattr("bayesstack.compute.runtime.device_memory", lambda: X.to_numpy().nbytes)
-    with pytest.raises(bs.InputError, match="On the accelerator"):
-        bs.vim(X, Y)
-
-
 @pytest.mark.slow
 def test_processes_share_a_seed_that_is_left_unset(fresh_process):
     with socket.socket() as probe:

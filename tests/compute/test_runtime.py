@@ -21,15 +21,15 @@ print(json.dumps(table["estimate"].tolist()))
 """
 FOUR_DEVICES = """
 import json, jax, numpy, bayesstack as bs
-from bayesstack.compute import runtime
 from bayesstack.compute import mapping
 def where(item):
     return jax.lax.axis_index("item")
-def divided(rows, divide=mapping.divided):
-    shares.add((found := divide(rows)).addressable_data(0).shape[0] / len(rows))
+def divided(tree, rows, divide=mapping._divided_by_row):
+    for leaf in jax.tree.leaves(found := divide(tree, rows)):
+        if rows in leaf.shape:
+            shares.add(leaf.addressable_data(0).size / leaf.size)
     return found
-from bayesstack.learners.batches import solver
-runtime.DEVICE_ROWS, solver.divided, shares = 0, divided, set()
+mapping._divided_by_row, shares = divided, set()
 glm = bs.learners.Linear(penalty=0)
 asked = {"nuisance": bs.LocalStacking(glm), "oracle": glm, "inference": "paired"}
 table = bs.vim(*bs.datasets.load_gbsg(), times=[1000, 2000], **asked).table

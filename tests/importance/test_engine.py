@@ -1,4 +1,4 @@
-"""One estimator, however it runs: on NumPy's arrays, on the device, or traced."""
+"""One estimator, however it runs: on NumPy's arrays or traced."""
 
 from functools import partial
 
@@ -90,11 +90,10 @@ def test_mapped_over_cohorts_it_equals_vim(x64):
 
 
 @pytest.mark.slow
-def test_on_the_device_and_fold_by_fold_it_is_the_same(monkeypatch):
+def test_fold_by_fold_in_small_chunks_it_is_the_same(monkeypatch):
     x, time, event = awkward(1)
     asked = {"times": TIMES, "folds": 2, "training_rows": 130}
     expected = bs.vim(x, bs.surv(time, event), **asked)
-    monkeypatch.setattr(runtime, "DEVICE_ROWS", 0)
     monkeypatch.setattr(runtime, "chunk_numbers", lambda: 1000)
     monkeypatch.setattr(runtime, "compiler_options", lambda *_: UNOPTIMISED)
     result = bs.vim(x, bs.surv(time, event), **asked)

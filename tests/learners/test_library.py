@@ -12,8 +12,6 @@ from scipy.special import expit
 from sklearn.linear_model import RidgeCV
 
 import bayesstack as bs
-from bayesstack.compute.arrays import to_host
-from bayesstack.compute.runtime import numerics
 from bayesstack.core.dense import penalised_step
 from bayesstack.core.losses import PooledLogLoss, SquaredError
 from bayesstack.core.sample import Features, Sample
@@ -192,11 +190,9 @@ def test_a_large_cohorts_shortcuts_change_no_pooled_fit():
     sample = Sample.whole(Features.unnamed(X.to_numpy()), np.ones(48_000), None, 0)
     solver = sharing_programs(SMOOTH)[0, 1, 2, 3]
     plain = binary_problem(sample, y["event"].to_numpy(float), weights + 1e-15)
-    with numerics():
-        sample = Sample.whole(Features.unnamed(jnp.asarray(sample.values)), sample.weight, None, 0)
-        quick = binary_problem(sample, y["event"].to_numpy(float), weights)
-        layout = Layout.by_inner_fold(quick, 5)
-        found = to_host(solver.cross_validate(quick, layout))
+    quick = binary_problem(sample, y["event"].to_numpy(float), weights)
+    layout = Layout.by_inner_fold(quick, 5)
+    found = solver.cross_validate(quick, layout)
     assert not layout.weights(weights[0]).any(2).all()
     expected = solver.cross_validate(plain, Layout.by_inner_fold(plain, 5))
     np.testing.assert_allclose(found[0].coefficients, expected[0].coefficients, atol=1e-9)

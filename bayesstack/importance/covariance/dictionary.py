@@ -12,7 +12,6 @@ import numpy as np
 
 from bayesstack.compute.arrays import Array, kept, namespace, widened
 from bayesstack.compute.control import cond
-from bayesstack.compute.mapping import compiled
 from bayesstack.core.numbers import by_precision, ratio
 from bayesstack.core.sample import Sample
 from bayesstack.learners.smooth.basis import RAW, SQUARE, Basis
@@ -154,7 +153,6 @@ def _principal_components(rows: Array, count: int) -> Array:
     return ratio(vectors, xp.linalg.norm(vectors, axis=1, keepdims=True))
 
 
-@compiled
 def _dictionary(
     basis: Basis, columns: Array, owner: Array, weight: Array, size: Array, **static: int
 ) -> Dictionary:

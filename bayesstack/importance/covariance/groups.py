@@ -21,14 +21,12 @@ from bayesstack.compute.arrays import (
     distinct,
     is_traced,
     namespace,
-    on_device,
     room,
     stack,
     strongest,
     take,
 )
-from bayesstack.compute.control import cond, over
-from bayesstack.compute.mapping import by_size, each
+from bayesstack.compute.control import cond, over, over_indices
 from bayesstack.core.numbers import tiny
 from bayesstack.core.sample import Sample
 from bayesstack.importance.cohort import FeatureSets
@@ -61,8 +59,6 @@ _LEAST_TRUST = 1e-6  # This floor keeps every subject's weight positive.
 # A group is tested for interactions with at most this many kept columns: those most correlated with
 # the predicted risk. Raising it looks further, with a larger Bonferroni correction.
 _PARTNERS = 200
-# Beyond this many rows one group needs about a gigabyte, so groups are tested one at a time.
-_MANY_ROWS = 100_000
 # The modelled variance of an error is at least this share of the mean squared error, since a fitted
 # quadratic can be negative. Raising it makes the test more conservative.
 _LEAST_VARIANCE = 0.1
@@ -115,7 +111,7 @@ def _trust(dictionary: Dictionary, followed: Array, large: Array) -> Array:
     def item_of(chosen: Array, time: Array) -> Tree:
         return take(trust, time), take(large, chosen)
 
-    return each(_within_set, item_of, (len(large), len(trust)), dictionary, light=True).clip(
+    return over_indices(_within_set, item_of, (len(large), len(trust)), dictionary).clip(
         _LEAST_TRUST, 1
     )
 
@@ -227,8 +223,6 @@ def covariance_tests(
     widths = sets.added.sum(1)
     pairs = namespace(sets).stack([sets.large, sets.small], axis=1)
 
-    at_a_time = 1 if len(sample) > _MANY_ROWS else None
-
     def item_of(group: Array) -> Tree:
         pair = take(pairs, group)
         group_fits = [
@@ -237,27 +231,10 @@ def covariance_tests(
         ]
         return take(sets.masks, pair), take(trust, take(large_of, group)), group_fits
 
-    def test(widest: int, wanted: Array | None = None) -> Tree:
-        return each(
-            _test_group,
-            item_of,
-            widths.shape,
-            *shared,
-            wanted=wanted,
-            light=True,
-            at_a_time=at_a_time,
-            widest=widest,
-        )
-
-    if on_device(dictionary):
-        # A compiled program pads every group to the widest. So widths are rounded up to a power of
-        # four, and the groups of each size share a program.
-        sizes = 4 ** np.ceil(np.log2(np.maximum(widths, 1)) / 2)
-        by_group, used, own_share = by_size(
-            test, np.minimum(sizes, max(widths.max(), 1)).astype(int)
-        )
-    else:
-        by_group, used, own_share = test(room(widths.max(), sets.masks.shape[1]))
+    widest = room(widths.max(), sets.masks.shape[1])
+    by_group, used, own_share = over_indices(
+        _test_group, item_of, widths.shape, *shared, widest=widest
+    )
     by_time = jax.tree.map(lambda a: a.swapaxes(0, 1), by_group)
     return {
         measure.name: Evidence(parts._replace(unit=parts.unit[..., k]), used, own_share, null)

@@ -20,7 +20,6 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from bayesstack.compute.arrays import to_host
 from bayesstack.compute.chunks import by_own_fold
 from bayesstack.compute.mapping import map_over
 from bayesstack.compute.predictors import Lookup, Predictor, call, predictor
@@ -271,7 +270,7 @@ class CurvePair:
         times = [_exit_times(part) for part in self.parts if not isinstance(part, FoldModels)]
         if self.entries is not None:
             times += [self.entries.outcome.time, _exit_times(self.entries.curves)]
-        return np.concatenate([[], *to_host(times)])
+        return np.concatenate([[], *times])
 
     @property
     def last(self) -> float:
@@ -297,7 +296,7 @@ class CurvePair:
 
 
 def _exit_times(part: Hazards | StackedCurves) -> np.ndarray:
-    times = to_host((part.table if isinstance(part, Hazards) else part.tables).times)
+    times = (part.table if isinstance(part, Hazards) else part.tables).times
     return times[np.isfinite(times)]
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesstack.compute.arrays import bucket, pad, to_host
+from bayesstack.compute.arrays import bucket, pad
 from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.numbers import ratio
 from bayesstack.core.risk_table import MOST_STEPS, RiskTable, thinned_times
@@ -50,7 +50,7 @@ def _cell_means(entries: Entries, steps: np.ndarray, times: np.ndarray) -> tuple
     cell's hazard, and which cells have no hazard. Such a cell takes K from the step that holds its
     time.
     """
-    table = RiskTable.count(*to_host((entries.outcome, entries.weight)))
+    table = RiskTable.count(entries.outcome, entries.weight)
     cell = np.searchsorted(times, steps)
     hazard = table.by_cell(table.any_hazard, steps)
     total = np.bincount(cell, hazard, len(times) + 1)

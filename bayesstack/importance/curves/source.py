@@ -7,7 +7,6 @@ for each repeat's curves, which it either has already or fits to each fold's tra
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from bayesstack.core.sample import Survival
@@ -93,14 +92,6 @@ class CurveSource:
             return names[0]
         return (
             "the curves of an earlier analysis" if self.grid is None else "curves that were given"
-        )
-
-    @property
-    def is_jax(self) -> bool:
-        """Whether the curves can be fitted and read on the device."""
-        fitted = all(isinstance(a, np.ndarray) for a in jax.tree.leaves(self.ready))
-        return fitted and all(
-            m is None or (isinstance(m, Stacker) and m.solver.is_jax) for m in self.models
         )
 
     def curves(self, repeat: int, cohort: Cohort) -> Curves:

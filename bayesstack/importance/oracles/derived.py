@@ -22,8 +22,7 @@ from bayesstack.compute.arrays import (
     room,
     take,
 )
-from bayesstack.compute.control import cond, over, while_loop
-from bayesstack.compute.mapping import each
+from bayesstack.compute.control import cond, over, over_indices, while_loop
 from bayesstack.core.numbers import extremes, has_two_values, ratio, special
 from bayesstack.core.sample import Sample
 from bayesstack.importance.cohort import FeatureSets
@@ -154,9 +153,7 @@ def find_derived(sample: Sample, sets: FeatureSets) -> Derived | None:
     def search(rows: Sample, values: Array | None, wanted: Array) -> Tree:
         shared = VariationSearch.for_sample(rows), values
         item_of = partial(take, pairs)
-        return each(
-            _search, item_of, wanted.shape, *shared, wanted=wanted, light=True, widest=widest
-        )
+        return over_indices(_search, item_of, wanted.shape, *shared, wanted=wanted, widest=widest)
 
     def is_none(wanted: Array) -> bool:
         return not (is_traced(wanted) or wanted.any())

@@ -12,7 +12,6 @@ import numpy as np
 
 from bayesstack.compute import runtime
 from bayesstack.compute.arrays import Array, is_traced, namespace, take
-from bayesstack.compute.mapping import compiled
 from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.numbers import special
 from bayesstack.core.sample import Features
@@ -108,7 +107,6 @@ def _named_regressions(
     return {"outcome": first, "feature_sets": second}
 
 
-@compiled
 def _tidy(predictions: Array, *, double: bool) -> Array:
     """Round off the last digits, so that subjects with the same features tie exactly."""
     xp = namespace(predictions)

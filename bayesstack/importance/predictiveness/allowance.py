@@ -13,7 +13,6 @@ import numpy as np
 
 from bayesstack.compute.arrays import Array, distinct, namespace, take
 from bayesstack.compute.control import indices, over
-from bayesstack.compute.mapping import compiled
 from bayesstack.core.streams import Stream
 from bayesstack.importance.cohort import FeatureSets
 from bayesstack.importance.intervals import unnoticed_share
@@ -27,7 +26,6 @@ type Judge = Callable[[Array, Evaluation], Array]
 """Scores predictions, given as set x time x subject, and returns predictiveness as time x cell."""
 
 
-@compiled
 def _with_marker(
     prediction: Array, target: Array, weight: Array, noise: Array, share: Array
 ) -> tuple[Array, Array]:
@@ -46,7 +44,6 @@ def _with_marker(
     return prediction + share * residual + xp.stack([noise, -noise]), explained
 
 
-@compiled
 def memorises(held_out: Array, seen: Array, target: Array, weight: Array, trained: Array) -> Array:
     """Return, for each time, whether any set fits its training subjects a tenth better than others.
 

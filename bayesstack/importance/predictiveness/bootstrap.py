@@ -6,7 +6,7 @@ clusters, are resampled within their folds. A resample only changes the subjects
 
 import numpy as np
 
-from bayesstack.compute.arrays import Array, to_host
+from bayesstack.compute.arrays import Array
 from bayesstack.compute.chunks import row_chunks
 from bayesstack.compute.mapping import map_over
 from bayesstack.core.clusters import Clusters
@@ -73,9 +73,9 @@ def deviations(
             *laid_out,
             function=measure.function,
         )
-        chunks.append(to_host(chunk_values)[:real_count])
+        chunks.append(chunk_values[:real_count])
     resampled = plan.averaged(np.concatenate(chunks))
-    errors = resampled[np.isfinite(resampled).all((1, 2))] - to_host(values)
+    errors = resampled[np.isfinite(resampled).all((1, 2))] - values
     if scoring.clusters is not None:
         errors *= scoring.clusters.inflation**0.5
     # Two other resamples play the independent halves that sample splitting would have had.

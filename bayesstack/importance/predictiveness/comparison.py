@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from bayesstack.compute.arrays import Array, namespace, stack
 from bayesstack.compute.control import over
-from bayesstack.compute.mapping import compiled
 from bayesstack.core.clusters import Clusters, independent
 from bayesstack.core.numbers import ratio
 from bayesstack.importance.predictiveness.evaluation import Contrasts, Predictiveness
@@ -65,7 +64,6 @@ class Comparison(NamedTuple):
         return cls(large, small, variance, guard, share, zero, zero, zero)
 
 
-@compiled
 def compare(
     found: Predictiveness, contrasts: Contrasts, clusters: Clusters | None, *, guarded: bool
 ) -> Comparison:

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesstack.compute.arrays import Array, is_traced, namespace, take, to_host
-from bayesstack.compute.mapping import compiled
+from bayesstack.compute.arrays import Array, is_traced, namespace, take
 from bayesstack.core.clusters import Clusters
 from bayesstack.core.numbers import extremes, ratio
 from bayesstack.core.sample import Sample
@@ -140,7 +139,7 @@ class Scoring:
         _require_finite(measure, cells := weighted)
         if self.first_phase is not None:
             used = plan.averaged(plan.folds, axis=0) > 0
-            cells = self.first_phase.augment(to_host(cells), used, self.cohort.folds)
+            cells = self.first_phase.augment(cells, used, self.cohort.folds)
         comparison = compare(
             cells, self.plan.contrasts, self.clusters, guarded=self.mode == "guarded"
         )
@@ -213,7 +212,7 @@ def _require_finite(measure: Measure, cells: Predictiveness) -> None:
 
 
 def _ranges(sample: Sample) -> tuple[Array, Array]:
-    return compiled(extremes)(sample.values, sample.weight)
+    return extremes(sample.values, sample.weight)
 
 
 def covariance_evidence(
@@ -277,7 +276,6 @@ def covariance_evidence(
     return tests
 
 
-@compiled
 def _with_outcome(fit: TestedPredictions, outcome: Array, weight: Array) -> TestedPredictions:
     """Append one more outcome to those that are tested, as if it were a last time.
 

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesstack.compute.arrays import to_host
-from bayesstack.compute.runtime import numerics
 from bayesstack.core.sample import Survival
 from bayesstack.importance.curves.nuisance import CurvePair, FittedNuisance
 from bayesstack.importance.curves.posterior import importance_draws, is_bayesian
@@ -61,10 +59,7 @@ def assemble(
         findings.append(_findings(question, repeat, gains, rng))
         if is_bayesian(repeat.curves):
             draws.append(_posterior_draws(analysis, repeat, findings[-1], rng))
-    repeats = [
-        Repeat(to_host(curves), to_host(oracles), scoring)
-        for curves, oracles, scoring in estimates.repeats
-    ]
+    repeats = estimates.repeats
     cells = question.influence(findings, repeats[0].scoring, study.labels)
     table, checks = question.tables(findings, cells, estimates.tests)
     diagnostics = _diagnostics(study, analysis, repeats)
@@ -93,7 +88,7 @@ def _findings(
     """Return each measure's gains in one repeat, with their bootstrap if it was asked for."""
     scoring = repeat.scoring
     findings = []
-    with stage("Resampling") if question.inference.bootstrap else nullcontext(), numerics():
+    with stage("Resampling") if question.inference.bootstrap else nullcontext():
         for measure, scored in zip(question.measures, gains, strict=True):
             predictions = scoring.judged(measure, repeat.oracles.predictions[measure.target])
             findings.append(question.finding(measure, scoring, predictions, scored, rng))
@@ -146,9 +141,7 @@ def _diagnostics(study: Study, analysis: Analysis, repeats: list[Repeat]) -> Dia
     diagnostics = Diagnostics(sample=pd.DataFrame([sizes]), cohort=cohort_table(study))
     if isinstance(study.outcome, Survival) and analysis.grid is not None:
         summaries = [
-            to_host(repeat.scoring.debiased.held_out)
-            for repeat in repeats
-            if repeat.scoring.debiased
+            repeat.scoring.debiased.held_out for repeat in repeats if repeat.scoring.debiased
         ]
         times = analysis.landmarks
         floor = analysis.grid.floor
@@ -159,8 +152,7 @@ def _diagnostics(study: Study, analysis: Analysis, repeats: list[Repeat]) -> Dia
         warn_of_floor(diagnostics["landmarks"], study.outcome)
     feature_table = study.encoder.describe().reset_index()
     if study.encoder.missing.any():
-        with numerics():
-            inputs = study.encoder, study.sample, to_host(first_scoring.target("mean"))
+        inputs = study.encoder, study.sample, first_scoring.target("mean")
         feature_table["missingness_p"] = missingness_p_values(*inputs)
     diagnostics.update(
         features=feature_table,

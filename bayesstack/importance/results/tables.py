@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesstack.compute.arrays import Array, to_host
+from bayesstack.compute.arrays import Array
 from bayesstack.importance.covariance.evidence import Evidence
 from bayesstack.importance.inputs.comparisons import Comparisons
 from bayesstack.importance.intervals import IntervalInputs
@@ -45,7 +45,7 @@ def _sets_apart(
 
 
 class Finding(NamedTuple):
-    """The scores of one repeat under one measure, as arrays on the host.
+    """The scores of one repeat under one measure.
 
     Attributes:
         comparison: The predictiveness with and without each group, and the variance of the gain.
@@ -109,7 +109,7 @@ class Question:
             y = scoring.observed(measure)[0]
             gap = predictions[self.comparisons.large] - predictions[self.comparisons.small]
             uncorrected = (gap**2 @ weight).T / ((y - np.average(y, weights=weight)) ** 2 @ weight)
-        return to_host(Finding(scored.comparison, scored.cells, resampled, uncorrected))
+        return Finding(scored.comparison, scored.cells, resampled, uncorrected)
 
     def _columns(
         self, measure: int, repeats: list[Finding], cells: Influence, evidence: Evidence | None

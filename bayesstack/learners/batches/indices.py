@@ -8,7 +8,6 @@ of time) back to the fitted index.
 import jax
 
 from bayesstack.compute.arrays import Array, Tree, bucket, namespace, pad, take
-from bayesstack.compute.mapping import compiled
 from bayesstack.core.losses import Loss, PooledLogLoss, SquaredError
 from bayesstack.learners.batches.problems import PooledProblem, Problem
 
@@ -48,7 +47,6 @@ def shifts(problem: Problem, baseline: Array) -> Array:
     return baseline
 
 
-@compiled
 def by_inner_fold(index: Array, shift: Array, predictor: Array) -> Array:
     """Return the held-out predictions, as fit x 1 x output x inner fold x row.
 

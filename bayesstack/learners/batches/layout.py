@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesstack.compute.arrays import Array, bucket, namespace
-from bayesstack.compute.mapping import compiled
 from bayesstack.core.clusters import shuffled_rows
 from bayesstack.core.folds import InnerFolds, balanced_folds, side_by_side, whole_cluster_folds
 from bayesstack.core.sample import Sample
@@ -81,12 +80,10 @@ class Layout(NamedTuple):
         """Return the first chunk, on which candidates are compared."""
         return Layout(self.rows[:1], self.real[:1])
 
-    @compiled
     def weights(self, values: Array) -> Array:
         """Rearrange ... x subject as ... x chunk x fold x row, with zeros in the padding."""
         return values[..., self.rows] * self.real
 
-    @compiled
     def columns(self, values: Array) -> Array:
         """Rearrange ... x column x subject as ... x chunk x fold x column x row."""
         return namespace(values).moveaxis(values[..., self.rows], -4, -2)

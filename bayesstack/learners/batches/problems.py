@@ -12,7 +12,6 @@ import numpy as np
 
 from bayesstack.compute.arrays import Array, namespace, take
 from bayesstack.compute.control import over
-from bayesstack.compute.mapping import compiled
 from bayesstack.core.numbers import by_precision, ratio, special, tiny
 from bayesstack.core.pooled import TRENDS, Knots, Rows, Spans, stacked_counts
 from bayesstack.core.sample import Sample
@@ -82,7 +81,6 @@ class PooledProblem:
         return _pooled_scores(self.spans, self.knots, rows)
 
 
-@compiled
 def _pooled_scores(spans: Spans, knots: Knots, rows: Array) -> tuple[Array, Array]:
     def scores_of_fit(fit: tuple[Spans, Knots]) -> tuple[Array, Array]:
         chosen_spans = take(fit[0], rows)
@@ -132,7 +130,6 @@ class RealProblem:
         return _standardised(self.targets, self.fit_weights)
 
 
-@compiled
 def _standardised(targets: Array, weights: Array) -> tuple[Array, Array, Array]:
     xp = namespace(targets, weights)
     share = weights / xp.maximum(weights.sum(1, keepdims=True), tiny(weights))

@@ -17,7 +17,7 @@ from bayesstack.compute import runtime
 from bayesstack.compute.arrays import Array, namespace, take
 from bayesstack.compute.chunks import by_chunks, by_own_fold
 from bayesstack.compute.control import indices, over
-from bayesstack.compute.mapping import divided, map_over
+from bayesstack.compute.mapping import map_over
 from bayesstack.compute.predictors import Predictor, call, predictor
 from bayesstack.core.sample import Features
 from bayesstack.learners.batches.layout import Layout
@@ -42,15 +42,10 @@ class Fit(Protocol):
         """
 
 
-def chunk_of(features: Features, rows: Array) -> Features:
-    """Return some rows of the features, divided among the devices if there are several."""
-    return replace(features, values=divided(take(features.values, rows)))
-
-
 def predict_some(fitted: Fit, features: Features, rows: Array, fits: np.ndarray) -> Array:
     """Return the predictions of the fits that are numbered in ``fits``, for one chunk of rows."""
     brief = len(fits) * len(rows) <= runtime.BRIEF_ROWS
-    return map_over(call, fits, fitted.at(chunk_of(features, rows)), brief=brief)
+    return map_over(call, fits, fitted.at(features[rows]), brief=brief, rows=len(rows))
 
 
 def predict_all(fitted: Fit, features: Features, count: int, width: int) -> Array:

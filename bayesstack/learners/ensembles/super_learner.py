@@ -11,7 +11,8 @@ from typing import ClassVar
 import numpy as np
 
 from bayesstack.compute.arrays import Array, Tree, is_traced, namespace, take
-from bayesstack.compute.mapping import at_once, compiled, each
+from bayesstack.compute.control import over_indices
+from bayesstack.compute.mapping import at_once
 from bayesstack.core.folds import InnerFolds
 from bayesstack.core.numbers import extremes
 from bayesstack.core.pooled import stacked_counts
@@ -136,7 +137,6 @@ def _attempt(solver: Solver, problem: Problem, layout: Layout) -> tuple[Fit, Arr
     return fit, held_out
 
 
-@compiled
 def _columns_per_subject(values: Array, weight: Array, fit_weights: Array) -> Array:
     """Return p / n for each fit: the number of columns that vary, over the total weight."""
     low, high = extremes(values, weight)
@@ -172,7 +172,7 @@ def weigh(
     else:
         outcomes = problem.targets[..., rows]
     by_fit = held_out, outcomes, weights, beliefs
-    return each(_weigh_one, partial(take, by_fit), (n_fits,), light=True, keep=keep)
+    return over_indices(_weigh_one, partial(take, by_fit), (n_fits,), keep=keep)
 
 
 def _weigh_one(item: Tree, keep: bool) -> tuple[Array, Array, Array | None]:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from bayesstack.compute.arrays import Array, Tree, bucket, namespace, pad, take
-from bayesstack.compute.mapping import compiled, each
+from bayesstack.compute.mapping import each
 from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.dense import fit_dense
 from bayesstack.core.folds import InnerFolds
@@ -38,14 +38,12 @@ class Scaling:
     scale: Array
     limit: float = field(metadata={"static": True})
 
-    @compiled
     def design(self, values: Array) -> Array:
         """Return the standardised values as padded column x subject. A constant column is zero."""
         standard = ((values - self.centre) / self.scale).clip(-self.limit, self.limit)
         return pad(standard.T, bucket(len(self.centre), _FEWEST_COLUMNS))
 
 
-@compiled
 def _scaling(values: Array, weight: Array) -> Scaling:
     centre, scale = standardisation(values, weight)
     low, high = extremes(values, weight)

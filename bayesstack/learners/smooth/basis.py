@@ -23,7 +23,6 @@ from bayesstack.compute.arrays import (
     take,
 )
 from bayesstack.compute.control import cond, over
-from bayesstack.compute.mapping import compiled
 from bayesstack.core.numbers import (
     by_precision,
     in_order,
@@ -98,7 +97,6 @@ def _normal_scores(z: Array, share: Array, plain: Array) -> tuple[Array, Array, 
     return xp.where(usable, knots, plain), xp.where(usable, scores, plain), usable
 
 
-@compiled
 def _profiles(values: Array, weight: Array, *, scores: bool) -> _Profile:
     """Describe each feature. If ``scores`` is false, only its centre and scale are computed."""
     xp = namespace(values)
@@ -218,7 +216,6 @@ class Basis:
         return _columns(self, values, last=room(self.shape.max(), max(_CURVES)))
 
 
-@compiled
 def _columns(basis: Basis, values: Array, *, last: int) -> Array:
     """Evaluate every kind of column up to ``last`` for each feature, and pick out the basis's."""
     xp = namespace(basis, values)

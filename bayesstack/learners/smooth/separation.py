@@ -6,7 +6,6 @@ it has fitted a pooled problem with ``penalty=0``.
 
 import numpy as np
 
-from bayesstack.compute.arrays import to_host
 from bayesstack.core.pooled import stacked_counts
 from bayesstack.errors import listing, warn
 from bayesstack.learners.batches.problems import PooledProblem
@@ -42,17 +41,15 @@ def warn_of_separation(name: str, problem: PooledProblem, fit: Fit) -> None:
     Each column is checked alone. For a single fit with a single knot, the fitted log odds are
     checked too, which finds columns that separate only together.
     """
-    features = to_host(problem.sample.features.values)
+    features = problem.sample.features.values
     n_fits = len(problem.size)
     separating: set[int] = set()
     for number in range(n_fits if features.shape[1] else 0):
-        spans, knots = to_host(problem.one(number))
+        spans, knots = problem.one(number)
         counts = stacked_counts(spans, knots.exposure)
         separating.update(_separating(features, *counts).tolist())
         if n_fits == 1 == len(knots.exposure) and not separating:
-            log_odds = to_host(
-                Ensemble.summed((fit,), (name,), 1).predict(problem.sample.features)
-            )[0]
+            log_odds = Ensemble.summed((fit,), (name,), 1).predict(problem.sample.features)[0]
             if len(_separating(log_odds.T, *counts)):
                 centred = features - features.mean(0)
                 effects = np.abs(np.linalg.lstsq(centred, log_odds[0])[0]) * centred.std(0)

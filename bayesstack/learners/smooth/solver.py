@@ -23,9 +23,9 @@ from bayesstack.compute.arrays import (
     stack,
     sums_by,
     take,
-    to_host,
 )
-from bayesstack.compute.mapping import by_size, compiled, each
+from bayesstack.compute.control import over_indices
+from bayesstack.compute.mapping import by_size, each
 from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.gram import Prior
 from bayesstack.core.least_squares import HINGES, LinearModel, fit_least_squares, predict_linear
@@ -197,12 +197,11 @@ def _prepare(shapes: tuple[AllowedTerms, ...], problem: Problem, layout: Layout)
     screening_rows = layout.sample(SCREENING_ROWS)
     scores = problem.scores(screening_rows)
     shared = basis, columns[:, screening_rows], budget
-    terms, priors = each(
+    terms, priors = over_indices(
         _screen,
         partial(take, scores),
         scores[1].shape[:1],
         *shared,
-        light=True,
         shapes=shapes,
         slots=slots,
         pooled=knots > 0,
@@ -245,7 +244,7 @@ def _pooled_terms(prepared: _Prepared, problem: PooledProblem, layout: Layout) -
     fit_some = partial(each, _fit_pooled, item_of, shape, prepared.columns, steps=prepared.steps)
     if not is_traced(prepared.columns, prepared.priors) and len(layout.rows) > 1:
         # In a large cohort, candidates with few terms are worth a program of their own.
-        counts = np.isfinite(to_host(prepared.priors.cost))[..., :n_terms].sum(2)
+        counts = np.isfinite(prepared.priors.cost)[..., :n_terms].sum(2)
         widths = np.where(counts <= n_terms // _NARROWING, n_terms // _NARROWING, n_terms)
         solutions = by_size(lambda width, wanted: fit_some(wanted=wanted, width=width), widths)
     else:
@@ -259,7 +258,6 @@ def _fit_real(item: Tree, columns: Array, linked: Array, steps: int | None) -> T
     return fit_least_squares(columns, targets, weight, terms, priors, linked, masks, steps=steps)
 
 
-@compiled
 def _batches_of_sets(basis: Basis, terms: Terms, masks: Array) -> Array:
     """Return the terms that each set may use, as fit x batch x set x term.
 
@@ -275,7 +273,6 @@ def _batches_of_sets(basis: Basis, terms: Terms, masks: Array) -> Array:
     return with_union[:, np.insert(numbers, 0, len(masks), axis=1)]
 
 
-@compiled
 def _by_output(results: Tree, *, sets: int) -> Tree:
     """Rearrange fit x batch x set x candidate x target as fit x candidate x output."""
 

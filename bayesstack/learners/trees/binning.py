@@ -11,7 +11,6 @@ import numpy as np
 
 from bayesstack.compute.arrays import Array, Picked, bucket, listed, namespace, pad, strongest
 from bayesstack.compute.control import cond, over
-from bayesstack.compute.mapping import compiled
 from bayesstack.core.numbers import in_order, ratio, standardisation, weighted_quantiles
 from bayesstack.core.sample import Sample
 from bayesstack.core.streams import Stream
@@ -60,7 +59,6 @@ def _cut_points(column: Array, weight: Array, n_bins: int) -> Array:
     )
 
 
-@compiled
 def bins_of(cuts: Array, values: Array) -> Array:
     """Return each subject's bin, as column x subject. With no features, there is one of zeros."""
     xp = namespace(cuts, values)
@@ -108,7 +106,6 @@ class Binned:
         """How many bins a column may have."""
         return self.cuts.shape[1] + 1
 
-    @compiled
     def search(self, visible: Array, scores: Array) -> tuple[SplitSearch, Array]:
         """Return a search for splits among the visible columns, and the column in each place of it.
 
@@ -141,7 +138,6 @@ class Binned:
         return SplitSearch(self.bins[columns], cost, roots), columns
 
 
-@compiled
 def _binned(values: Array, weight: Array, root_draws: Array, rows: Array, *, n_bins: int) -> Binned:
     xp = namespace(values)
     cuts = xp.zeros((0, n_bins - 1))

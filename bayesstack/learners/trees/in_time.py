@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from bayesstack.compute.arrays import Array, Tree, namespace, take
-from bayesstack.compute.mapping import each
+from bayesstack.compute.control import over_indices
 from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.numbers import special
 from bayesstack.core.pooled import stacked_counts
@@ -107,5 +107,5 @@ def trees_in_time(problem: Problem) -> Fit:
     weights = validation.weights(problem.fit_weights).reshape(n_fits, -1)
     spans = take(problem.spans, np.s_[:, rows])._replace(weight=weights)
     by_fit = take(fitted[:, 0, 0, 0], np.s_[:, rows]), trees.shift, spans, problem.knots
-    slope, shift = each(_slope_and_shift, lambda fit: take(by_fit, fit), (n_fits,), light=True)
+    slope, shift = over_indices(_slope_and_shift, lambda fit: take(by_fit, fit), (n_fits,))
     return TreesInTime(TreesFit(trees.cuts, trees.trees, 0 * trees.shift[:, :1]), slope, shift)
