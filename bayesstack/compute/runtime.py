@@ -8,6 +8,7 @@ alone. Users choose the floating-point type with ``precision``.
 import contextvars
 import functools
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -33,6 +34,7 @@ _REPEATABLE = {
 _CHUNKS_IN_MEMORY = 32
 # At most this many pieces of work run at once. Raising it uses more cores and more memory.
 _MOST_THREADS = 8
+_BLAS_LOCK = threading.Lock()
 
 SMALL_JOB = 1_000_000
 """A job whose arrays hold up to this many numbers spends most of its time tracing and compiling."""

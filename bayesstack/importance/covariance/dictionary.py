@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import jax
 import numpy as np
 
-from bayesstack.compute.arrays import Array, kept, namespace, widened
+from bayesstack.compute.arrays import Array, kept, namespace, take, widened
 from bayesstack.compute.control import cond
 from bayesstack.core.numbers import by_precision, ratio
 from bayesstack.core.sample import Sample
@@ -168,7 +168,7 @@ def _dictionary(
         rows,
         rows.astype(np.float32) if xp is np else None,
         source,
-        owner[source],
+        take(owner, source),
         basis.shape == SQUARE,
         basis.transformed_columns,
         xp.argsort(trends, axis=1).astype(np.int32),
