@@ -24,7 +24,6 @@ from scipy import special
 
 from bayesstack.compute.arrays import Array, take
 from bayesstack.compute.predictors import Predictor
-from bayesstack.core.numbers import log_loss
 from bayesstack.core.pooled import Knots, Rows, Spans, stacked_counts
 
 # ``monotone_steps`` makes a rise r positive as (r + sqrt(r^2 + c m^2)) / 2, where m is the marginal
@@ -113,7 +112,8 @@ class _Rows:
     def value(self, deviation: Array) -> Array:
         """Return each subject's log-likelihood."""
         logit = self.offset + deviation
-        return _over_knots(-log_loss(logit, self.successes, self.trials))
+        # ``numbers.log_loss`` rounds differently, which would send a seeded chain elsewhere.
+        return _over_knots(self.successes * logit - self.trials * jax.nn.softplus(logit))
 
     def slope(self, deviation: Array) -> Array:
         """Return the log-likelihood's gradient in the log-odds offsets."""

@@ -33,7 +33,11 @@ _FINEST_COLUMNS = 3
 
 
 def read_clusters(
-    cluster: Any, rows: int, index: pd.Index | None, outcome: Any, other: str = "X"
+    cluster: Any,
+    rows: int,
+    index: pd.Index | None,
+    outcome: Survival | np.ndarray | None,
+    other: str = "X",
 ) -> np.ndarray | None:
     """Return each row's cluster number, or ``None`` if no two rows share a label.
 

@@ -32,7 +32,10 @@ def are_episodes(outcome: Survival | np.ndarray, cluster: np.ndarray | None) -> 
 
 
 def refuse_faulty_episodes(
-    outcome: Any, numbers: np.ndarray, labels: Any, are_subjects: bool = False
+    outcome: Survival | np.ndarray | None,
+    numbers: np.ndarray,
+    labels: Any,
+    are_subjects: bool = False,
 ) -> None:
     """Refuse a subject's intervals if they overlap, or go on after the event.
 

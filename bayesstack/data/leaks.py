@@ -239,7 +239,7 @@ def refuse_leaks(features: Features, outcome: Survival | np.ndarray) -> None:
         statuses = [outcome == outcome.max()] * (len(np.unique(outcome)) == 2)
         pair = []
     else:
-        competes = (outcome.event != outcome.wanted).any()
+        competes = outcome.cause is not None
         causes = [outcome.columns()[-1]] if competes else []
         refuse_outcome_in(features, outcome.time, outcome.wanted, *causes)
         statuses = [outcome.wanted, outcome.event] if competes else [outcome.wanted]

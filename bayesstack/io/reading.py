@@ -125,7 +125,9 @@ def read_cohort(
     encoder = _encoder_of(model)
     statuses = (event_value, competing, censored)
     required = [*asked.values(), *(encoder.names if encoder else ())]
-    cells = read_sheet(Path(path), required, drop, encoding, delimiter, sheet)
+    cells = read_sheet(
+        Path(path), required, drop, encoding=encoding, delimiter=delimiter, sheet=sheet
+    )
     header = Spellings(filter(None, cells.names))
     roles = {role: header.find(name) for role, name in asked.items()}
     if len(set(roles.values())) < len(roles):

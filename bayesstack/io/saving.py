@@ -140,6 +140,8 @@ class Checkpoint(MutableMapping[str, Any]):
                 save(value, self._path(key))
 
     def __delitem__(self, key: str) -> None:
+        if not self._path(key).is_file():
+            raise KeyError(key)
         self._path(key).unlink()
 
     def __iter__(self) -> Iterator[str]:

@@ -73,7 +73,13 @@ def _content(path: Path) -> tuple[bytes, Path]:
 
 
 def read_sheet(
-    path: Path, required: Sequence[Any], unused: Any, encoding: Any, delimiter: Any, sheet: Any
+    path: Path,
+    required: Sequence[Any],
+    unused: Any,
+    *,
+    encoding: str | None,
+    delimiter: str | None,
+    sheet: str | None,
 ) -> Sheet:
     """Return a file's cells, below the header that names the required columns.
 
