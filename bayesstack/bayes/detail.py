@@ -7,7 +7,7 @@ index gains a random wave in the numeric columns, about as large as the finest t
 support. The wave vanishes where those terms do, and it averages out over subjects. It has no part
 in the likelihood.
 
-``learners.bayesian`` draws the waves after sampling, and ``model.predictor`` adds them.
+``learners.bayesian`` draws the waves after sampling, and ``model.DrawPredictor`` adds them.
 """
 
 from typing import NamedTuple

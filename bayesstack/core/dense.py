@@ -1,7 +1,7 @@
 """Ridge regression on every column, averaged over penalties by cross-validation.
 
-This is the kernel of the ``Ridge`` learner, which calls it from ``learners.ridge``. It needs only
-products with the design matrix, so tens of thousands of columns are no obstacle.
+This is the kernel of the ``Ridge`` learner, whose solver calls it. It needs only products with the
+design matrix, so tens of thousands of columns are no obstacle.
 """
 
 from typing import NamedTuple

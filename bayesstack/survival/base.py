@@ -296,8 +296,7 @@ class CurveEstimator(Estimator):
                 conditional on that.
 
         Returns:
-            A table of subjects x times. scikit-survival's integrated Brier scorer gets a function
-            of time for each subject instead.
+            A table of subjects x times. For scikit-survival's Brier scorer, see ``StepFunctions``.
         """
         return self._functions(X, times, [0], start)[0]
 

@@ -85,7 +85,7 @@ class VariationSearch(NamedTuple):
 
     @classmethod
     def for_sample(cls, sample: Sample) -> "VariationSearch":
-        """Return a sample's search. A small cohort on the host gets the same one each time."""
+        """Return a sample's search. A small cohort in NumPy gets the same one each time."""
         values = sample.values
         if namespace(values) is np and values.size * values.shape[1] <= runtime.SMALL_JOB:
             return sample.once(_remembering)

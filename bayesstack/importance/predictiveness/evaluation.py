@@ -124,7 +124,7 @@ class Evaluation(NamedTuple):
         observed: Array,
     ) -> Tree:
         """Run a kernel for every time and cell. Its results lead with those two axes."""
-        # On the host, padding lets similar cohorts share a program, and costs nothing to slice off.
+        # In NumPy, padding lets similar cohorts share a program, and costs nothing to slice off.
         places = pad(self.places, self.rows.size) if namespace(predictions) is np else self.places
 
         def item_of(time: Array, cell: Array) -> Tree:
