@@ -4,9 +4,8 @@
 imported only when a command runs, so help is instant. The commands' docstrings are their help.
 """
 
-import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.resources import as_file, files
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +14,9 @@ from typing import Annotated, Any
 import typer
 
 from bayesstack.version import __version__
+
+type Declaration = Callable[..., None]
+"""A function with no body, whose parameters are options."""
 
 app = typer.Typer(
     help="Survival curves and debiased variable importance. Start with: bayesstack demo",
@@ -104,37 +106,7 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _job[**Options](command: Callable[Options, None]) -> Callable[Options, None]:
-    """Make a function that only declares options into a command, which ``jobs`` carries out."""
-
-    @functools.wraps(command)
-    def run(*arguments: Options.args, **keywords: Options.kwargs) -> None:
-        from bayesstack.limits import check_address_space
-
-        check_address_space()  # This must come before JAX is imported, which ``jobs`` does.
-        from bayesstack.cli import jobs
-
-        given = inspect.signature(command).bind(*arguments, **keywords)
-        given.apply_defaults()
-        options = SimpleNamespace(**given.arguments)
-        options.times = ",".join(options.times) if options.times else None
-        jobs.run(command.__name__, options)
-
-    return run
-
-
-@app.callback()
-def _common(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
-    pass
-
-
-@app.command()
-@_job
-def vim(
+def _cohort(
     file: File,
     time: Time = None,
     origin: Origin = None,
@@ -142,9 +114,6 @@ def vim(
     event_value: EventValue = None,
     competing: Competing = None,
     censored: Censored = None,
-    outcome: Annotated[
-        Text, _option("An uncensored outcome, in place of --time.", "COLUMN")
-    ] = None,
     entry: Entry = None,
     start: Start = None,
     id: Id = None,
@@ -158,6 +127,76 @@ def vim(
     missing: Missing = None,
     not_missing: NotMissing = None,
     drop_missing_outcome: DropRows = None,
+) -> None:
+    """Declare the file of a cohort, and the options that give its columns their roles."""
+
+
+def _files_and_precision(
+    overwrite: Overwrite = False,
+    date_order: DateOrder = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    float32: Float32 = False,
+) -> None:
+    """Declare the options that every command has."""
+
+
+def _processes(
+    distributed: Distributed = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+) -> None:
+    """Declare the options that join a job of several processes."""
+
+
+def _command(
+    before: Sequence[Declaration] = (), after: Sequence[Declaration] = ()
+) -> Callable[[Declaration], Callable[..., None]]:
+    """Make a function that only declares options into a command, which ``jobs`` carries out.
+
+    The help lists the options of ``before``, then the function's own, then those of ``after``.
+    """
+
+    def register(own: Declaration) -> Callable[..., None]:
+        parts = [inspect.signature(part) for part in (*before, own, *after)]
+        signature = inspect.Signature([p for part in parts for p in part.parameters.values()])
+
+        def run(**given: Any) -> None:
+            from bayesstack.limits import check_address_space
+
+            check_address_space()  # This must come before JAX is imported, which ``jobs`` does.
+            from bayesstack.cli import jobs
+
+            bound = signature.bind(**given)
+            bound.apply_defaults()
+            options = SimpleNamespace(**bound.arguments)
+            options.times = ",".join(options.times) if options.times else None
+            jobs.run(own.__name__, options)
+
+        run.__signature__ = signature  # type: ignore[attr-defined]
+        run.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
+        return app.command(own.__name__, help=inspect.getdoc(own))(run)
+
+    return register
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@_command(before=[_cohort], after=[_files_and_precision, _processes])
+def vim(
+    outcome: Annotated[
+        Text, _option("An uncensored outcome, in place of --time.", "COLUMN")
+    ] = None,
     times: Times = None,
     measure: Annotated[
         Names,
@@ -202,17 +241,6 @@ def vim(
     method: Method = "auto",
     seed: Seed = 0,
     out: Out = Path("results"),
-    overwrite: Overwrite = False,
-    date_order: DateOrder = None,
-    encoding: Encoding = None,
-    delimiter: Delimiter = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    float32: Float32 = False,
-    distributed: Distributed = False,
-    coordinator: Coordinator = None,
-    processes: Processes = None,
-    process_id: ProcessId = None,
 ) -> None:
     """Which features predict the outcome, and how sure that is.
 
@@ -229,29 +257,8 @@ def vim(
     """
 
 
-@app.command()
-@_job
+@_command(before=[_cohort], after=[_files_and_precision, _processes])
 def curves(
-    file: File,
-    time: Time = None,
-    origin: Origin = None,
-    event: Event = None,
-    event_value: EventValue = None,
-    competing: Competing = None,
-    censored: Censored = None,
-    entry: Entry = None,
-    start: Start = None,
-    id: Id = None,
-    cluster: Cluster = None,
-    distinct_rows: NoCopies = None,
-    visit_time: VisitTime = None,
-    landmark: Landmarks = None,
-    weights: Weights = None,
-    drop: Drop = None,
-    categorical: Categorical = None,
-    missing: Missing = None,
-    not_missing: NotMissing = None,
-    drop_missing_outcome: DropRows = None,
     predict: Annotated[
         Path | None, _option("New subjects. By default, those of FILE.", "FILE")
     ] = None,
@@ -269,17 +276,6 @@ def curves(
     alpha: Alpha = 0.05,
     seed: Seed = 0,
     out: Out = Path("results"),
-    overwrite: Overwrite = False,
-    date_order: DateOrder = None,
-    encoding: Encoding = None,
-    delimiter: Delimiter = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    float32: Float32 = False,
-    distributed: Distributed = False,
-    coordinator: Coordinator = None,
-    processes: Processes = None,
-    process_id: ProcessId = None,
 ) -> None:
     """A survival curve for each subject, by stacking.
 
@@ -295,8 +291,7 @@ def curves(
     """
 
 
-@app.command()
-@_job
+@_command(after=[_files_and_precision])
 def predict(
     saved: Annotated[
         Path, typer.Argument(metavar="MODEL", help="A model.nc, from `curves` or from bs.save.")
@@ -309,15 +304,8 @@ def predict(
     model: Model = None,
     alpha: Alpha = 0.05,
     out: Out = Path("predictions"),
-    overwrite: Overwrite = False,
     missing: Missing = None,
     not_missing: NotMissing = None,
-    date_order: DateOrder = None,
-    encoding: Encoding = None,
-    delimiter: Delimiter = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    float32: Float32 = False,
 ) -> None:
     """Curves for new subjects, from a saved model.
 
@@ -334,10 +322,14 @@ def predict(
 def demo(out: Out = Path("bayesstack-demo"), overwrite: Overwrite = False) -> None:
     """Importance in the bundled gbsg breast cancer cohort, at 1,000 and 2,000 days."""
     with as_file(files("bayesstack") / "datasets" / "gbsg.csv") as path:
-        columns: dict[str, Any] = {
-            "time": "rfstime",
-            "event": "status",
-            "drop": ["pid"],
-            "categorical": ["grade"],
-        }
-        vim(path, time_unit="days", times=["1000,2000"], out=out, overwrite=overwrite, **columns)
+        vim(
+            file=path,
+            time="rfstime",
+            event="status",
+            drop=["pid"],
+            categorical=["grade"],
+            times=["1000,2000"],
+            time_unit="days",
+            out=out,
+            overwrite=overwrite,
+        )
