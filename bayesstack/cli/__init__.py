@@ -14,7 +14,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from bayesstack.cli.compile_cache import discard_damaged
 from bayesstack.errors import InputError
 
 # This matches XLA's errors when an allocation fails, and Python's when there is no room for a
@@ -23,8 +22,8 @@ _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory|can't start new th
 
 
 def _show_warning(shown: set[str], message: Any, *_: Any, **__: Any) -> None:
-    """Print each distinct warning once, unless it is about a cache entry that can be discarded."""
-    if not discard_damaged(text := str(message)) and text not in shown:
+    """Print each distinct warning once."""
+    if (text := str(message)) not in shown:
         shown.add(text)
         print(f"Warning: {text}", file=sys.stderr)
 
@@ -56,7 +55,6 @@ def main() -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = partial(_show_warning, set())
-            warnings.filterwarnings("always", "Error reading persistent compilation cache")
             app(prog_name="bayesstack")
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")

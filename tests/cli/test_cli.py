@@ -191,16 +191,17 @@ def test_a_damaged_stage_is_done_again(run, monkeypatch):
 
 
 @pytest.mark.slow
-def test_damaged_compiled_code_is_replaced(fresh_process, gbsg, tmp_path):
+def test_damaged_compiled_code_is_compiled_again(fresh_process, gbsg, tmp_path):
     bs.save(bs.LocalStacking(bs.learners.Linear()).fit(*gbsg), tmp_path / "model.nc")
     command = "-m", "bayesstack", "predict", tmp_path / "model.nc", GBSG, "--out", tmp_path / "out"
     cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
     fresh_process(*command, **cache)
+    curves = (tmp_path / "out/curves.csv").read_bytes()
     for entry in (entries := list((tmp_path / "cache").iterdir())):
         entry.write_bytes(b"damaged")
     assert entries
-    assert fresh_process(*command, "--overwrite", **cache).stderr == ""
-    assert b"damaged" not in [entry.read_bytes() for entry in entries]
+    assert "compilation cache" in fresh_process(*command, "--overwrite", **cache).stderr
+    assert (tmp_path / "out/curves.csv").read_bytes() == curves
 
 
 @pytest.mark.slow
