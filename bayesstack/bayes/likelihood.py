@@ -23,7 +23,6 @@ from jax import lax
 from scipy import special
 
 from bayesstack.compute.arrays import Array, take
-from bayesstack.compute.predictors import Predictor
 from bayesstack.core.pooled import Knots, Rows, Spans, stacked_counts
 
 # ``monotone_steps`` makes a rise r positive as (r + sqrt(r^2 + c m^2)) / 2, where m is the marginal
@@ -180,21 +179,6 @@ def pooled_log_likelihood(deviation: Array, data: PooledData, knots: Knots) -> A
     """Return each subject's log-likelihood in one regression."""
     kinds = _Interval(data.spans, knots), _Rows(data.spans, knots)
     return data.power * lax.cond(data.cumulative, *(kind.value for kind in kinds), deviation)
-
-
-def subject_log_likelihood(
-    draw: Array, predict: Predictor, data: PooledData, knots: Knots
-) -> Array:
-    """Return each subject's log-likelihood under one draw, summed over the regressions.
-
-    ``predict`` maps the numbers of a draw and a regression to the log-odds offsets.
-    """
-
-    def of_regression(item: tuple[Array, PooledData, Knots]) -> Array:
-        fit, data, knots = item
-        return pooled_log_likelihood(predict(draw, fit), data, knots)
-
-    return lax.map(of_regression, (jnp.arange(len(data.power)), data, knots)).sum(0)
 
 
 @jax.custom_jvp

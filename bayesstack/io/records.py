@@ -16,7 +16,7 @@ from bayesstack.bayes.design import Program
 from bayesstack.bayes.detail import Detail
 from bayesstack.core.least_squares import LinearModel
 from bayesstack.core.network import NetworkWeights
-from bayesstack.core.pooled import Knots, Spans, Terms
+from bayesstack.core.pooled import Knots, Terms
 from bayesstack.core.risk_table import RiskTable
 from bayesstack.core.sample import Features, Survival
 from bayesstack.core.trees import Trees
@@ -38,6 +38,7 @@ from bayesstack.importance.predictiveness.shares import ShapleyTerms
 from bayesstack.importance.results.diagnostics import Diagnostics
 from bayesstack.importance.results.influence import Influence
 from bayesstack.importance.results.result import ImportanceResult
+from bayesstack.io.first_rows import SavedRows
 from bayesstack.learners.batches.solver import Ensemble, NestedFit
 from bayesstack.learners.mlp import PooledNetworkFit, RealNetworkFit
 from bayesstack.learners.posterior_fit import PosteriorFit
@@ -108,7 +109,7 @@ RECORDS: dict[str, type] = {
     "risk_table": RiskTable,
     "scaling": Scaling,
     "shares": ShapleyTerms,
-    "spans": Spans,
+    "spans": SavedRows,
     "stacked_curves": StackedCurves,
     "super_learner": learners.SuperLearner,
     "survival": Survival,

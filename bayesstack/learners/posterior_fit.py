@@ -19,7 +19,7 @@ from bayesstack.compute.arrays import take
 from bayesstack.compute.control import mean_over
 from bayesstack.compute.mapping import map_over
 from bayesstack.compute.predictors import Predictor, predictor
-from bayesstack.core.pooled import Knots, Rows, Spans
+from bayesstack.core.pooled import Knots, Rows
 from bayesstack.core.sample import Features
 from bayesstack.errors import InputError
 from bayesstack.learners.smooth.basis import SQUARE, Basis
@@ -191,14 +191,6 @@ class PosteriorFit:
 
         items = self._flat(), self.views
         return self._by_chain(map_over(log_priors, items, self.design(), program=self.program))
-
-    def log_likelihood(self, features: Features, spans: Spans, which: np.ndarray) -> np.ndarray:
-        """Return the log likelihood as draw x subject, summed over the regressions in a mask."""
-        from bayesstack.bayes.likelihood import pooled_data, subject_log_likelihood
-
-        data = pooled_data(spans, self.knots, self.rows)
-        shared = self.draws_at(features), data._replace(power=data.power * which), self.knots
-        return map_over(subject_log_likelihood, np.arange(self.count), *shared)
 
 
 @predictor

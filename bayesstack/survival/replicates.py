@@ -8,7 +8,7 @@ A *stratum* is a way of leaving follow-up. There is one for each cause, and a la
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,13 +18,11 @@ from bayesstack.compute.arrays import Array, running_total, take
 from bayesstack.compute.predictors import predictor
 from bayesstack.core.curves import in_turn, just_before
 from bayesstack.core.numbers import ratio
-from bayesstack.core.pooled import Spans
 from bayesstack.core.sample import Features, Survival
 from bayesstack.survival.between_steps import CERTAIN, cumulative
 from bayesstack.survival.drawn import (
     after_steps,
     coarse_grid,
-    fit_of,
     over_draws,
     padded,
     with_fits,
@@ -39,21 +37,28 @@ _JITTER = 1e-9
 _LEAST_SURVIVAL = 1e-300
 
 
+class OwnLikelihood(Protocol):
+    """A stand-in for the outcome, which a loaded file may hold in place of follow-up times."""
+
+    def log_likelihood(
+        self, curves: StackedCurves, features: Features, censoring: bool
+    ) -> np.ndarray: ...
+
+
 @dataclass(frozen=True)
 class TrainingData:
     """The training subjects that a Bayesian fit keeps.
 
     Attributes:
         features: The subjects' encoded features.
-        outcome: The outcome as it was fitted, so with time reversed for a retrospective fit. Files
-            before format version 4 have only the regressions' rows, as ``Spans``.
+        outcome: The outcome as it was fitted, so with time reversed for a retrospective fit.
         weight: The subjects' weights.
         labels: The labels of the subjects' rows.
         cluster: Each subject's cluster number, if some subjects are not independent.
     """
 
     features: Features
-    outcome: Survival | Spans
+    outcome: Survival | OwnLikelihood
     weight: np.ndarray
     labels: pd.Index
     cluster: np.ndarray | None
@@ -126,9 +131,8 @@ def log_likelihood(curves: StackedCurves, training: TrainingData, censoring: boo
     With clusters it is summed within each, and is draw x cluster.
     """
     outcome, weight = training.outcome, training.weight
-    if isinstance(outcome, Spans):
-        is_wanted = np.array([name.startswith("censoring") == censoring for name in curves.names])
-        return fit_of(curves).log_likelihood(training.features, outcome, is_wanted)
+    if not isinstance(outcome, Survival):
+        return outcome.log_likelihood(curves, training.features, censoring)
     grid = padded(coarse_grid(curves, censoring))
     strata = np.s_[-1:] if censoring else np.s_[:-1]
     causes = len(outcome.causes)
