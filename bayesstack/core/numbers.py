@@ -75,11 +75,12 @@ def standardisation(values: Array, weight: Array) -> tuple[Array, Array]:
     """Return the weighted mean and standard deviation of each column.
 
     A column that is constant to within rounding gets an infinite scale, so it standardises to zero.
+    ``values`` is subject x column. It and ``weight`` may have the same leading axes.
     """
     xp = namespace(values, weight)
-    share = weight / weight.sum()
-    centre = share @ values
-    scale = xp.sqrt(share @ (values - centre) ** 2)
+    share = (weight / xp.maximum(weight.sum(-1, keepdims=True), tiny(values)))[..., None, :]
+    centre = (share @ values)[..., 0, :]
+    scale = xp.sqrt(share @ (values - centre[..., None, :]) ** 2)[..., 0, :]
     return centre, xp.where(scale > by_precision(scale, 1e-12, 1e-5) * abs(centre), scale, np.inf)
 
 

@@ -291,7 +291,7 @@ class CoxNet(CoxPath):
         self.robust_ = sample.cluster is not None or bool((sample.weight != 1).any())
         if penalty == 0:
             fitted = (paths.inverse_scale[0] > 0) & ~paths.aliased
-            errors = standard_errors(sample, outcome, path[-1], fitted, self._efron)
+            errors = standard_errors(sample, outcome, path[-1], fitted, take(paths.sets, 0))
             unsettled = (
                 errors.index.isin(self.unsettled_) | fitted & errors["model"].isna().to_numpy()
             )

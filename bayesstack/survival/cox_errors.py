@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from bayesstack.core.clusters import Clusters
+from bayesstack.core.cox import RiskSets
 from bayesstack.core.numbers import ratio
 from bayesstack.core.sample import Sample, Survival
 from bayesstack.data.sufficiency import effective_size
@@ -41,12 +42,12 @@ def _sums(group: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:
 
 
 def _information_and_residuals(
-    x: np.ndarray, log_risk: np.ndarray, outcome: Survival, weight: np.ndarray, efron: bool
+    x: np.ndarray, log_risk: np.ndarray, outcome: Survival, weight: np.ndarray, sets: RiskSets
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the information matrix, and each row's score residual and expected events.
 
     The information is minus the Hessian of the log partial likelihood. The residuals are not
-    weighted.
+    weighted. ``sets`` gives the rule for ties. The sums are made here, in double precision always.
     """
     event_rows = np.flatnonzero(outcome.event)
     times, tie, tie_size = np.unique(
@@ -59,7 +60,7 @@ def _information_and_residuals(
     at_risk = leaving[::-1].cumsum(0)[::-1][1:]
 
     # Under Efron's rule, each event of a tie sees a share of the tied rows gone.
-    share_gone = efron * pd.Series(tie).groupby(tie).cumcount().to_numpy() / tie_size[tie]
+    share_gone = np.zeros(len(tie)) if sets.tied_share is None else sets.tied_share[event_rows]
     totals = at_risk[tie] - share_gone[:, None] * _sums(tie, moments[event_rows], len(times))[tie]
     event_weight = (np.bincount(tie, weight[event_rows]) / tie_size)[tie]
     means = totals[:, 1:] / totals[:, :1]
@@ -107,7 +108,7 @@ def _for_few_clusters(
 
 
 def standard_errors(
-    sample: Sample, outcome: Survival, coefficients: np.ndarray, fitted: np.ndarray, efron: bool
+    sample: Sample, outcome: Survival, coefficients: np.ndarray, fitted: np.ndarray, sets: RiskSets
 ) -> pd.DataFrame:
     """Return a table of standard errors, with a row for each encoded column.
 
@@ -120,7 +121,7 @@ def standard_errors(
     x = values - centre
     scale, weight = x.std(0), sample.weight
     information, residuals, expected = _information_and_residuals(
-        x / scale, x @ coefficients[fitted], outcome, weight, efron
+        x / scale, x @ coefficients[fitted], outcome, weight, sets
     )
     values, vectors = np.linalg.eigh(information)
     inverse = (vectors / values.clip(_EIGENVALUE_FLOOR * weight.sum())) @ vectors.T

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesstack.compute.arrays import Array, namespace, take
 from bayesstack.compute.control import over
-from bayesstack.core.numbers import by_precision, ratio, special, tiny
+from bayesstack.core.numbers import by_precision, ratio, special, standardisation
 from bayesstack.core.pooled import TRENDS, Knots, Rows, Spans, stacked_counts
 from bayesstack.core.sample import Sample
 
@@ -132,16 +132,9 @@ class RealProblem:
 
 def _standardised(targets: Array, weights: Array) -> tuple[Array, Array, Array]:
     xp = namespace(targets, weights)
-    share = weights / xp.maximum(weights.sum(1, keepdims=True), tiny(weights))
-    centre = xp.einsum("fn,ftn->ft", share, targets)
-    centred = xp.where(share[:, None] > 0, targets - centre[..., None], 0)
-    scale = xp.sqrt(xp.einsum("fn,ftn->ft", share, centred**2))
-    is_constant = scale <= by_precision(scale, 1e-13, 1e-5) * abs(centre)
-    return (
-        centred / xp.where(is_constant, np.inf, scale)[..., None],
-        centre,
-        xp.where(is_constant, 0, scale),
-    )
+    centre, scale = standardisation(xp.swapaxes(targets, 1, 2), weights)
+    centred = xp.where(weights[:, None] > 0, targets - centre[..., None], 0)
+    return centred / scale[..., None], centre, xp.where(xp.isinf(scale), 0, scale)
 
 
 type Problem = PooledProblem | RealProblem
