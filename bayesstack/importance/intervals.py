@@ -1,4 +1,4 @@
-"""The estimate, its limits and its p-value. Every importance's ``ci_high`` is made here.
+"""The estimate, its limits and its p-value. The ``ci_high`` of ``vim`` is made here.
 
 ``conclude`` is the step after the pipeline. It chooses among three rules:
 

@@ -120,9 +120,10 @@ class _Writer:
                     "columns": self.encode(value.columns),
                 }
         raise Unsavable(
-            f"It holds a {type(value).__name__}, which cannot be saved without saving code. Refit "
-            "with bayesstack's own learners, or use pickle, knowing that loading it runs code. A "
-            "result can be saved without its curves: dataclasses.replace(result, nuisance=None)."
+            f"It holds the class {type(value).__name__}, which cannot be saved without saving "
+            "code. Refit with bayesstack's own learners, or use pickle, knowing that loading it "
+            "runs code. A result can be saved without its curves: "
+            "dataclasses.replace(result, nuisance=None)."
         )
 
 

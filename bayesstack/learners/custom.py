@@ -16,13 +16,12 @@ from bayesstack.compute.arrays import Array, Tree, take
 from bayesstack.compute.mapping import each
 from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.compute.programs import UsersCode
-from bayesstack.core.numbers import ratio
 from bayesstack.core.sample import Features
 from bayesstack.core.streams import Stream
 from bayesstack.data.counts import read_count
 from bayesstack.errors import InputError
 from bayesstack.learners.base import Learner
-from bayesstack.learners.batches.indices import loss_of, outcomes_of, padded, shifts
+from bayesstack.learners.batches.indices import local_scoring, loss_of, outcomes_of, padded, shifts
 from bayesstack.learners.batches.problems import PooledProblem, Problem
 from bayesstack.learners.batches.solver import Fit, Solver
 from bayesstack.learners.ridge.solver import Scaling, standardised
@@ -54,24 +53,15 @@ def _fit_real(item: Tree, x: jax.Array, seed: Array, functions: _Functions, step
 
 
 def _fit_pooled(item: Tree, x: jax.Array, seed: Array, functions: _Functions, steps: int) -> Tree:
-    """Fit a pooled logistic regression by local scoring.
-
-    Each step regresses the working response of the log loss's Newton step on the features.
-    """
-    loss = loss_of(item[0])
-    weight = item[1]
+    """Fit a pooled logistic regression on every column, by repeating the user's regression."""
+    outcomes, weight, _ = item
     key = jax.random.key(seed)
 
-    def step(state: tuple[Array, Array], _: None) -> Tree:
-        quadratic = loss.near(state[0], state[1], weight)
-        response = state[0][0] + ratio(quadratic.score[0], quadratic.information)
-        parameters = functions.regress(key, x, response, quadratic.information)
-        return (functions.values(parameters, x)[None], quadratic.baseline), parameters
+    def regress(response: Array, information: Array) -> tuple[Tree, Array]:
+        parameters = functions.regress(key, x, response, information)
+        return parameters, functions.values(parameters, x)
 
-    final_state, by_step = jax.lax.scan(step, loss.start(), length=steps)
-    return take(by_step, slice(-1, None)), loss.near(
-        final_state[0], final_state[1], weight
-    ).baseline
+    return local_scoring(regress, loss_of(outcomes), weight, steps)
 
 
 @jax.tree_util.register_dataclass

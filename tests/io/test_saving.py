@@ -164,7 +164,10 @@ def test_a_failed_write_leaves_the_earlier_file_whole(gbsg_result, tmp_path, mon
 
 
 def test_no_class_has_changed_the_fields_that_a_file_holds():
-    """If this fails, add the old name to records._STORED_AS, or start a new format version."""
+    """List a new record in format.json. Give a renamed field's old name in records._STORED_AS.
+
+    Any other change to a record needs a new format version, and a migration.
+    """
     fields = {}
     for name, cls in records.RECORDS.items():
         stored_as = records._STORED_AS.get(name, {})

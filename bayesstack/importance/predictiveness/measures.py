@@ -99,6 +99,7 @@ def _by_name(*known: Measure) -> dict[str, Measure]:
 _CHANCE: dict[str, Any] = {"bounds": (0.0, 1.0), "useless": 0.5}
 _EXPLAINED: dict[str, Any] = {"bounds": (-np.inf, 1.0), "useless": 0.0}
 _SQUARED_ERROR: dict[str, Any] = {"worth": worth.squared_error, "bounds": (-np.inf, 0.0)}
+# These score a risk, and serve both a censored outcome at a landmark and a binary one.
 _LANDMARK = (
     Measure("auc", measures.auc, "score", worth.auc, **_CHANCE),
     Measure("brier", measures.brier, worth=worth.squared_error, bounds=(-1.0, 0.0), useless=-0.25),

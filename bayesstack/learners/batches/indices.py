@@ -5,10 +5,13 @@ functions turn a ``Problem`` into that loss, and add the loss's baseline (a cons
 of time) back to the fitted index.
 """
 
+from collections.abc import Callable
+
 import jax
 
 from bayesstack.compute.arrays import Array, Tree, bucket, namespace, pad, take
 from bayesstack.core.losses import Loss, PooledLogLoss, SquaredError
+from bayesstack.core.numbers import ratio
 from bayesstack.learners.batches.problems import PooledProblem, Problem
 
 LEAST_NOISE = 0.03
@@ -38,6 +41,29 @@ def outcomes_of(problem: Problem, fit: Array) -> Tree:
 def loss_of(outcomes: Tree) -> Loss:
     """Turn the result of ``outcomes_of`` into a loss. This may be called under ``jit``."""
     return outcomes if isinstance(outcomes, SquaredError) else PooledLogLoss.from_spans(*outcomes)
+
+
+def local_scoring(
+    regress: Callable[[Array, Array], tuple[Tree, Array]], loss: Loss, weight: Array, steps: int
+) -> tuple[Tree, Array]:
+    """Fit a pooled log loss with any least-squares regression, by iterative reweighting.
+
+    Each step approximates the loss by a quadratic, and regresses that Newton step's working
+    response. ``regress(response, weight)`` returns its parameters and its fitted values.
+
+    Returns:
+        The last step's parameters, with a leading axis of one output; and the loss's baseline.
+    """
+
+    def step(state: tuple[Array, Array], _: None) -> Tree:
+        index, baseline = state
+        quadratic = loss.near(index, baseline, weight)
+        response = index[0] + ratio(quadratic.score[0], quadratic.information)
+        parameters, fitted = regress(response, quadratic.information)
+        return (fitted[None], quadratic.baseline), parameters
+
+    (index, baseline), by_step = jax.lax.scan(step, loss.start(), length=steps)
+    return take(by_step, slice(-1, None)), loss.near(index, baseline, weight).baseline
 
 
 def shifts(problem: Problem, baseline: Array) -> Array:
