@@ -165,7 +165,7 @@ class DrawPredictor:
     design: Design
     views: View
     cumulative: Array
-    draws: dict[str, Array]
+    draws: dict[str, Any]
     detail: Detail | None
 
     def __call__(self, draw: Array, fit: Array) -> Array:

@@ -6,7 +6,7 @@ models do, so printing a curve shows the regressions that it is made of. Since t
 fields and not constants, one compiled program serves every fit of the same shape.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, dataclass_transform
 
 import jax
@@ -21,7 +21,7 @@ class Predictor(Protocol):
         """Predict. Each class says what it takes, which usually ends in a fold's number."""
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def predictor[T](cls: type[T]) -> type[T]:
     """Make a class with a ``__call__`` a frozen dataclass and a pytree."""
     return jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))

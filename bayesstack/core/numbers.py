@@ -42,7 +42,7 @@ def special(*like: Tree) -> Any:
 def log_loss(log_odds: Array, successes: Array, trials: Array) -> Array:
     """Return minus the binomial log likelihood of each entry, less its constant."""
     if namespace(log_odds) is jnp:
-        softplus = jax.nn.softplus(log_odds)
+        softplus: Array = jax.nn.softplus(log_odds)
     else:  # NumPy's own logaddexp is several times slower.
         softplus = np.log1p(np.exp(-abs(log_odds))) + log_odds.clip(0)
     return trials * softplus - successes * log_odds

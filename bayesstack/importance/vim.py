@@ -27,7 +27,7 @@ from bayesstack.importance.inputs.arguments import (
 from bayesstack.importance.inputs.comparisons import read_comparisons
 from bayesstack.importance.inputs.study import Study
 from bayesstack.importance.inputs.two_phase import TwoPhase
-from bayesstack.importance.oracles.fitted import FittedOracles
+from bayesstack.importance.oracles.fitted import FittedOracles, OracleFit
 from bayesstack.importance.pipeline import Analysis
 from bayesstack.importance.results.assembly import assemble
 from bayesstack.importance.results.columns import InferenceSettings
@@ -198,7 +198,8 @@ def vim(
         fixed_folds = [] if source.folds is None else [source.folds]
     elif not (nuisance is None and grid is None and censoring_floor is None):
         raise InputError("y is not censored, so nuisance, grid and censoring_floor have no use.")
-    learner, earlier_oracles = None, []
+    learner = None
+    earlier_oracles: Sequence[OracleFit] = []
     if isinstance(oracle, FittedOracles):
         study.check_same_data(oracle)
         fixed_folds.append(oracle.folds)

@@ -93,7 +93,7 @@ class CustomPredictor:
     """A user's fitted regressions, with some subjects' design."""
 
     fits: CustomFit
-    design: jax.Array
+    design: Array
 
     def __call__(self, fit: jax.Array) -> jax.Array:
         x = self.design[: self.fits.masks.shape[1]].T

@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from bayesstack.bayes.design import Design, Program, View
 from bayesstack.bayes.detail import Detail
 from bayesstack.bayes.notes import Notes
-from bayesstack.compute.arrays import take
+from bayesstack.compute.arrays import Array, take
 from bayesstack.compute.control import mean_over
 from bayesstack.compute.mapping import map_over
 from bayesstack.compute.predictors import Predictor, predictor
@@ -156,8 +155,10 @@ class PosteriorFit:
         """
         from bayesstack.bayes.model import DrawPredictor
 
-        fits = self.views, self.rows == Rows.CUMULATIVE, self._flat(), self.detail
-        return DrawPredictor(self.program, self.design(features), *fits)
+        design, cumulative = self.design(features), self.rows == Rows.CUMULATIVE
+        return DrawPredictor(
+            self.program, design, self.views, cumulative, self._flat(), self.detail
+        )
 
     def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes. Its values are posterior means."""
@@ -180,8 +181,9 @@ class PosteriorFit:
         if reason := self.why_no_prior():
             raise InputError(f"There are no draws from the prior, because {reason}.")
         items = np.arange(len(self.masks)), self.views
-        settings = {"program": self.program, "count": self.count}
-        draws = map_over(draw_prior, items, self.design(), brief=True, **settings)
+        draws = map_over(
+            draw_prior, items, self.design(), brief=True, program=self.program, count=self.count
+        )
         draws = {name: values for name, values in draws.items() if name in self.draws}
         return replace(self, draws=self._by_chain(draws), statistics={}, detail=None)
 

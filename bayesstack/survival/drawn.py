@@ -11,9 +11,8 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from bayesstack.compute.arrays import Tree, bucket, pad, take
+from bayesstack.compute.arrays import Array, Tree, bucket, pad, take
 from bayesstack.compute.chunks import row_chunks
 from bayesstack.compute.mapping import map_over
 from bayesstack.compute.predictors import Predictor, predictor

@@ -18,8 +18,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 
+from bayesstack.compute.arrays import Array
 from bayesstack.compute.chunks import by_own_fold
 from bayesstack.compute.mapping import map_over
 from bayesstack.compute.predictors import Lookup, Predictor, call, predictor

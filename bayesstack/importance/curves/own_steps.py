@@ -9,9 +9,8 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from bayesstack.compute.arrays import bucket, pad
+from bayesstack.compute.arrays import Array, bucket, pad
 from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.numbers import ratio
 from bayesstack.core.risk_table import MOST_STEPS, RiskTable, thinned_times

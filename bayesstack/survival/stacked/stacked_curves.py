@@ -229,7 +229,7 @@ class MeanCurves:
     """The posterior mean of curves."""
 
     by_draw: Predictor
-    draws: jax.Array
+    draws: Array
 
     def __call__(self, fold: Array) -> Array:
         """Return one fold's curves, averaged over the given draws."""
