@@ -154,7 +154,7 @@ def with_zeros[T](results: Iterable[T], wanted: np.ndarray) -> T:
     return stacked
 
 
-def mean_over(function: Callable[[jax.Array], jax.Array], items: Array) -> jax.Array:
+def mean_over(function: Callable[[Array], jax.Array], items: Array) -> jax.Array:
     """Average a traceable function over items, holding one result at a time."""
     shape = jax.eval_shape(function, items[0])
     zero = jnp.zeros(shape.shape, shape.dtype)

@@ -58,7 +58,7 @@ class PosteriorCurves(CurveEstimator):
     Example:
         >>> import bayesstack as bs
         >>> X, y = bs.datasets.make_lognormal(200)
-        >>> learner = bs.learners.Bayesian(method="laplace", draws=20, chains=1)
+        >>> learner = bs.learners.Bayesian(draws=20)
         >>> model = bs.LocalStacking(learner).fit(X, y)
         >>> model.sample_survival(X[:2], times=[0.5, 1]).dims
         ('chain', 'draw', 'subject', 'time')
