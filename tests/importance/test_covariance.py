@@ -8,7 +8,7 @@ from scipy import stats
 import bayesstack as bs
 from bayesstack.core.sample import Sample
 from bayesstack.data.features import Encoder
-from bayesstack.importance.covariance.groups import TestedPredictions, covariance_tests
+from bayesstack.importance.covariance.groups import PredictionsToTest, covariance_tests
 from bayesstack.importance.covariance.scores import chi_squared_like
 from bayesstack.importance.inputs.comparisons import read_comparisons
 from bayesstack.importance.predictiveness import worth
@@ -34,7 +34,7 @@ def evidence(X, y, groups, small=None, large=None, baseline=None, followed=None)
     predictions = np.empty((len(sets.sets), 1, len(y)))
     predictions[sets.small] = y.mean() if small is None else small
     predictions[sets.large] = predictions[sets.small] if large is None else large
-    fitted = TestedPredictions(y[None], predictions, tuple(read_measures("mse", "continuous")))
+    fitted = PredictionsToTest(y[None], predictions, tuple(read_measures("mse", "continuous")))
     sample = Sample.whole(features, np.ones(len(y)), None, 0)
     followed = np.ones((1, len(y))) if followed is None else np.asarray(followed)[None]
     return covariance_tests(sample, sets.encoded(encoder), followed, [fitted])["mse"]
@@ -208,7 +208,7 @@ def test_the_null_draws_of_two_times_depend_as_their_outcomes_do(correlation):
     encoder, features = Encoder.fit(X > 0)
     sets = read_comparisons(encoder, ["x0"], [], None)
     y = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 2000).T
-    fitted = TestedPredictions(y, np.zeros((2, 2, 2000)), tuple(read_measures("mse", "continuous")))
+    fitted = PredictionsToTest(y, np.zeros((2, 2, 2000)), tuple(read_measures("mse", "continuous")))
     sample = Sample.whole(features, np.ones(2000), None, 0)
     null = covariance_tests(sample, sets.encoded(encoder), np.ones_like(y), [fitted])["mse"].null
     z = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 20_000)

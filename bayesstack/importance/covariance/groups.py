@@ -66,7 +66,7 @@ _LEAST_VARIANCE = 0.1
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class TestedPredictions:
+class PredictionsToTest:
     """The held-out predictions of one target, for the subjects in the test.
 
     Attributes:
@@ -203,7 +203,7 @@ def _test_group(
 
 
 def covariance_tests(
-    sample: Sample, sets: FeatureSets, followed: Array, fits: Sequence[TestedPredictions]
+    sample: Sample, sets: FeatureSets, followed: Array, fits: Sequence[PredictionsToTest]
 ) -> dict[str, Evidence]:
     """Test every group, and return each measure's evidence by the measure's name.
 
@@ -226,7 +226,7 @@ def covariance_tests(
     def item_of(group: Array) -> Tree:
         pair = take(pairs, group)
         group_fits = [
-            TestedPredictions(fit.outcome, take(fit.predictions, pair), fit.measures)
+            PredictionsToTest(fit.outcome, take(fit.predictions, pair), fit.measures)
             for fit in fits
         ]
         return take(sets.masks, pair), take(trust, take(large_of, group)), group_fits

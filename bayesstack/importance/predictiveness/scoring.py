@@ -19,7 +19,7 @@ from bayesstack.core.streams import Stream
 from bayesstack.errors import InputError
 from bayesstack.importance.cohort import Cohort, FeatureSets
 from bayesstack.importance.covariance.evidence import Evidence
-from bayesstack.importance.covariance.groups import TestedPredictions, covariance_tests
+from bayesstack.importance.covariance.groups import PredictionsToTest, covariance_tests
 from bayesstack.importance.debiasing import CENSORING, RISK, TIME, Debiased, Grid, observed_by
 from bayesstack.importance.inputs.two_phase import FirstPhase
 from bayesstack.importance.oracles.fitted import OracleFit
@@ -244,7 +244,7 @@ def covariance_evidence(
         )
 
     fits = [
-        TestedPredictions(
+        PredictionsToTest(
             mean([scoring.target(target) for scoring, _ in repeats]),
             mean([oracles.predictions[target] for _, oracles in repeats]),
             tuple(measure for measure in tested if measure.target == target),
@@ -276,7 +276,7 @@ def covariance_evidence(
     return tests
 
 
-def _with_outcome(fit: TestedPredictions, outcome: Array, weight: Array) -> TestedPredictions:
+def _with_outcome(fit: PredictionsToTest, outcome: Array, weight: Array) -> PredictionsToTest:
     """Append one more outcome to those that are tested, as if it were a last time.
 
     Each set predicts it by a linear regression on the set's mean prediction over the landmarks.
@@ -288,6 +288,6 @@ def _with_outcome(fit: TestedPredictions, outcome: Array, weight: Array) -> Test
     slope = ratio((index * outcome) @ share, index**2 @ share)
     predicted = outcome @ share + slope[:, None] * index
     predictions = xp.concatenate([fit.predictions, predicted[:, None]], 1)
-    return TestedPredictions(
+    return PredictionsToTest(
         xp.concatenate([fit.outcome, outcome[None]]), predictions, fit.measures
     )
