@@ -9,7 +9,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.sparse.linalg import cg
 from jaxtyping import Bool, Float
 
 from bayesstack.compute.arrays import Array
@@ -35,6 +34,15 @@ _MOST_ITERATIONS = 30
 _TOLERANCE = 1e-5
 
 
+class _Descent(NamedTuple):
+    """The state of conjugate gradients, after ``number`` iterations."""
+
+    number: Array
+    step: Array
+    residual: Array
+    direction: Array
+
+
 def penalised_step(
     design: Float[Array, "column subject"],
     information: Float[Array, "*#batch subject"],
@@ -46,18 +54,36 @@ def penalised_step(
 
     X is the design, and the diagonal matrix H holds the subjects' information. X is centred with
     the weights H, which profiles out an intercept. Columns that are not ``free`` stay at zero.
+
+    JAX's own ``cg`` gives the same step. Mapped over a batch, it makes the ridge path's program
+    half as large again, and a first call of ``vim`` waits for that program.
     """
 
-    def solve(information: Array, gradient: Array, penalty: Array, free: Array) -> Array:
-        def hessian_times(direction: Array) -> Array:
-            image = information * (direction @ design)
-            image -= information * ratio(image.sum(), information.sum())
-            return free * (image @ design.T + penalty * direction)
+    def hessian_times(direction: Array) -> Array:
+        image = information * (direction @ design)
+        image -= information * ratio(image.sum(-1), information.sum(-1))[..., None]
+        return free * (image @ design.T + penalty[..., None] * direction)
 
-        return cg(hessian_times, free * gradient, tol=_TOLERANCE**0.5, maxiter=_MOST_ITERATIONS)[0]
+    def squared_norm(vector: Array) -> Array:
+        return (vector**2).sum(-1, keepdims=True)
 
-    for_each = jnp.vectorize(solve, signature="(subject),(column),(),(column)->(column)")
-    return for_each(information, gradient, penalty, free & jnp.ones(len(design), bool))
+    gradient = free * gradient
+    tolerance = _TOLERANCE * squared_norm(gradient)
+
+    def improve(state: _Descent) -> _Descent:
+        image, error = hessian_times(state.direction), squared_norm(state.residual)
+        curvature = (state.direction * image).sum(-1, keepdims=True)
+        length = (error > tolerance) * ratio(error, curvature)
+        residual = state.residual - length * image
+        direction = residual + ratio(squared_norm(residual), error) * state.direction
+        step = state.step + length * state.direction
+        return _Descent(state.number + 1, step, residual, direction)
+
+    def unsolved(state: _Descent) -> Array:
+        return (state.number < _MOST_ITERATIONS) & (squared_norm(state.residual) > tolerance).any()
+
+    start = _Descent(jnp.array(0), jnp.zeros_like(gradient), gradient, gradient)
+    return lax.while_loop(unsolved, improve, start).step
 
 
 class DenseSolution(NamedTuple):
