@@ -21,9 +21,6 @@ from bayesstack.survival.replicates import TrainingData, log_likelihood, new_tim
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 from bayesstack.version import __version__
 
-# A log-likelihood whose range over the draws is below this gains uniform noise of this size.
-_JITTER = 1e-8
-
 
 def _sites(
     curves: StackedCurves, values_of: Callable[[PosteriorFit], dict[str, np.ndarray]]
@@ -67,10 +64,6 @@ def datatree(
     groups["sample_stats"].attrs = {name: f.methods[k] for name, (f, k) in regressions.items()}
     with stage("Scoring each subject"):
         pointwise = log_likelihood(curves, training, censoring)
-    # ArviZ refuses a subject whose value never varies, such as one censored before any event.
-    pointwise = pointwise + _JITTER * rng.uniform(size=pointwise.shape) * (
-        np.ptp(pointwise, 0) < _JITTER
-    )
     units = (subjects, "subject") if training.cluster is None else ({}, "cluster")
     groups["log_likelihood"] = of_each(pointwise, *units)
     sources = {"posterior": curves}
