@@ -247,6 +247,8 @@ TRIALS = {
 
 @functools.cache
 def switch_off(trial, mechanism):
+    # A program on disk is found by the source code, which does not show these patches.
+    mock.patch("bayesstack.compute.stored.folder", lambda: None).start()
     for path, value in TRIALS[trial].mechanisms.get(mechanism, {}).items():
         mock.patch(f"bayesstack.{path}", value).start()
 

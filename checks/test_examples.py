@@ -1,6 +1,5 @@
 """Runs the examples in the README and the manual. A text block after one is its real output."""
 
-import os
 import re
 import shlex
 import shutil
@@ -31,11 +30,8 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         else:
-            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
             for command in code.replace("\\\n", " ").splitlines():
-                subprocess.run(
-                    [sys.executable, "-m", *shlex.split(command)[1:]], check=True, env=environment
-                )
+                subprocess.run([sys.executable, "-m", *shlex.split(command)[1:]], check=True)
         printed = capsys.readouterr().out
         if expected:
             assert printed.split() == expected.split()

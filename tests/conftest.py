@@ -15,7 +15,7 @@ from jaxtyping import install_import_hook
 from matplotlib import pyplot
 
 import bayesstack as bs
-from bayesstack.compute import programs
+from bayesstack.compute import programs, stored
 
 ROOT = Path(__file__).parents[1]
 KERNELS = "cox curves dense gram least_squares losses measures network pooled trees"
@@ -50,7 +50,8 @@ hypothesis.settings.load_profile("seeded")
 def compiled_code(pytestconfig):
     """Each program is compiled once, for all workers, the processes that they start and later runs.
 
-    JAX finds a program by its content, so none is stale. `pytest --cache-clear` starts afresh.
+    Ours are stored whole until the source is edited, and JAX's cache then still finds those whose
+    content is the same. `pytest --cache-clear` starts afresh.
     """
     folder = str(pytestconfig.cache.mkdir("compiled"))
     jax.config.update("jax_compilation_cache_dir", folder)
@@ -112,8 +113,9 @@ def _close_figures():
 
 
 @pytest.fixture
-def compilations():
-    """The name of each program that is compiled during the test."""
+def compilations(monkeypatch):
+    """The name of each program that is compiled during the test, with none stored on disk."""
+    monkeypatch.setattr(stored, "folder", lambda: None)
     names = []
 
     def listener(event, duration, fun_name=None, **_):

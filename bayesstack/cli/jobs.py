@@ -19,7 +19,6 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.cli.cohorts import clusters_of, cohort_from, new_subjects
-from bayesstack.cli.compile_cache import keep_compiled_code
 from bayesstack.cli.curve_tables import CurveTables, refuse_unknown
 from bayesstack.cli.inputs import learner_from, load_model, names_in, stacking_from, times_in
 from bayesstack.cli.processes import join_processes
@@ -250,7 +249,6 @@ def _say(text: str) -> None:
 
 def run(command: str, options: SimpleNamespace) -> None:
     """Carry out a command. In a multi-process job only the first process prints and writes."""
-    keep_compiled_code()
     # This call is made only to refuse an unknown --tail before any work.
     is_flat(getattr(options, "tail", None), "--tail")
     job: Callable[[CohortFile, SimpleNamespace, Path], Outputs]

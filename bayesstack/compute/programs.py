@@ -3,6 +3,7 @@
 ``compute.mapping`` compiles through this module. A program of our own is found again by its
 function, settings and argument types. A user's function may read a global that has since changed,
 so a program that calls one is traced every time, and found again by what the trace contains.
+A program that is not in memory may be on disk, where ``stored`` keeps it for later processes.
 """
 
 import contextvars
@@ -16,6 +17,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend.core import Literal
+
+from bayesstack.compute import stored
 
 MOST_KEPT = 128
 """How many programs are cached. A default analysis needs about twenty, or sixty if it is large."""
@@ -43,15 +46,25 @@ class UsersCode:
 
 
 def _find(key: Hashable) -> Any:
-    """Return a cached program and mark it as just used, or return ``None``."""
+    """Return a program from memory or from disk and mark it as just used, or return ``None``."""
     with _LOCK:
         if key in _KEPT:
             _KEPT.move_to_end(key)
-        return _KEPT.get(key)
+            return _KEPT[key]
+    if (path := stored.path_for(key)) and (program := stored.load(path)):
+        return _remember(key, program)
+    return None
 
 
-def _keep[T](key: Hashable, program: T) -> T:
-    """Cache a program, dropping the least recently used ones if there are too many."""
+def _keep(key: Hashable, program: jax.stages.Compiled) -> jax.stages.Compiled:
+    """Cache a newly compiled program, on disk and in memory."""
+    if path := stored.path_for(key):
+        stored.save(path, program)
+    return _remember(key, program)
+
+
+def _remember[T](key: Hashable, program: T) -> T:
+    """Hold a program in memory, dropping the least recently used ones if there are too many."""
     with _LOCK:
         _KEPT[key] = program
         while len(_KEPT) > MOST_KEPT:
@@ -103,6 +116,13 @@ def _compiled_by_content(traced: Any, leaves: list[Any], options: dict[str, Any]
     return lambda *leaves: jax.tree.unflatten(out_tree, program(constants, *leaves))
 
 
+def _type_of(leaf: Any) -> Hashable:
+    """Return what a program needs to know of an argument. With one device, placement is no part."""
+    kind = jax.typeof(leaf)
+    placement = getattr(leaf, "sharding", None) if jax.device_count() > 1 else None
+    return kind.shape, kind.dtype, kind.weak_type, placement
+
+
 def compiled(
     function: Callable[..., Any], name: str, identity: Hashable, arguments: tuple, **options: Any
 ) -> Callable[..., Any]:
@@ -123,8 +143,7 @@ def compiled(
 
     flat.__name__ = name
     settings = jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
-    inputs = tuple((jax.typeof(leaf), getattr(leaf, "sharding", None)) for leaf in leaves)
-    key = identity, settings, tree, inputs
+    key = identity, settings, tree, tuple(map(_type_of, leaves))
     if (executable := _find(key)) is None:
         users_code: list[Any] = []
         token = _TRACED.set(users_code)

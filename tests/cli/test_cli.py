@@ -37,7 +37,6 @@ main()
 def run(monkeypatch, capsys, tmp_path):
     """Runs the command line in this process, and gives its output or its error message."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
 
     def command(*arguments):
         monkeypatch.setattr(sys, "argv", ["bayesstack", *map(str, arguments)])
@@ -194,13 +193,14 @@ def test_a_damaged_stage_is_done_again(run, monkeypatch):
 def test_damaged_compiled_code_is_compiled_again(fresh_process, gbsg, tmp_path):
     bs.save(bs.LocalStacking(bs.learners.Linear()).fit(*gbsg), tmp_path / "model.nc")
     command = "-m", "bayesstack", "predict", tmp_path / "model.nc", GBSG, "--out", tmp_path / "out"
-    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
+    cache = {"JAX_COMPILATION_CACHE_DIR": "", "XDG_CACHE_HOME": str(tmp_path / "cache")}
     fresh_process(*command, **cache)
     curves = (tmp_path / "out/curves.csv").read_bytes()
-    for entry in (entries := list((tmp_path / "cache").iterdir())):
+    for entry in (entries := list((tmp_path / "cache").rglob("*.gz"))):
         entry.write_bytes(b"damaged")
     assert entries
-    assert "compilation cache" in fresh_process(*command, "--overwrite", **cache).stderr
+    assert "Warning" not in fresh_process(*command, "--overwrite", **cache).stderr
+    assert all(entry.read_bytes() != b"damaged" for entry in entries)
     assert (tmp_path / "out/curves.csv").read_bytes() == curves
 
 

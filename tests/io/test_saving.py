@@ -42,6 +42,7 @@ def test_files_of_every_version_keep_opening_and_can_be_saved_again(path, tmp_pa
 def test_a_file_holds_the_constants_that_it_needs(version, name, constant, value, monkeypatch):
     monkeypatch.setattr(f"bayesstack.{constant}", value)
     monkeypatch.setattr(programs, "_KEPT", type(programs._KEPT)())  # they have the old value
+    monkeypatch.setattr("bayesstack.compute.stored.folder", lambda: None)
     least_squares.predict_linear.clear_cache()
     folder = DATA / f"saved-{version}"
     found = MAKER["answer"](bs.load(folder / f"{name}.nc"))
