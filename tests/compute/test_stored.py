@@ -1,4 +1,4 @@
-"""Compiled programs on disk: found again, never stale, private, bounded, and harmless if damaged."""
+"""Programs on disk: found again, never stale, private, bounded, and harmless if damaged."""
 
 import os
 import shutil
