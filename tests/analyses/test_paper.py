@@ -57,7 +57,9 @@ def test_shapley_splits_copies_sums_to_the_whole_and_covers(sets):
     assert result.settings["orders"] == (0 if sets == 512 else 8)
     for name in ("estimate", "achieved"):
         assert table[name].sum() == pytest.approx(whole[name], abs=1e-6)
-    assert table["estimate"]["a"] == pytest.approx(table["estimate"]["copy"], abs=1e-3)
+    # Copies have equal shares only if every order is taken. A sample of orders treats them unlike.
+    tolerance = 1e-12 if sets == 512 else 1e-3
+    assert table["estimate"]["a"] == pytest.approx(table["estimate"]["copy"], abs=tolerance)
     truth = np.array([2, 1, 0, 2, 0, 0]) / 6
     assert ((table["ci_low"] <= truth) & (truth < table["ci_high"])).all()
     assert (table["se"] < 0.025).all()

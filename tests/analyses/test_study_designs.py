@@ -127,6 +127,19 @@ def test_incidence_is_near_the_truth_and_survives_saving(model, tmp_path):
         model.predict_cumulative_incidence(X, times, cause=3)
 
 
+def test_deephit_meets_the_other_models_bounds_on_average():
+    """A network's error varies fivefold between cohorts, so one cohort cannot be held to them."""
+    errors, correlations, times = [], [], np.array([0.5, 1])
+    for seed in range(6):
+        X, y = cohort(1500, seed=seed)
+        model, true = bs.DeepHit().fit(X, y), true_curves(X, times)[1]
+        found = model.predict_cumulative_incidence(X, times)[1]
+        errors.append(np.mean((found - true) ** 2) / true.var())
+        correlations.append(np.corrcoef(model.predict(X), true[:, 1])[0, 1])
+    assert np.mean(errors) < 0.1
+    assert np.mean(correlations) > 0.85
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("stacking", [bs.GlobalStacking, bs.LocalStacking])
 def test_posterior_incidence(stacking):
