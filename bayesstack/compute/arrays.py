@@ -82,6 +82,11 @@ def pad(array: Array, size: int, axis: int = 0, mode: str = "constant", **fill: 
     return namespace(array).pad(array, widths, mode=mode, **fill)
 
 
+def resized(mask: Array, length: int) -> Array:
+    """Give a mask of columns another length, by adding or dropping columns that are padding."""
+    return pad(mask[:length], length)
+
+
 def widened(rows: Array, most: int) -> Array:
     """Pad traced rows to ``most``, a length that the other branches of the computation share."""
     return pad(rows, most) if is_traced(rows) else rows

@@ -12,6 +12,7 @@ import numpy as np
 
 from bayesstack.compute import runtime
 from bayesstack.compute.arrays import Array, Tree, bucket, is_traced, namespace, take
+from bayesstack.compute.sizes import padded_rows
 from bayesstack.progress import steps
 
 # However wide the rows are, a device may take 2 to this power of them in a chunk.
@@ -82,7 +83,7 @@ def by_own_fold[T](
 
     if is_traced(folds, like):
         return by_chunks(of_all_folds, len(folds), width, like)
-    size = len(row_chunks(int(np.bincount(folds).max()), width)[0][0])
+    size = len(row_chunks(padded_rows(int(np.bincount(folds).max()), like), width)[0][0])
     members = [np.flatnonzero(folds == fold) for fold in range(count)]
     chunks = [
         np.resize(fold_rows[k : k + size], size)

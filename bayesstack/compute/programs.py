@@ -13,6 +13,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import jax
 import numpy as np
@@ -26,6 +27,8 @@ MOST_KEPT = 128
 # The cache is in order of use, with the least recently used program first.
 _KEPT: OrderedDict[Hashable, Any] = OrderedDict()
 _LOCK = threading.Lock()
+# Threads that need the same program take turns, so that only the first compiles it.
+_TURNS: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 # This collects the user's functions that the trace in progress has called.
 _TRACED: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("traced")
 
@@ -116,6 +119,21 @@ def _compiled_by_content(traced: Any, leaves: list[Any], options: dict[str, Any]
     return lambda *leaves: jax.tree.unflatten(out_tree, program(constants, *leaves))
 
 
+def _traced_and_compiled(
+    function: Callable[..., Any], key: Hashable, leaves: list[Any], options: dict[str, Any]
+) -> Any:
+    """Trace a function, and cache its program by ``key`` unless the trace ran a user's code."""
+    users_code: list[Any] = []
+    token = _TRACED.set(users_code)
+    try:
+        traced = jax.jit(function, **options).trace(*leaves)
+    finally:
+        _TRACED.reset(token)
+    if users_code:
+        return _compiled_by_content(traced, leaves, options)
+    return _keep(key, traced.lower().compile())
+
+
 def _type_of(leaf: Any) -> Hashable:
     """Return what a program needs to know of an argument. With one device, placement is no part."""
     kind = jax.typeof(leaf)
@@ -144,15 +162,8 @@ def compiled(
     flat.__name__ = name
     settings = jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
     key = identity, settings, tree, tuple(map(_type_of, leaves))
-    if (executable := _find(key)) is None:
-        users_code: list[Any] = []
-        token = _TRACED.set(users_code)
-        try:
-            traced = jax.jit(flat, **options).trace(*leaves)
-        finally:
-            _TRACED.reset(token)
-        if users_code:
-            executable = _compiled_by_content(traced, leaves, options)
-        else:
-            executable = _keep(key, traced.lower().compile())
+    with _LOCK:
+        turn = _TURNS.setdefault(key, threading.RLock())
+    with turn:
+        executable = _find(key) or _traced_and_compiled(flat, key, leaves, options)
     return lambda *arguments: executable(*jax.tree.leaves(arguments))

@@ -11,7 +11,8 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from bayesstack.compute.arrays import Array, take
+from bayesstack.compute.arrays import Array, pad, take
+from bayesstack.compute.sizes import padded_rows
 from bayesstack.core.clusters import Clusters
 
 
@@ -93,6 +94,10 @@ class Sample:
     def values(self) -> Array:
         """The encoded features, as subject x encoded column."""
         return self.features.values
+
+    def padded(self, values: Array) -> Array:
+        """Pad the last axis, the subjects, with zeros so that similar cohorts share programs."""
+        return pad(values, padded_rows(len(self), self.values), axis=-1)
 
     def clusters(self, means: int = 1) -> Clusters | None:
         """Return the clusters, or ``None`` if subjects are independent.

@@ -21,7 +21,7 @@ from bayesstack.core.streams import Stream
 from bayesstack.data.counts import read_count
 from bayesstack.errors import InputError
 from bayesstack.learners.base import Learner
-from bayesstack.learners.batches.indices import local_scoring, loss_of, outcomes_of, padded, shifts
+from bayesstack.learners.batches.indices import local_scoring, loss_of, outcomes_of, shifts
 from bayesstack.learners.batches.problems import PooledProblem, Problem
 from bayesstack.learners.batches.solver import Fit, Solver
 from bayesstack.learners.ridge.solver import Scaling, standardised
@@ -128,12 +128,12 @@ class CustomSolver(Solver):
         seed = Stream.NETWORKS.generator(problem.sample.seed).integers(2**31, dtype=np.int32)
 
         def item_of(fit: Array, feature_set: Array) -> Tree:
-            weight = padded(take(problem.fit_weights, fit))
+            weight = problem.sample.padded(take(problem.fit_weights, fit))
             return outcomes_of(problem, fit), weight, take(masks, feature_set)
 
         kernel = _fit_pooled if isinstance(problem, PooledProblem) else _fit_real
         shape = len(problem.fit_weights), len(masks)
-        x = padded(design[: masks.shape[1]]).T
+        x = problem.sample.padded(design[: masks.shape[1]]).T
         parameters, baseline = each(
             kernel, item_of, shape, x, seed, functions=self.functions, steps=self.steps
         )

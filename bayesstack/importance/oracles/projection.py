@@ -12,18 +12,18 @@ one target at one landmark time.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesstack.compute.arrays import Array, Tree, bucket, namespace, pad, take
+from bayesstack.compute.arrays import Array, Tree, bucket, is_traced, namespace, pad, take
 from bayesstack.compute.chunks import by_own_fold, own_fold
 from bayesstack.compute.control import over_some
 from bayesstack.compute.mapping import each, map_over
 from bayesstack.compute.predictors import Predictor
+from bayesstack.compute.sizes import padded_rows
 from bayesstack.core.clusters import shuffled_rows
 from bayesstack.core.losses import SquaredError
 from bayesstack.core.numbers import by_precision, ratio, standardisation
@@ -53,8 +53,8 @@ _NORMAL_POINTS = -1.65, -0.9, -0.49, -0.16, 0.16, 0.49, 0.9, 1.65
 # the first fit's largest value, in float64 and in float32.
 _ROUNDING_64 = 1e-9
 _ROUNDING_32 = 1e-5
-# The rows are padded to at least this many, so that small cohorts share a compiled program.
-_LEAST_PADDED_ROWS = 32
+# The masks are padded to at least this many, so that analyses with few groups share a program.
+_FEWEST_MASKS = 16
 # Chunks are sized by roughly how many numbers a row holds: this many while one set is predicted,
 # and more for each output of each set and for each column. Raising any of them makes the chunks
 # smaller.
@@ -128,8 +128,13 @@ def _mean_of(index: Array, variance: Array, is_risk: bool) -> Array:
     return -jnp.expm1(-jnp.exp(index + noise)).mean(0)
 
 
-def _with_masks(fold: Array, first: Predictor, masks: Array) -> Array:
-    return jax.lax.map(partial(first, fold), masks)
+def _with_masks(fold: Array, first: Predictor, masks: Array, real: Array) -> Array:
+    return over_some(lambda chosen: first(fold, masks[chosen]), real)
+
+
+def _as_first_takes(first: FirstFit, masks: Array) -> Array:
+    """Pad masks of set x column to the number of columns that the first fit has room for."""
+    return pad(masks, len(first.basis.centre), axis=1)
 
 
 def _first_by_set(
@@ -139,15 +144,22 @@ def _first_by_set(
 
     The result is fold x set x output x subject.
     """
-    values = map_over(_with_masks, folds, first.at(features), masks)
+    places = len(masks) if is_traced(features.values) else bucket(len(masks), _FEWEST_MASKS)
+
+    def evaluate(features: Features, some_masks: Array) -> Array:
+        real = np.arange(places) < len(some_masks)
+        padded_masks = pad(_as_first_takes(first, some_masks), places)
+        values = map_over(_with_masks, folds, first.at(features), padded_masks, real)
+        return values[:, : len(some_masks)]
+
+    values = evaluate(features, masks)
     if derived is None:
         return values
 
     def with_computed(chosen: Array) -> Array:
         changed, replaced = with_derived(features.values, derived, chosen)
-        predict = first.at(replace(features, values=changed))
         visible = take(masks, chosen) | replaced
-        return map_over(_with_masks, folds, predict, visible[None])[:, 0]
+        return evaluate(replace(features, values=changed), visible[None])[:, 0]
 
     has_derived = derived.sets.any(1)
     with_derived_values = over_some(with_computed, has_derived).swapaxes(0, 1)
@@ -271,7 +283,7 @@ def project(first: FirstFit, cohort: Cohort, sets: FeatureSets) -> tuple[Array, 
     rows = _rows_to_fit(cohort)
     masks = sets.masks
     derived = find_derived(cohort.sample, sets)
-    padded = pad(rows, bucket(len(rows), _LEAST_PADDED_ROWS), mode="edge")
+    padded = pad(rows, padded_rows(len(rows), cohort.sample.values), mode="edge")
     folds = np.arange(cohort.count)
     sample = replace(cohort.sample[padded], weight=pad(cohort.sample.weight[rows], len(padded)))
     features = sample.features
@@ -286,8 +298,10 @@ def project(first: FirstFit, cohort: Cohort, sets: FeatureSets) -> tuple[Array, 
     values = _first_by_set(first, features, derived_rows, masks_and_full, folds)
     by_fold = sample.weight * ~is_held_out, sample.weight * is_held_out, values[:, -1]
 
+    padded_masks = _as_first_takes(first, masks)
+
     def item_of(fold: Array, chosen: Array) -> Tree:
-        return take(by_fold, fold), take(values, (fold, chosen)), take(masks, chosen)
+        return take(by_fold, fold), take(values, (fold, chosen)), take(padded_masks, chosen)
 
     binned = Binned.from_sample(sample, _TREES)
     shared = first.basis, first.basis.columns(features.values), binned

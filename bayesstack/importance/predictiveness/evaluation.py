@@ -11,15 +11,13 @@ import jax
 import numpy as np
 
 from bayesstack.compute import runtime
-from bayesstack.compute.arrays import Array, Tree, bucket, distinct, namespace, pad, put, room, take
+from bayesstack.compute.arrays import Array, Tree, distinct, namespace, pad, put, room, take
 from bayesstack.compute.mapping import Function, each
+from bayesstack.compute.sizes import padded_rows
 from bayesstack.core.folds import fold_sizes, side_by_side
 from bayesstack.core.measures import influence, predictiveness
 from bayesstack.importance.cohort import FeatureSets
 from bayesstack.importance.predictiveness.shares import ShapleyTerms
-
-# A fold is padded to at least this many positions, so that small cohorts share a compiled program.
-_LEAST_PADDED_FOLD = 16
 
 
 class Contrasts(NamedTuple):
@@ -86,7 +84,7 @@ class Evaluation(NamedTuple):
             cells = np.arange(2 * len(large)).reshape(2, -1)
         is_upper_half, feature_set = xp.divmod(keys, n_sets)
         used = ((np.arange(count) >= count // 2) == is_upper_half[:, None]) | (not split)
-        width = bucket(room(fold_sizes(folds, count).max(), len(folds)), _LEAST_PADDED_FOLD)
+        width = padded_rows(room(fold_sizes(folds, count).max(), len(folds)), folds)
         rows, real = side_by_side(folds, count, width)
         subjects = namespace(rows).where(real, rows, len(folds)).ravel()
         places = put(np.zeros(len(folds) + 1, int), subjects, np.arange(rows.size))[:-1]

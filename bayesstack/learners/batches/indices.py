@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import jax
 
-from bayesstack.compute.arrays import Array, Tree, bucket, namespace, pad, take
+from bayesstack.compute.arrays import Array, Tree, namespace, take
 from bayesstack.core.losses import Loss, PooledLogLoss, SquaredError
 from bayesstack.core.numbers import ratio
 from bayesstack.learners.batches.problems import PooledProblem, Problem
@@ -17,25 +17,13 @@ from bayesstack.learners.batches.problems import PooledProblem, Problem
 LEAST_NOISE = 0.03
 """The share of a real target's variance that counts as noise, however well it is fitted."""
 
-_FEWEST_ROWS = 32  # Smaller cohorts are all padded to this length, and so share compiled code.
-
-
-def padded(values: Array) -> Array:
-    """Pad the last axis, the subjects, with zeros so that similar cohorts share compiled code."""
-    return pad(values, bucket(values.shape[-1], _FEWEST_ROWS), axis=-1)
-
-
-def real_outcomes(targets: Array) -> SquaredError:
-    """Return the squared-error loss of standardised targets (target x subject), after padding."""
-    return SquaredError(padded(targets), LEAST_NOISE)
-
 
 def outcomes_of(problem: Problem, fit: Array) -> Tree:
     """Return one fit's padded outcomes, from which ``loss_of`` makes the loss."""
     if isinstance(problem, PooledProblem):
         spans, knots = problem.one(fit)
-        return jax.tree.map(padded, spans), knots
-    return real_outcomes(take(problem.targets, fit))
+        return jax.tree.map(problem.sample.padded, spans), knots
+    return SquaredError(problem.sample.padded(take(problem.targets, fit)), LEAST_NOISE)
 
 
 def loss_of(outcomes: Tree) -> Loss:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesstack.compute.arrays import Array, bucket, namespace
+from bayesstack.compute.sizes import is_small, padded_rows
 from bayesstack.core.clusters import shuffled_rows
 from bayesstack.core.folds import InnerFolds, balanced_folds, side_by_side, whole_cluster_folds
 from bayesstack.core.sample import Sample
@@ -61,6 +62,8 @@ class Layout(NamedTuple):
         chunks = -(-largest_fold // widest)
         order = np.arange(len(sample))
         width = bucket(-(-largest_fold // chunks), _FEWEST_ROWS)
+        if chunks == 1 and is_small(sample.values):
+            width = -(-padded_rows(largest_fold * n_folds, sample.values) // n_folds)
         if chunks > 1:
             order = shuffled_rows(Stream.LAYOUT.generator(sample.seed), len(order), sample.cluster)
         rows, real = side_by_side(fold_numbers[order], n_folds, chunks * width)

@@ -16,7 +16,7 @@ from bayesstack.core.dense import fit_dense
 from bayesstack.core.folds import InnerFolds
 from bayesstack.core.numbers import extremes, has_two_values, standardisation
 from bayesstack.core.sample import Features, Sample
-from bayesstack.learners.batches.indices import by_inner_fold, loss_of, outcomes_of, padded, shifts
+from bayesstack.learners.batches.indices import by_inner_fold, loss_of, outcomes_of, shifts
 from bayesstack.learners.batches.layout import Layout
 from bayesstack.learners.batches.problems import Problem
 from bayesstack.learners.batches.solver import Fit, Solver
@@ -25,7 +25,8 @@ from bayesstack.limits import check_memory
 
 # Values are held within this many standard deviations of the mean, which limits outliers' leverage.
 _FARTHEST = 4.0
-# A design is padded to at least this many columns, so that narrow tables share compiled code.
+# A design is padded to at least this many columns, so that narrow tables share compiled code. Saved
+# coefficients have that width, so a change needs a migration.
 _FEWEST_COLUMNS = 16
 
 
@@ -120,6 +121,7 @@ def ridge_across_folds(problem: Problem) -> RidgeFit:
     scaling, design = _standardised_within_memory(problem.sample)
     weights = problem.fit_weights
     validation = (problem.sample.weight - weights) * weights.any()
+    padded = problem.sample.padded
     item = outcomes_of(problem, 0), padded(weights), padded(validation)
     results = each(_fit_across_folds, lambda _: item, (1,), padded(design))
     coefficients, constant, baseline, penalty = take(results, 0)
@@ -162,6 +164,7 @@ class RidgeSolver(Solver):
         scaling, design = _standardised_within_memory(problem.sample)
         free = pad(problem.masks, len(design), axis=1) & design.any(1)
         training, predictor = layout.training_sets(len(problem.sample))
+        padded = problem.sample.padded
 
         def item_of(fit: Array, feature_set: Array) -> Tree:
             weight = padded(take(problem.fit_weights, fit))

@@ -49,6 +49,8 @@ Without it, a rare indicator would have very large standardised values.
 
 # A padded basis has a multiple of this many columns, so that similar bases share compiled code.
 _COLUMN_STEP = 16
+# A small cohort's basis has room for at least this many, which is about a dozen features' worth.
+_FEWEST_SHARED_COLUMNS = 96
 # Normal scores are interpolated between the quantiles at these levels.
 _LEVELS = tuple(ndtr(np.linspace(-3, 3, 25)))
 # A feature gets a normal score if its absolute skewness or its kurtosis is above these. Raising
@@ -211,6 +213,19 @@ class Basis:
         shape = pad(self.shape, size, constant_values=PADDING)
         return replace(self, source=pad(self.source, size), shape=shape)
 
+    def with_room_for(self, features: int) -> "Basis":
+        """Return a copy with the shapes that small cohorts of up to so many features share."""
+        size = max(len(self.shape), _FEWEST_SHARED_COLUMNS)
+        return Basis(
+            pad(self.centre, features),
+            pad(self.scale, features, constant_values=np.inf),
+            pad(self.knots, features),
+            pad(self.scores, features),
+            pad(self.source, size),
+            pad(self.shape, size, constant_values=PADDING),
+            pad(self.transformed_columns, features),
+        )
+
     def columns(self, values: Array) -> Array:
         """Evaluate the basis at some subjects' features, as column x subject."""
         return _columns(self, values, last=room(self.shape.max(), max(_CURVES)))
@@ -222,13 +237,14 @@ def _columns(basis: Basis, values: Array, *, last: int) -> Array:
     source, shape = basis.source, basis.shape
     size = len(basis.shape)
     is_one = xp.broadcast_to((xp.arange(size) == 0)[:, None], (size, len(values)))
-    if not len(basis.transformed_columns):
+    if not (len(basis.transformed_columns) and values.shape[1]):
         return is_one.astype(float)
-    table = [((values - basis.centre) / basis.scale).T]
+    # The basis may have room for more features than there are.
+    by_feature = basis.centre, basis.scale, basis.knots, basis.scores
+    centre, scale, knots, scores = take(by_feature, slice(values.shape[1]))
+    table = [((values - centre) / scale).T]
     if last >= SCORE and basis.knots.size:
-        transformed = over(
-            lambda feature: xp.interp(*feature), (table[0], basis.knots, basis.scores)
-        )
+        transformed = over(lambda feature: xp.interp(*feature), (table[0], knots, scores))
         table += [transformed, (transformed**2 - 1) / 2**0.5]
         if last >= WAVE:
             first_cosine = xp.cos(np.pi * special(transformed).ndtr(transformed))

@@ -69,6 +69,8 @@ _PRODUCTS_A_FEATURE = 4
 _MOST_VARYING = 10
 # The number of terms is rounded up to a multiple of this, so that similar fits share compiled code.
 _TERM_STEP = 8
+# A small cohort has room for at least this many, which is what about ten features need.
+_FEWEST_SHARED_TERMS = 112
 
 # A feature has as many curves as the number of subjects to this power, and at least this many.
 # Raising either allows finer shapes.
@@ -178,6 +180,12 @@ def plan_terms(
     plain, varying = int(np.max(largest.mains + largest.pairs)), int(np.max(largest.varying))
     products = any(shape.products for shape in shapes) and len(basis.transformed_columns) > 1
     return budget, Slots(plain, varying, _WAVY_TERMS * wavy, products)
+
+
+def shared_slots(slots: Slots) -> Slots:
+    """Lengthen the arrays of terms to the sizes that small cohorts share."""
+    plain = max(slots.plain, _FEWEST_SHARED_TERMS - slots.wavy)
+    return slots._replace(plain=plain, varying=_MOST_VARYING * (slots.varying > 0))
 
 
 def curves_per_feature(rows: float, features: int) -> int:

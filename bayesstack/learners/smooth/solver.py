@@ -27,6 +27,7 @@ from bayesstack.compute.arrays import (
 from bayesstack.compute.control import over_indices
 from bayesstack.compute.mapping import by_size, each
 from bayesstack.compute.predictors import Predictor, predictor
+from bayesstack.compute.sizes import is_small, padded_features
 from bayesstack.core.gram import Prior
 from bayesstack.core.least_squares import HINGES, LinearModel, fit_least_squares, predict_linear
 from bayesstack.core.pooled import LINK_COLUMNS, TRENDS, Knots, Terms, fit_pooled, pooled_deviation
@@ -45,6 +46,7 @@ from bayesstack.learners.smooth.screening import (
     plan_terms,
     row_count,
     screen,
+    shared_slots,
     term_masks,
 )
 from bayesstack.learners.smooth.separation import warn_of_separation
@@ -193,7 +195,11 @@ def _prepare(shapes: tuple[AllowedTerms, ...], problem: Problem, layout: Layout)
         f"A regression on {len(sample):,} rows and {sample.width:,} columns",
         "Use fewer rows or features, or a learner with penalty=None.",
     )
-    columns = basis.padded().columns(sample.values)
+    fitted_basis = basis
+    if is_small(sample.values) and shapes[0].penalty is None:
+        fitted_basis = basis.with_room_for(padded_features(sample.values))
+        slots = shared_slots(slots)
+    columns = fitted_basis.padded().columns(sample.values)
     screening_rows = layout.sample(SCREENING_ROWS)
     scores = problem.scores(screening_rows)
     shared = basis, columns[:, screening_rows], budget
@@ -209,7 +215,7 @@ def _prepare(shapes: tuple[AllowedTerms, ...], problem: Problem, layout: Layout)
     supported = min(max(np.sqrt(rows), _FEWEST_STEPS), _BASE_STEPS + _STEPS_A_COLUMN * sample.width)
     longest = min(_STEP_MULTIPLE * int(np.ceil(supported / _STEP_MULTIPLE)), priors.cost.shape[-1])
     steps = longest if shapes[0].penalty is None else None
-    return _Prepared(basis, layout.columns(columns), terms, priors, steps)
+    return _Prepared(fitted_basis, layout.columns(columns), terms, priors, steps)
 
 
 def _fit_pooled(item: Tree, columns: Array, steps: int | None, width: int) -> Tree:

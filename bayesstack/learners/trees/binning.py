@@ -9,13 +9,22 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from bayesstack.compute.arrays import Array, Picked, bucket, listed, namespace, pad, strongest
+from bayesstack.compute.arrays import (
+    Array,
+    Picked,
+    bucket,
+    listed,
+    namespace,
+    pad,
+    resized,
+    strongest,
+)
 from bayesstack.compute.control import cond, over
+from bayesstack.compute.sizes import padded_features
 from bayesstack.core.numbers import in_order, ratio, standardisation, weighted_quantiles
 from bayesstack.core.sample import Sample
 from bayesstack.core.streams import Stream
 from bayesstack.core.trees import SplitSearch
-from bayesstack.learners.batches.indices import padded
 from bayesstack.learners.smooth.screening import SCREENING_ROWS, row_count
 
 FEWEST_TREES = 32
@@ -60,13 +69,15 @@ def _cut_points(column: Array, weight: Array, n_bins: int) -> Array:
 
 
 def bins_of(cuts: Array, values: Array) -> Array:
-    """Return each subject's bin, as column x subject. With no features, there is one of zeros."""
+    """Return each subject's bin, as column x subject.
+
+    Columns of padding are zeros. With no features, there is at least one of those.
+    """
     xp = namespace(cuts, values)
-    if not len(cuts):
-        return xp.zeros((1, len(values)), np.int32)
-    return over(
-        lambda cuts_and_values: xp.searchsorted(*cuts_and_values).astype(np.int32), (cuts, values.T)
-    )
+    if not values.shape[1]:
+        return xp.zeros((max(len(cuts), 1), len(values)), np.int32)
+    by_column = cuts[: values.shape[1]], values.T
+    return pad(over(lambda item: xp.searchsorted(*item).astype(np.int32), by_column), len(cuts))
 
 
 @jax.tree_util.register_dataclass
@@ -99,7 +110,7 @@ class Binned:
         root_draws = rng.uniform(size=(_MOST_COLUMNS, trees)).T
         rows = np.sort(rng.permutation(len(sample))[:SCREENING_ROWS])
         n_bins = 2 ** int(np.clip(np.log2(2 * root_n), _FEWEST_BIN_BITS, _MOST_BIN_BITS))
-        return _binned(sample.values, sample.weight, root_draws, rows, n_bins=n_bins)
+        return _binned(sample, root_draws, rows, n_bins=n_bins)
 
     @property
     def n_bins(self) -> int:
@@ -117,7 +128,7 @@ class Binned:
         places = self.roots.shape[1]
         width = len(self.bins)
         n_cuts = pad(xp.isfinite(self.cuts).sum(1), width)
-        usable = pad(visible, width) & (n_cuts > 0)
+        usable = resized(visible, width) & (n_cuts > 0)
 
         def screened() -> Array:
             strength = ((self.trends @ scores[:, self.rows].T) ** 2).sum((0, 2)) * usable
@@ -138,11 +149,13 @@ class Binned:
         return SplitSearch(self.bins[columns], cost, roots), columns
 
 
-def _binned(values: Array, weight: Array, root_draws: Array, rows: Array, *, n_bins: int) -> Binned:
+def _binned(sample: Sample, root_draws: Array, rows: Array, *, n_bins: int) -> Binned:
+    values, weight = sample.values, sample.weight
     xp = namespace(values)
     cuts = xp.zeros((0, n_bins - 1))
     if values.shape[1]:
         cuts = over(lambda column: _cut_points(column, weight, n_bins), values.T)
+    cuts = pad(cuts, padded_features(values), constant_values=np.inf)
     bins = bins_of(cuts, values)
     root_draws = root_draws[:, : len(bins)]
     root_draws = xp.where(
@@ -156,4 +169,5 @@ def _binned(values: Array, weight: Array, root_draws: Array, rows: Array, *, n_b
 
     linear = standard(bins[:, rows].T)
     roots |= xp.arange(len(roots))[:, None] < _FREE_ROOTS
-    return Binned(cuts, padded(bins), roots, rows, xp.stack([linear.T, standard(linear**2).T]))
+    trends = xp.stack([linear.T, standard(linear**2).T])
+    return Binned(cuts, sample.padded(bins), roots, rows, trends)

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from bayesstack.compute.arrays import Array, Tree, namespace, pad, take
+from bayesstack.compute.arrays import Array, Tree, namespace, pad, resized, take
 from bayesstack.compute.mapping import each
 from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.sample import Features
 from bayesstack.core.trees import Trees, fit_trees, predict_trees, without_columns
-from bayesstack.learners.batches.indices import by_inner_fold, loss_of, outcomes_of, padded, shifts
+from bayesstack.learners.batches.indices import by_inner_fold, loss_of, outcomes_of, shifts
 from bayesstack.learners.batches.layout import Layout
 from bayesstack.learners.batches.problems import Problem
 from bayesstack.learners.batches.solver import Fit, Solver
@@ -57,8 +57,8 @@ class TreesPredictor:
 
     def __call__(self, fit: Array, visible: Array | None = None) -> Array:
         trees = take(self.trees, fit)
-        if visible is not None:  # With no features, the splits still name one column of zeros.
-            visible = pad(visible, len(self.bins))
+        if visible is not None:
+            visible = resized(visible, len(self.bins))
             trees = trees._replace(effect=without_columns(trees.column, trees.effect, visible))
         index = jax.lax.map(lambda set_trees: predict_trees(set_trees, self.bins), trees)
         return (index.reshape(-1, self.bins.shape[1]) + self.shift[fit, :, None])[None]
@@ -111,7 +111,8 @@ def boost(
 
     def item_of(*index: Array) -> Tree:
         task = task_of(*index)
-        return task.outcomes, padded(task.weight), *binned.search(task.visible, task.scores)
+        weight = pad(task.weight, binned.bins.shape[1])
+        return task.outcomes, weight, *binned.search(task.visible, task.scores)
 
     settings = np.float64(learning_rate), np.int32(most)
     return each(_fit_trees, item_of, shape, *settings, n_bins=binned.n_bins)
