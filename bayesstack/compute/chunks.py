@@ -19,6 +19,9 @@ from bayesstack.progress import steps
 _LEAST_CHUNK_LOG2 = 5
 # Fewer rows than this are padded to it, so that small jobs share compiled code.
 _LEAST_PADDED_ROWS = 32
+# Curves with more subjects x times than this are made in blocks of so many subjects.
+_CACHED_CELLS = 65_536
+_BLOCK_ROWS = 16
 
 
 def row_chunks(rows: int, width: int) -> list[tuple[np.ndarray, int]]:
@@ -91,6 +94,23 @@ def by_own_fold[T](
         for k in range(0, len(fold_rows), size)
     ]
     return _assembled(lambda rows: take(function(rows, folds[rows[:1]]), 0), chunks, len(folds))
+
+
+def in_blocks(function: Callable[[Tree], jax.Array], values: Tree, times: int) -> jax.Array:
+    """Inside a kernel, turn values of ... x subject into curves of ... x subject x time.
+
+    On a long grid a CPU takes a few subjects at a time, so that their steps stay in its cache. That
+    is over twice as quick as taking all at once.
+    """
+    rows = jax.tree.leaves(values)[0].shape[-1]
+    fits_in_cache = rows * times <= _CACHED_CELLS
+    if fits_in_cache or rows % _BLOCK_ROWS or runtime.is_accelerator() or jax.device_count() > 1:
+        return function(values)
+    blocks = jax.tree.map(
+        lambda a: jnp.moveaxis(a.reshape(*a.shape[:-1], -1, _BLOCK_ROWS), -2, 0), values
+    )
+    curves = jnp.moveaxis(jax.lax.map(function, blocks), 0, -3)
+    return curves.reshape(*curves.shape[:-3], rows, times)
 
 
 def own_fold[T](values: T, folds: Array) -> T:

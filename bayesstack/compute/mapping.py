@@ -125,6 +125,13 @@ def at_once[T](jobs: Sequence[Callable[[], T]], values: Array) -> list[T]:
     return list(in_threads(jobs, len(jobs) if runtime.cores() > 1 else 1))
 
 
+def on_all_cores[T](jobs: Sequence[Callable[[], T]]) -> list[T]:
+    """Run jobs that each keep one core busy, and return their results in order."""
+    if len(jobs) == 1 or jax.device_count() > 1:
+        return [job() for job in jobs]
+    return list(in_threads(jobs, runtime.threads(len(jobs))))
+
+
 def map_over(
     function: Function,
     items: Tree,
@@ -159,7 +166,7 @@ def map_over(
             parts = _among_threads(mapped, program_for, items, shared)
         else:
             parts = [_among_devices(mapped, program_for, items, shared, rows)]
-    return jax.tree.map(lambda *a: np.concatenate(a)[:count], *to_host(parts))
+    return jax.tree.map(lambda *a: (np.concatenate(a) if a[1:] else a[0])[:count], *to_host(parts))
 
 
 def _count(items: Tree) -> int:

@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.compute.chunks import row_chunks
+from bayesstack.compute.mapping import on_all_cores
 from bayesstack.core.risk_table import RiskTable, step_values
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.data.clusters import clusters_of, information_share
@@ -188,7 +189,7 @@ class CurveEstimator(Estimator):
     ) -> tuple[Any, pd.Index]:
         """Return a summary of each subject's curves, and the subjects' labels.
 
-        Only one chunk of subjects has its curves in memory at a time.
+        Each core has the curves of only one chunk of subjects in memory at a time.
         """
         features, index = self._features(X)
         # The second argument is a rough count of the numbers that one subject needs in memory.
@@ -198,8 +199,11 @@ class CurveEstimator(Estimator):
             if start is None
             else partial(self._curves_after, start=self._start_at(start))
         )
-        parts = [summary(curves_of(features[rows])[:, :count]) for rows, count in chunks]
-        return np.concatenate(parts), index
+
+        def summarised(rows: np.ndarray, count: int) -> np.ndarray:
+            return summary(curves_of(features[rows])[:, :count])
+
+        return np.concatenate(on_all_cores([partial(summarised, *c) for c in chunks])), index
 
     def _times(self, times: Any) -> np.ndarray:
         self._require_fitted()

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesstack.compute.arrays import Array, Tree, take
+from bayesstack.compute.chunks import in_blocks
 from bayesstack.compute.control import mean_over, over
 from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.curves import curves_from
@@ -168,8 +169,13 @@ class CurveReader:
     def __call__(self, regressions: list[Predictor], fold: Array) -> Array:
         """Return one fold's curves, as kind x subject x time."""
         deviations = _deviations(regressions[0], self.per_fold, fold)
-        hazards = METHODS[self.method].hazards(deviations, take(self.readings, fold))
-        return curves_from(self.counted * hazards, self.form)
+        readings = take(self.readings, fold)
+
+        def curves(deviations: Array) -> jax.Array:
+            hazards = METHODS[self.method].hazards(deviations, readings)
+            return curves_from(self.counted * hazards, self.form)
+
+        return in_blocks(curves, deviations, self.counted.shape[-1])
 
 
 @predictor
@@ -192,9 +198,14 @@ class BlendReader:
             _deviations(regressions[0], self.per_fold, fold),
             _deviations(regressions[1], self.share.shape[1], fold),
         )
-        local_hazards, change = both_hazards(deviations, take(self.readings, fold), self.handover)
-        hazards = (local_hazards + self.share[fold, :, None, None] * change).clip(0, 1)
-        return curves_from(self.counted * hazards, self.form)
+        readings = take(self.readings, fold)
+
+        def curves(deviations: tuple[Array, Array]) -> jax.Array:
+            local_hazards, change = both_hazards(deviations, readings, self.handover)
+            hazards = (local_hazards + self.share[fold, :, None, None] * change).clip(0, 1)
+            return curves_from(self.counted * hazards, self.form)
+
+        return in_blocks(curves, deviations, self.counted.shape[-1])
 
 
 @predictor
