@@ -120,7 +120,8 @@ CALLS = {
     "Bayesian predict_survival_function": (5000, lambda d: partial(
         d.bayesian.predict_survival_function, d.X, TIMES)),
     "sample_survival": (5000, lambda d: partial(d.bayesian.sample_survival, d.X, TIMES)),
-    "sample_restricted_mean": (1000, lambda d: partial(d.bayesian.sample_restricted_mean, d.X, 0.9)),
+    "sample_restricted_mean": (1000, lambda d: partial(
+        d.bayesian.sample_restricted_mean, d.X, 0.9)),
     "sample_median": (1000, lambda d: partial(d.bayesian.sample_median, d.X)),
     "sample_times": (1000, lambda d: partial(d.bayesian.sample_times, d.X)),
     "sample_average_survival": (5000, lambda d: partial(

@@ -4,6 +4,7 @@ The learners and the stages of importance use them wherever control flow depends
 same code then runs step by step in ``vim``, and under ``jit`` in ``core.importance``.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from jax import lax
 
 from bayesstack.compute import runtime
 from bayesstack.compute.arrays import Array, Tree, is_traced, pad, stack
+from bayesstack.compute.threads import in_threads
 from bayesstack.progress import steps
 
 # A function is taken to hold about this many numbers for each one that it is given. Raising it
@@ -107,6 +109,7 @@ def over_indices(
     /,
     *shared: Tree,
     wanted: Array | None = None,
+    threads: int = 1,
     **static: Any,
 ) -> Tree:
     """Run ``function(item, *shared, **static)`` at each index of a shape, and stack the results.
@@ -120,13 +123,19 @@ def over_indices(
         *shared: Arrays that every item needs.
         wanted: A mask, in that shape, of the only items to run. The others' results are zeros.
             Unless it is traced, it must mark at least one.
+        threads: How many items to work on at once, unless they are traced.
         **static: Hashable settings.
     """
     first_item = item_of(*[0] * len(shape))
     if not is_traced(first_item, shared, wanted):
         mask = np.ones(shape, bool) if wanted is None else wanted
-        items = (item_of(*index) for index in steps(np.argwhere(mask).tolist()))
-        return with_zeros((function(item, *shared, **static) for item in items), mask)
+
+        def run(*index: int) -> Tree:
+            return function(item_of(*index), *shared, **static)
+
+        jobs = [functools.partial(run, *index) for index in np.argwhere(mask).tolist()]
+        results = in_threads(jobs, threads) if threads > 1 else (job() for job in steps(jobs))
+        return with_zeros(results, mask)
     shared = jax.tree.map(jnp.asarray, shared)
 
     def run_item(number: Array) -> Tree:

@@ -9,11 +9,8 @@ Inside a user's ``jit``, as in ``core.importance``, nothing is compiled here. Th
 into the user's program, as the array code around it is.
 """
 
-import contextvars
 import functools
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -31,6 +28,7 @@ from bayesstack.compute.arrays import (
     to_host,
 )
 from bayesstack.compute.control import numbers_in, over, over_indices, with_zeros
+from bayesstack.compute.threads import in_threads
 from bayesstack.progress import steps
 
 type Function = Callable[..., Any]
@@ -96,40 +94,6 @@ def _program(
     return programs.compiled(
         function, identity[0].__name__, key, arguments, compiler_options=options, **settings
     )
-
-
-def in_threads[T](jobs: Sequence[Callable[[], T]], count: int) -> Iterator[T]:
-    """Run jobs in ``count`` threads that have our JAX settings, and yield the results in order."""
-
-    def run(job: Callable[[], T]) -> T:
-        with runtime.numerics():
-            return job()
-
-    with ThreadPoolExecutor(count) as pool:
-        running = deque(pool.submit(contextvars.copy_context().run, run, job) for job in jobs)
-        try:
-            for _ in steps(jobs):
-                yield running.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-def at_once[T](jobs: Sequence[Callable[[], T]], values: Array) -> list[T]:
-    """Run jobs that read ``values``, and return their results in order.
-
-    Small jobs mostly trace and compile, which leaves cores idle, so they run at the same time.
-    Several devices must get their programs in one order, so there the jobs take turns.
-    """
-    if is_traced(values) or jax.device_count() > 1 or values.size > runtime.SMALL_JOB:
-        return [job() for job in jobs]
-    return list(in_threads(jobs, len(jobs) if runtime.cores() > 1 else 1))
-
-
-def on_all_cores[T](jobs: Sequence[Callable[[], T]]) -> list[T]:
-    """Run jobs that each keep one core busy, and return their results in order."""
-    if len(jobs) == 1 or jax.device_count() > 1:
-        return [job() for job in jobs]
-    return list(in_threads(jobs, runtime.threads(len(jobs))))
 
 
 def map_over(

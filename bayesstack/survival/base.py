@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.compute.chunks import row_chunks
-from bayesstack.compute.mapping import on_all_cores
+from bayesstack.compute.threads import on_all_cores
 from bayesstack.core.risk_table import RiskTable, step_values
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.data.clusters import clusters_of, information_share
@@ -275,10 +275,14 @@ class CurveEstimator(Estimator):
 
     def _area(self, curves: np.ndarray, survival: np.ndarray, horizon: float) -> np.ndarray:
         """Return the area under curves up to a horizon. Refuse if any is unknown before it."""
-        tail, last_survival = self._tail(), survival[..., -1]
+        self._require_known(survival[..., -1], horizon)
+        return area_under(self.times_, curves, horizon)
+
+    def _require_known(self, last_survival: np.ndarray, horizon: float) -> None:
+        """Refuse a horizon before which any curve, with these last values, is unknown."""
+        tail = self._tail()
         if np.isnan(tail.applied(last_survival, last_survival, np.array(horizon))).any():
             raise tail.refusal("horizon", horizon)
-        return area_under(self.times_, curves, horizon)
 
     def _known_medians[T](self, medians: T) -> T:
         """Put NaN in a Series or DataArray where only a gap in follow-up brought a curve down."""

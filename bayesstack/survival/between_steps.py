@@ -10,6 +10,7 @@ import numpy as np
 from bayesstack.compute.arrays import Array, namespace, running_total
 from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.curves import just_before
+from bayesstack.core.numbers import ratio
 from bayesstack.core.risk_table import RiskTable, share_of
 from bayesstack.survival.drawn import padded
 
@@ -48,9 +49,52 @@ class BetweenSteps:
         return jnp.concatenate([values, curves[0, :, -1:]], axis=1)
 
 
+@predictor
+class AreaBetweenSteps:
+    """Integrates curves over time, as a weighted sum of their values at two points a step."""
+
+    points: BetweenSteps
+    widths: Array
+
+    def __call__(self, curves: Array) -> Array:
+        """Return subject x 2: the area, and the chance of no exit by the grid's end."""
+        values = self.points(curves)
+        return jnp.column_stack([values[:, :-1] @ self.widths, values[:, -1]])
+
+
+def area_between_steps(times: BetweenSteps, widths: np.ndarray, steps: int) -> AreaBetweenSteps:
+    """Replace a sum over many times, with these widths, by one over two points in each step.
+
+    Within a step, a curve is a smooth function of the share of the hazard that lies ahead. The two
+    points have the mean and the variance that this share has over the step's times.
+    """
+    total, first, second = (
+        np.bincount(times.step, widths * times.share_ahead**power, steps + 1) for power in range(3)
+    )
+    mean = ratio(first, total)
+    spread = np.sqrt((ratio(second, total) - mean**2).clip(0))
+    spread = np.minimum(spread, np.minimum(mean, 1 - mean).clip(0))
+    shares = np.append(mean - spread, mean + spread)
+    points = BetweenSteps(np.tile(np.arange(steps + 1), 2), shares)
+    return AreaBetweenSteps(points, np.tile(total / 2, 2))
+
+
+@predictor
+class CurvesBetweenSteps:
+    """The curves of the event and of censoring at many times, from those on a coarse grid."""
+
+    coarse: Predictor
+    by_kind: list[BetweenSteps]
+
+    def __call__(self, fold: Array) -> Array:
+        """Return one fold's curves, as kind x subject x time."""
+        pairs = zip(self.by_kind, self.coarse(fold), strict=True)
+        return jnp.stack([read(curves)[:, :-1] for read, curves in pairs])
+
+
 def between_steps(
     table: RiskTable, grid: np.ndarray, times: np.ndarray, censoring: bool
-) -> tuple[np.ndarray, Predictor]:
+) -> tuple[np.ndarray, BetweenSteps]:
     """Return the grid and the summary with which ``over_draws`` gives a curve at these times."""
     hazard = table.hazards[-1] if censoring else table.any_hazard
     # A hazard of 1 cannot be scaled by a subject's factor, so its time gets a step to itself.

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bayesstack.compute.arrays import take
+from bayesstack.compute.predictors import Predictor
 from bayesstack.core.risk_table import thinned_times
 from bayesstack.core.sample import Features
 from bayesstack.data.features import as_frame
@@ -32,7 +33,7 @@ from bayesstack.limits import check_memory
 from bayesstack.progress import display, stage
 from bayesstack.survival import drawn
 from bayesstack.survival.base import CurveEstimator, median_of
-from bayesstack.survival.between_steps import between_steps
+from bayesstack.survival.between_steps import CurvesBetweenSteps, area_between_steps, between_steps
 from bayesstack.survival.effects import effect_table
 from bayesstack.survival.replicates import TrainingData
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
@@ -110,6 +111,33 @@ class PosteriorCurves(CurveEstimator):
             values[np.ix_(rows, level_columns)] = shares[level_columns]
         return replace(features, values=values), index
 
+    def _drawing_grid(self, subjects: int, censoring: bool, after: float) -> np.ndarray:
+        """Return the times at which curves are drawn: ``times_``, or fewer for many subjects."""
+        grid = self.times_
+        # A coarse step would hide the order of competing causes.
+        has_competing_causes = len(self.causes_) > 1 and not censoring
+        if has_competing_causes or subjects * len(grid) <= _EXACT_CELLS:
+            return grid
+        parts = [drawn.coarse_grid(self.curves_, censoring), grid[grid <= after][-1:]]
+        # Global stacking's hazards change with every kind of exit.
+        if self.curves_.method == "global":
+            parts.append(thinned_times(grid, _FURTHER_STEPS))
+        return np.unique(np.concatenate(parts))
+
+    def _coarse_means(self, features: Features, after: float) -> Predictor | None:
+        """Return posterior mean curves on ``_grid``, from a coarse grid if the draws use one."""
+        if self.curves_.posterior is None or self.reflected_ or self.episodes_:
+            return None
+        grids = [self._drawing_grid(len(features), censoring, after) for censoring in (False, True)]
+        if grids[0] is self.times_:
+            return None
+        table, grid = take(self.curves_.tables, 0), np.union1d(*grids)
+        # Each kind of curve may add steps, and both must then be read from the same grid.
+        for censoring in (False, True):
+            grid = np.unique(between_steps(table, grid, self.times_, censoring)[0])
+        by_kind = [between_steps(table, grid, self._grid(), c)[1] for c in (False, True)]
+        return CurvesBetweenSteps(self.curves_.on(drawn.padded(grid), after)(features), by_kind)
+
     def _chunks(
         self, features: Features, kind: int, times: np.ndarray, prior: bool, start: float | None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -129,13 +157,7 @@ class PosteriorCurves(CurveEstimator):
             passed = np.append(passed, len(grid))
             grid, summary = self._grid(), drawn.after_steps(len(grid) - passed)
         else:
-            # A coarse step would hide the order of competing causes.
-            if (kind == 1 or len(self.causes_) == 1) and len(features) * len(grid) > _EXACT_CELLS:
-                grid_parts = [drawn.coarse_grid(curves, kind == 1), grid[grid <= after][-1:]]
-                # Global stacking's hazards change with every kind of exit.
-                if curves.method == "global":
-                    grid_parts.append(thinned_times(grid, _FURTHER_STEPS))
-                grid = np.unique(np.concatenate(grid_parts))
+            grid = self._drawing_grid(len(features), kind == 1, after)
             # Each time stands for the last of times_ that it has passed, and so does the start.
             reached = np.append(-np.inf, self.times_)[passed]
             grid, summary = between_steps(take(curves.tables, 0), grid, reached, kind == 1)
@@ -183,6 +205,18 @@ class PosteriorCurves(CurveEstimator):
             [summary(curves[..., :-1], rows) for rows, curves in chunks], axis=1
         )
         return self._labelled(values, subject=index.to_flat_index().to_numpy())
+
+    def _areas(self, features: Features, horizon: float, prior: bool) -> Iterator[np.ndarray]:
+        """Yield each chunk's areas under the survival curves to a horizon, as draw x subject."""
+        curves = self._drawn(prior)
+        grid = self._drawing_grid(len(features), False, -np.inf)
+        grid, at_times = between_steps(take(curves.tables, 0), grid, self.times_, False)
+        ends = np.minimum(np.append(self.times_, np.inf), horizon)
+        summary = area_between_steps(at_times, np.diff(ends), len(grid))
+        with display("auto"), stage("Drawing curves"):
+            for _, values in drawn.over_draws(curves, grid, features, 0, lambda _: summary):
+                self._require_known(values[..., 1], horizon)
+                yield ends[0] + values[..., 0]
 
     def _sample_at(
         self, X: Any, kind: int, times: Any, prior: bool, start: float | None
@@ -279,7 +313,12 @@ class PosteriorCurves(CurveEstimator):
             The draws, as chain x draw x subject.
         """
         end = self._horizon(horizon)
-        draws = self._sample(X, 0, prior, lambda c, _: self._area(c, c, end))
+        if self.reflected_:
+            draws = self._sample(X, 0, prior, lambda c, _: self._area(c, c, end))
+        else:
+            features, index = self._features(X)
+            areas = np.concatenate(list(self._areas(features, end, prior)), axis=1)
+            draws = self._labelled(areas, subject=index.to_flat_index().to_numpy())
         return draws.rename("restricted_mean")
 
     def sample_times(

@@ -15,6 +15,7 @@ from functools import partial
 import jax
 import numpy as np
 
+from bayesstack.compute import runtime
 from bayesstack.compute.arrays import (
     Array,
     Tree,
@@ -62,6 +63,10 @@ _PARTNERS = 200
 # The modelled variance of an error is at least this share of the mean squared error, since a fitted
 # quadratic can be negative. Raising it makes the test more conservative.
 _LEAST_VARIANCE = 0.1
+# Groups are tested in threads from this many subjects on. A thread's memory grows with the
+# dictionary, so their number times its size is held to the second constant.
+_LEAST_ROWS_FOR_THREADS = 4000
+_MOST_NUMBERS_AT_ONCE = 100_000_000
 
 
 @jax.tree_util.register_dataclass
@@ -202,6 +207,13 @@ def _test_group(
     return cond(group.free.any(), tested, untested), group.free.any(), group.own_share
 
 
+def _threads(dictionary: Dictionary) -> int:
+    """Choose how many groups to test at once. Short arrays keep Python's lock, so gain nothing."""
+    if len(dictionary.weight) < _LEAST_ROWS_FOR_THREADS:
+        return 1
+    return int(np.clip(_MOST_NUMBERS_AT_ONCE // dictionary.rows.size, 1, runtime.cores()))
+
+
 def covariance_tests(
     sample: Sample, sets: FeatureSets, followed: Array, fits: Sequence[PredictionsToTest]
 ) -> dict[str, Evidence]:
@@ -233,7 +245,7 @@ def covariance_tests(
 
     widest = room(widths.max(), sets.masks.shape[1])
     by_group, used, own_share = over_indices(
-        _test_group, item_of, widths.shape, *shared, widest=widest
+        _test_group, item_of, widths.shape, *shared, threads=_threads(dictionary), widest=widest
     )
     by_time = jax.tree.map(lambda a: a.swapaxes(0, 1), by_group)
     return {

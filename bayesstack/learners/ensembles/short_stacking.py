@@ -17,7 +17,7 @@ import numpy as np
 
 from bayesstack.compute.arrays import Array, namespace, take
 from bayesstack.compute.chunks import by_own_fold
-from bayesstack.compute.mapping import at_once
+from bayesstack.compute.threads import at_once
 from bayesstack.core.numbers import standardisation
 from bayesstack.core.sample import Sample
 from bayesstack.learners.batches.layout import Layout

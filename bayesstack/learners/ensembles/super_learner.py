@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesstack.compute.arrays import Array, Tree, is_traced, namespace, take
 from bayesstack.compute.control import over_indices
-from bayesstack.compute.mapping import at_once
+from bayesstack.compute.threads import at_once
 from bayesstack.core.folds import InnerFolds
 from bayesstack.core.numbers import extremes
 from bayesstack.core.pooled import stacked_counts

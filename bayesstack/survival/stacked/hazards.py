@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 
 from bayesstack.compute.arrays import Array, namespace, take
-from bayesstack.compute.mapping import at_once
 from bayesstack.compute.predictors import Predictor, predictor
+from bayesstack.compute.threads import at_once
 from bayesstack.core.curves import curves_from, just_before, product_integral
 from bayesstack.core.numbers import ratio
 from bayesstack.core.risk_table import RiskTable
