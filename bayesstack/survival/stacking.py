@@ -151,9 +151,8 @@ class Stacking(PosteriorCurves):
         if isinstance(features.values, jax.Array):
             curves = self.curves_.on(self._grid(), start)(features)
             return self._on_times(jax.tree.map(jnp.asarray, curves)(0))
-        curves = self._coarse_means(features, start) or self.curves_.on(self._grid(), start)(
-            features
-        )
+        coarse = self._coarse_means(features, start)
+        curves = coarse or self.curves_.on(self._grid(), start)(features)
         return self._on_times(map_over(call, np.zeros(1, int), curves)[0])
 
     def _concordance(self, outcome: Survival, risk: np.ndarray, weight: np.ndarray) -> float:

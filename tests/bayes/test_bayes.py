@@ -99,6 +99,19 @@ def test_global_stacking_has_every_other_draw_from_local_stacking(gbsg, stacked,
     assert abs((many - draws).mean(OVER)).max() < 0.002
 
 
+@pytest.mark.parametrize("name", ["local", "stacked"])
+def test_many_subjects_means_and_areas_are_near_those_on_every_time(gbsg, name, request):
+    model, X = request.getfixturevalue(name), gbsg[0][:96]
+    draws = model.sample_survival(X)
+    for horizon in 0, 1000, 1500.5:
+        widths = np.diff(np.minimum(np.append(model.times_, np.inf), horizon))
+        area = min(model.times_[0], horizon) + draws.to_numpy() @ widths
+        np.testing.assert_allclose(model.sample_restricted_mean(X, horizon), area, atol=0.5)
+    for predict in model.predict_survival_function, model.predict_censoring_function:
+        gap = abs(predict(X, TIMES)[:32] - predict(X[:32], TIMES)).to_numpy()
+        assert 0 < gap.max() < 0.002
+
+
 def test_a_saved_model_has_the_same_draws(gbsg, stacked, tmp_path):
     bs.save(stacked, tmp_path / "model.nc")
     first, second = (
