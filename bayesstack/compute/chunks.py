@@ -96,7 +96,7 @@ def by_own_fold[T](
     return _assembled(lambda rows: take(function(rows, folds[rows[:1]]), 0), chunks, len(folds))
 
 
-def in_blocks(function: Callable[[Tree], jax.Array], values: Tree, times: int) -> jax.Array:
+def in_blocks(function: Callable[[Tree], Array], values: Tree, times: int) -> Array:
     """Inside a kernel, turn values of ... x subject into curves of ... x subject x time.
 
     On a long grid a CPU takes a few subjects at a time, so that their steps stay in its cache. That

@@ -65,18 +65,23 @@ class AreaBetweenSteps:
 def area_between_steps(times: BetweenSteps, widths: np.ndarray, steps: int) -> AreaBetweenSteps:
     """Replace a sum over many times, with these widths, by one over two points in each step.
 
-    Within a step, a curve is a smooth function of the share of the hazard that lies ahead. The two
-    points have the mean and the variance that this share has over the step's times.
+    Within a step, a curve is a smooth function of the share of the hazard that lies ahead. This is
+    Gauss's rule: the two points have the mean, variance and skewness of that share in the step.
     """
-    total, first, second = (
-        np.bincount(times.step, widths * times.share_ahead**power, steps + 1) for power in range(3)
-    )
-    mean = ratio(first, total)
-    spread = np.sqrt((ratio(second, total) - mean**2).clip(0))
-    spread = np.minimum(spread, np.minimum(mean, 1 - mean).clip(0))
-    shares = np.append(mean - spread, mean + spread)
-    points = BetweenSteps(np.tile(np.arange(steps + 1), 2), shares)
-    return AreaBetweenSteps(points, np.tile(total / 2, 2))
+    total = np.bincount(times.step, widths, steps + 1)
+
+    def mean_by_step(values: Array) -> np.ndarray:
+        return ratio(np.bincount(times.step, widths * values, steps + 1), total)
+
+    mean = mean_by_step(times.share_ahead)
+    centred = times.share_ahead - mean[times.step]
+    variance = mean_by_step(centred**2)
+    middle = ratio(mean_by_step(centred**3), 2 * variance)
+    half_gap = np.sqrt(variance + middle**2)
+    shares = mean + middle + np.array([[-1], [1]]) * half_gap
+    lower_weight = (1 + ratio(middle, half_gap)) / 2
+    points = BetweenSteps(np.tile(np.arange(steps + 1), 2), shares.ravel().clip(0, 1))
+    return AreaBetweenSteps(points, np.append(total * lower_weight, total * (1 - lower_weight)))
 
 
 @predictor

@@ -171,7 +171,7 @@ class CurveReader:
         deviations = _deviations(regressions[0], self.per_fold, fold)
         readings = take(self.readings, fold)
 
-        def curves(deviations: Array) -> jax.Array:
+        def curves(deviations: Array) -> Array:
             hazards = METHODS[self.method].hazards(deviations, readings)
             return curves_from(self.counted * hazards, self.form)
 
@@ -200,7 +200,7 @@ class BlendReader:
         )
         readings = take(self.readings, fold)
 
-        def curves(deviations: tuple[Array, Array]) -> jax.Array:
+        def curves(deviations: tuple[Array, Array]) -> Array:
             local_hazards, change = both_hazards(deviations, readings, self.handover)
             hazards = (local_hazards + self.share[fold, :, None, None] * change).clip(0, 1)
             return curves_from(self.counted * hazards, self.form)
