@@ -94,10 +94,12 @@ CALLS = {
     "vim": (20_000, lambda d: partial(bs.vim, d.X, d.y, times=TIMES[1:])),
     "vim, Bayesian curves": (2000, lambda d: partial(
         bs.vim, d.X, d.y, times=TIMES[1:], nuisance=bs.GlobalStacking(bs.learners.Bayesian()))),
-    "vim, continuous": (20_000, lambda d: partial(bs.vim, d.X, d.y["time"].clip(upper=3))),
+    "vim, continuous": (20_000, lambda d: partial(
+        bs.vim, d.X, d.y["time"].clip(upper=3), measure="r_squared")),
     "shapley": (5000, lambda d: partial(bs.shapley, d.X, d.y, times=0.5)),
     "vim_from_predictions": (100_000, lambda d: partial(
-        bs.vim_from_predictions, d.y["event"], d.risk, d.X["x2"], measure="auc")),
+        bs.vim_from_predictions, d.y["event"], d.risk, d.X["x2"],
+        measure="auc", folds=d.X.index % 5)),
     "permutation_importance": (5000, lambda d: partial(
         bs.permutation_importance, d.stacking, d.X, d.y)),
     "GlobalStacking.fit": (5000, lambda d: partial(bs.GlobalStacking().fit, d.X, d.y)),

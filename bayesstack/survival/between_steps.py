@@ -9,7 +9,6 @@ import numpy as np
 
 from bayesstack.compute.arrays import Array, namespace, running_total
 from bayesstack.compute.predictors import Predictor, predictor
-from bayesstack.core.curves import just_before
 from bayesstack.core.numbers import ratio
 from bayesstack.core.risk_table import RiskTable, share_of
 from bayesstack.survival.drawn import padded
@@ -43,9 +42,11 @@ class BetweenSteps:
         """
         curves = curves.reshape(-1, *curves.shape[-2:])
         wanted = jnp.pad(curves[-1], ((0, 0), (1, 0)), constant_values=1)
-        values = just_before(wanted)[:, self.step] ** self.share_ahead * wanted[:, self.step] ** (
-            1 - self.share_ahead
-        )
+        # Logs of the few steps, and one exponential for each time, are far quicker than powers.
+        logs = jnp.log(jnp.maximum(wanted, jnp.finfo(wanted.dtype).tiny))
+        fall = -jnp.diff(logs, prepend=0)
+        inside = jnp.exp(logs[:, self.step] + self.share_ahead * fall[:, self.step])
+        values = jnp.where(self.share_ahead > 0, inside, wanted[:, self.step])
         return jnp.concatenate([values, curves[0, :, -1:]], axis=1)
 
 
