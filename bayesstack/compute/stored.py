@@ -12,7 +12,6 @@ import functools
 import gzip
 import hashlib
 import io
-import logging
 import os
 import pickle
 import platform
@@ -33,6 +32,7 @@ import platformdirs
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 from bayesstack.compute import runtime
+from bayesstack.progress import logger
 
 MOST_BYTES = 256 * 2**20
 """The most that the folder holds. A default analysis takes about a megabyte."""
@@ -41,7 +41,6 @@ MOST_BYTES = 256 * 2**20
 _LIBRARIES = "jax", "jaxlib", "numpy", "scipy", "optax"
 # A key may name functions and classes only from these packages. Any other's code may have changed.
 _KNOWN_CODE = {"bayesstack", "builtins", "copyreg", "functools", *_LIBRARIES}
-_LOG = logging.getLogger("bayesstack")
 # This holds the threads that JAX's own cache has served since they last called `save`.
 _SERVED_BY_JAX: set[int] = set()
 
@@ -108,7 +107,7 @@ def path_for(key: Hashable) -> Path | None:
         pickler.fast = True  # Equal keys then give equal bytes, whichever objects they share.
         pickler.dump((key, _SOURCE_AT_IMPORT, _machine(), settings))
     except Exception as error:  # A key can hold any of a user's objects, which may not pickle.
-        _LOG.debug("A program is not stored: %s", error)
+        logger.debug("A program is not stored: %s", error)
         return None
     return parent / f"{hashlib.sha256(pickled.getvalue()).hexdigest()}.gz"
 
@@ -137,7 +136,7 @@ def load(path: Path) -> jax.stages.Compiled | None:
         _prepare_linear_algebra()
         return deserialize_and_load(*pickle.loads(content))
     except Exception as error:  # Each kind of damage raises its own.
-        _LOG.debug("No stored program was loaded: %s", error)
+        logger.debug("No stored program was loaded: %s", error)
         return None
 
 
@@ -168,7 +167,7 @@ def save(path: Path, program: jax.stages.Compiled) -> None:
         scratch.replace(path)
         _remove_oldest(path.parent)
     except Exception as error:  # The disk may be full or read-only, or the program hold a callback.
-        _LOG.debug("A program is not stored: %s", error)
+        logger.debug("A program is not stored: %s", error)
         with suppress(OSError):
             scratch.unlink()
 
