@@ -18,7 +18,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from bayesstack.compute import stored
+from bayesstack.compute import runtime, stored
 
 MOST_KEPT = 128
 """How many programs are cached. A default analysis needs about twenty, or sixty if it is large."""
@@ -51,9 +51,10 @@ def _find(key: Hashable) -> Any:
         if key in _KEPT:
             _KEPT.move_to_end(key)
             return _KEPT[key]
-    if (path := stored.path_for(key)) and (program := stored.load(path)):
-        return _remember(key, program)
-    return None
+    path = stored.path_for(key)
+    program = None if path is None else stored.load(path)
+    # Several processes may share the work of compiling, so either all of them compile or none does.
+    return _remember(key, program) if runtime.all_agree(program is not None) else None
 
 
 def _keep(key: Hashable, program: jax.stages.Compiled) -> jax.stages.Compiled:

@@ -2,7 +2,7 @@
 
 ``programs`` looks here when a program is not in memory. Each file is named by a checksum of
 everything that the program depends on: its key, our source code, the libraries' versions, JAX's
-settings and the processor. So a stale file is never asked for, and in time it is removed.
+settings and the hardware. So a stale file is never asked for, and in time it is removed.
 
 A file holds machine code, so only the user's own files are read. Whatever goes wrong with a file or
 with the folder, the program is compiled as if there were no cache.
@@ -62,11 +62,10 @@ _SOURCE_AT_IMPORT = _source_checksum()
 def folder() -> Path | None:
     """Return the folder of stored programs, or ``None`` if none are to be kept.
 
-    JAX's own two settings switch it off or move it. A program for several devices is tied to their
-    arrangement, so it is left to JAX's cache, as is a folder in cloud storage.
+    JAX's own two settings switch it off or move it. Cloud storage is left to JAX's own cache.
     """
     chosen = str(jax.config.jax_compilation_cache_dir or "")
-    if not jax.config.jax_enable_compilation_cache or jax.device_count() > 1 or "://" in chosen:
+    if not jax.config.jax_enable_compilation_cache or "://" in chosen:
         return None
     parent = Path(chosen, "bayesstack") if chosen else platformdirs.user_cache_path("bayesstack")
     return parent / "programs"
@@ -81,13 +80,19 @@ def _machine() -> list[Any]:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         features = {line for line in lines if line.startswith(("flags", "Features"))}
         processor = sorted(features) or processor
-    device = jax.devices()[0]
-    backend = [device.device_kind, device.client.platform_version, runtime.device_memory()]
-    return [sys.version, *map(version, _LIBRARIES), *processor, *backend]
+    backend = [jax.devices()[0].client.platform_version, runtime.device_memory()]
+    devices = [jax.process_index(), *jax.devices()]
+    return [sys.version, *map(version, _LIBRARIES), *processor, *backend, *devices]
 
 
 class _KeyPickler(pickle.Pickler):
     """A pickler that refuses any function or class whose code a file's name does not cover."""
+
+    def persistent_id(self, value: Any) -> Any:
+        """Describe a device, which cannot be pickled, by its kind and its place in the job."""
+        if isinstance(value, jax.Device):
+            return value.device_kind, value.id, value.process_index
+        return None
 
     def reducer_override(self, value: Any) -> Any:
         """Check where a function or a class is from, and then let it be pickled as usual."""

@@ -44,8 +44,17 @@ def test_a_new_process_gives_the_same_answer_and_is_left_as_it_was(gbsg_result, 
 
 
 @pytest.mark.slow
-def test_four_devices_divide_the_fits_and_the_rows_and_agree_with_one(gbsg, fresh_process):
-    done = fresh_process("-c", FOUR_DEVICES, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
+def test_four_devices_divide_the_fits_and_the_rows_and_agree_with_one(
+    gbsg, fresh_process, tmp_path
+):
+    environment = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    environment |= {"JAX_COMPILATION_CACHE_DIR": "", "XDG_CACHE_HOME": str(tmp_path)}
+    done = fresh_process("-c", FOUR_DEVICES, **environment)
+    # A later process loads every stored program, and so writes none again.
+    stored = {path: path.stat().st_ino for path in tmp_path.rglob("*.gz")}
+    assert fresh_process("-c", FOUR_DEVICES, **environment).stdout == done.stdout
+    assert stored
+    assert stored == {path: path.stat().st_ino for path in tmp_path.rglob("*.gz")}
     devices, shares, table = json.loads(done.stdout)
     assert (devices, shares) == ([0, 0, 1, 1, 2, 2, 3], [0.25])
     glm = bs.learners.Linear(penalty=0)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 from pathlib import Path
 
 import jax
@@ -168,3 +169,32 @@ def test_a_program_from_jaxs_own_cache_is_not_stored_without_its_code(fresh_proc
     expected = printed()[0]
     shutil.rmtree(tmp_path / "bayesstack")
     assert [printed()[0], printed()[0]] == [expected, expected]
+
+
+@pytest.mark.slow
+def test_two_processes_load_a_program_only_if_both_have_it(fresh_process, tmp_path):
+    def printed():
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        workers = [
+            fresh_process(
+                "-c",
+                f"import jax; jax.distributed.initialize({address!r}, 2, {k}){SCRIPT}",
+                wait=False,
+                JAX_PLATFORMS="cpu",
+                JAX_COMPILATION_CACHE_DIR="",
+                XDG_CACHE_HOME=str(tmp_path / str(k)),
+            )
+            for k in range(2)
+        ]
+        try:
+            outputs = [worker.communicate(timeout=120)[0].split()[-2:] for worker in workers]
+        finally:
+            for worker in workers:
+                worker.kill()
+        return [(round(float(value), 6), traced == "True") for value, traced in outputs]
+
+    assert [printed(), printed()] == [[(0.5, True)] * 2, [(0.5, False)] * 2]
+    shutil.rmtree(tmp_path / "1")
+    assert printed() == [(0.5, True)] * 2
