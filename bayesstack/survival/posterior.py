@@ -1,19 +1,17 @@
 """The methods that a stacking estimator offers once its learner is Bayesian.
 
-``Stacking`` inherits them. They validate the arguments and label the draws, while ``drawn``
-computes the curves, ``effects`` the ratios, and ``workflow`` the export to ArviZ. ``base`` explains
-the *kinds* of curve.
+``Stacking`` inherits them, since users call them on the model. They only validate the arguments and
+label the answers. ``curve_draws`` draws the curves, ``effects`` finds the ratios, and ``workflow``
+makes the export to ArviZ. ``base`` explains the *kinds* of curve.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from bayesstack.compute.arrays import take
-from bayesstack.core.risk_table import thinned_times
 from bayesstack.core.sample import Features
 from bayesstack.data.features import as_frame
 from bayesstack.data.status import level_label
@@ -29,10 +27,10 @@ from bayesstack.errors import InputError, choose, listing
 from bayesstack.hints import Column, Seed, Table, Times
 from bayesstack.learners.posterior_fit import PosteriorFit
 from bayesstack.limits import check_memory
-from bayesstack.progress import display, stage
+from bayesstack.progress import display
 from bayesstack.survival import drawn
 from bayesstack.survival.base import CurveEstimator, median_of
-from bayesstack.survival.between_steps import between_steps
+from bayesstack.survival.curve_draws import CurveDraws
 from bayesstack.survival.effects import effect_table
 from bayesstack.survival.replicates import TrainingData
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
@@ -41,11 +39,6 @@ if TYPE_CHECKING:
     from xarray import DataArray, DataTree
 
 _CURVES = {"event": 0, "censoring": 1}
-# Up to this many subjects x ``times_``, curves are drawn at every one of those times. Beyond it
-# they are drawn on a coarse grid and interpolated, which is quicker.
-_EXACT_CELLS = 40_000
-# Global stacking's coarse grid gains this many quantiles of ``times_``. More are slower and closer.
-_FURTHER_STEPS = 21
 
 
 class PosteriorCurves(CurveEstimator):
@@ -73,14 +66,16 @@ class PosteriorCurves(CurveEstimator):
         """Return the padded grid on which the fitted curves are evaluated."""
         raise NotImplementedError
 
-    def _drawn(self, prior: bool = False) -> StackedCurves:
-        """Return the curves with their posterior or prior draws. Refuse a fit that has none."""
+    def _draws(self, prior: bool = False) -> CurveDraws:
+        """Return the posterior or prior draws of the curves. Refuse a fit that has none."""
         self._require_fitted()
         if not isinstance(self.curves_.posterior, PosteriorFit):
             raise InputError(
                 "This model has no posterior. Fit it with learner=bs.learners.Bayesian()."
             )
-        return drawn.with_fits(self.curves_, PosteriorFit.prior) if prior else self.curves_
+        curves = drawn.with_fits(self.curves_, PosteriorFit.prior) if prior else self.curves_
+        reflected_grid = self._grid() if self.reflected_ else None
+        return CurveDraws(curves, self.times_, len(self.causes_) > 1, reflected_grid)
 
     def _curve_kind(self, curve: str) -> int:
         """Return the kind of curve that ``"event"`` or ``"censoring"`` names."""
@@ -110,66 +105,6 @@ class PosteriorCurves(CurveEstimator):
             values[np.ix_(rows, level_columns)] = shares[level_columns]
         return replace(features, values=values), index
 
-    def _chunks(
-        self, features: Features, kind: int, times: np.ndarray, prior: bool, start: float | None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield each chunk's row numbers, and one kind of its curves as draw x subject x time.
-
-        The curves keep their last value past the last follow-up. The time axis has one extra entry
-        at its end, which is the last chance of no exit.
-        """
-        curves, grid = self._drawn(prior), self.times_
-        if start is not None and self.reflected_:
-            raise InputError("A retrospective fit's draws take no start.")
-        after = -np.inf if start is None else self._start_at(start)
-        passed = np.searchsorted(self.times_, times, "right")
-        kinds: int | np.ndarray = 0
-        if self.reflected_:
-            # P(T > t) is one minus the reflected curve just before -t.
-            passed = np.append(passed, len(grid))
-            grid, summary = self._grid(), drawn.after_steps(len(grid) - passed)
-        else:
-            # A coarse step would hide the order of competing causes.
-            if (kind == 1 or len(self.causes_) == 1) and len(features) * len(grid) > _EXACT_CELLS:
-                grid_parts = [drawn.coarse_grid(curves, kind == 1), grid[grid <= after][-1:]]
-                # Global stacking's hazards change with every kind of exit.
-                if curves.method == "global":
-                    grid_parts.append(thinned_times(grid, _FURTHER_STEPS))
-                grid = np.unique(np.concatenate(grid_parts))
-            # Each time stands for the last of times_ that it has passed, and so does the start.
-            reached = np.append(-np.inf, self.times_)[passed]
-            grid, summary = between_steps(take(curves.tables, 0), grid, reached, kind == 1)
-            kinds = kind if kind >= 0 else np.array([0, kind])
-        with display("auto"), stage("Drawing curves"):
-            for rows, values in drawn.over_draws(
-                curves, grid, features, kinds, lambda _: summary, after, len(times)
-            ):
-                if self.reflected_:
-                    values = np.where((passed == 0) | (kind == 1), 1, 1 - values)
-                yield rows, values
-
-    def _known_chunks(
-        self, features: Features, kind: int, times: np.ndarray, prior: bool, start: float | None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the curves of ``_chunks`` without the extra entry, and with NaN where unknown.
-
-        A subject's value is unknown at a time if it is unknown under any of the draws.
-        """
-        tail, has_unknown = self._tail(start, kind == 1), False
-        for rows, values in self._chunks(features, kind, times, prior, start):
-            known = tail.applied(values[..., :-1], values[..., -1:].max(0), times)
-            has_unknown |= bool(np.isnan(known[0]).any())
-            yield rows, known
-        if has_unknown:
-            tail.warn()
-
-    def _labelled(self, values: np.ndarray, **coords: Any) -> "DataArray":
-        """Split the first axis into chain x draw, and label the other axes with ``coords``."""
-        from bayesstack.bayes.export import by_draw
-
-        shape = drawn.fit_of(self.curves_).shape
-        return by_draw(values.reshape(*shape, *values.shape[1:]), list(coords), coords)
-
     def _sample(
         self, X: Any, kind: int, prior: bool, summary: Callable[..., np.ndarray]
     ) -> "DataArray":
@@ -178,11 +113,12 @@ class PosteriorCurves(CurveEstimator):
         ``summary`` computes it from a chunk's whole curves and its row numbers.
         """
         features, index = self._features(X)
-        chunks = self._chunks(features, kind, self.times_, prior, None)
+        draws = self._draws(prior)
+        chunks = draws.chunks(features, kind, self.times_)
         values = np.concatenate(
             [summary(curves[..., :-1], rows) for rows, curves in chunks], axis=1
         )
-        return self._labelled(values, subject=index.to_flat_index().to_numpy())
+        return draws.labelled(values, subject=index.to_flat_index().to_numpy())
 
     def _sample_at(
         self, X: Any, kind: int, times: Any, prior: bool, start: float | None
@@ -190,17 +126,22 @@ class PosteriorCurves(CurveEstimator):
         """Return labelled draws of one kind of curve at the given times."""
         wanted_times = self._times(times)
         features, index = self._features(X)
-        count = drawn.fit_of(self._drawn()).count
+        draws = self._draws(prior)
+        count = drawn.fit_of(draws.curves).count
         check_memory(
             2 * count * len(index) * len(wanted_times),
             "These draws",
             "Ask for fewer subjects or times.",
         )
-        parts = [
-            values for _, values in self._known_chunks(features, kind, wanted_times, prior, start)
-        ]
+        if start is not None and self.reflected_:
+            raise InputError("A retrospective fit's draws take no start.")
+        after = -np.inf if start is None else self._start_at(start)
+        chunks = draws.known_chunks(
+            features, kind, wanted_times, self._tail(start, kind == 1), after
+        )
+        parts = [values for _, values in chunks]
         subjects = index.to_flat_index().to_numpy()
-        return self._labelled(np.concatenate(parts, axis=1), subject=subjects, time=wanted_times)
+        return draws.labelled(np.concatenate(parts, axis=1), subject=subjects, time=wanted_times)
 
     def sample_survival(
         self,
@@ -319,21 +260,6 @@ class PosteriorCurves(CurveEstimator):
 
         return self._sample(X, kind, prior, invert).rename(f"{curve}_time")
 
-    def _averages(
-        self, features: Features, groups: np.ndarray, times: np.ndarray, prior: bool
-    ) -> np.ndarray:
-        """Return each group's average survival curve, as draw x group x time.
-
-        Only one chunk of subjects has its curves in memory at a time.
-        """
-        sizes, total = np.bincount(groups), np.zeros(())
-        for rows, values in self._known_chunks(features, 0, times, prior, None):
-            shares = (groups[rows] == np.arange(len(sizes))[:, None]) / sizes[:, None]
-            unknown = np.isnan(values[0])  # A NaN must not spread to the other groups.
-            chunk_part = shares @ np.where(unknown, 0, values)
-            total = total + np.where(shares @ unknown > 0, np.nan, chunk_part)
-        return total
-
     def sample_average_survival(
         self, X: Table, times: Times | None = None, *, by: Any = None, prior: bool = False
     ) -> "DataArray":
@@ -358,17 +284,16 @@ class PosteriorCurves(CurveEstimator):
             by = frame[name]
             X = X if name in self.encoder_.names else frame.drop(columns=[name])
         features = self._features(X)[0]
+        draws, tail = self._draws(prior), self._tail()
         if by is None:
-            values = self._averages(features, np.zeros(len(features), int), wanted_times, prior)
-            return self._labelled(values[:, 0], time=wanted_times).rename("survival")
+            values = draws.averages(features, np.zeros(len(features), int), wanted_times, tail)
+            return draws.labelled(values[:, 0], time=wanted_times).rename("survival")
         groups, labels = read_labels(by, "by", len(frame), index_of(X))
-        values = self._averages(features, groups, wanted_times, prior)
-        draws = self._labelled(values, group=np.asarray(labels), time=wanted_times).rename(
-            "survival"
-        )
+        values = draws.averages(features, groups, wanted_times, tail)
+        averages = draws.labelled(values, group=np.asarray(labels), time=wanted_times)
         if name is not None:
-            draws["group"].attrs["long_name"] = str(name)
-        return draws
+            averages["group"].attrs["long_name"] = str(name)
+        return averages.rename("survival")
 
     def sample_contrast(
         self, X: Table, other: Table, times: Times | None = None, *, prior: bool = False
@@ -387,10 +312,10 @@ class PosteriorCurves(CurveEstimator):
         wanted_times = self._times(times)
         first, second = (self._features(rows)[0] for rows in (X, other))
         both = replace(first, values=np.concatenate([first.values, second.values]))
-        means = self._averages(
-            both, np.repeat([0, 1], [len(first), len(second)]), wanted_times, prior
-        )
-        return self._labelled(means[:, 0] - means[:, 1], time=wanted_times).rename("difference")
+        groups = np.repeat([0, 1], [len(first), len(second)])
+        draws = self._draws(prior)
+        means = draws.averages(both, groups, wanted_times, self._tail())
+        return draws.labelled(means[:, 0] - means[:, 1], time=wanted_times).rename("difference")
 
     def effects(
         self, features: Any = None, *, regression: str | None = None, level: float = 0.9
@@ -412,7 +337,7 @@ class PosteriorCurves(CurveEstimator):
             ``odds_ratio``, if the regression is not of a hazard), ``ci_low``, ``ci_high``, and
             ``against``, which says what is compared.
         """
-        regressions, names = drawn.regressions_of(self._drawn()), self.encoder_.names
+        regressions, names = drawn.regressions_of(self._draws().curves), self.encoder_.names
         assert self.training_ is not None
         if regression is None:
             # Global stacking has no hazards if it was loaded from a file before format version 4.
@@ -440,7 +365,7 @@ class PosteriorCurves(CurveEstimator):
             densities. Parameters are named ``regression.site``, and the data's variable is
             ``time``.
         """
-        curves, kind = self._drawn(), self._curve_kind(curve)
+        curves, kind = self._draws().curves, self._curve_kind(curve)
         assert self.training_ is not None
         from bayesstack.survival.workflow import datatree
 

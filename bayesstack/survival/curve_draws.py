@@ -1,0 +1,127 @@
+"""The part of a Bayesian fit that draws its curves, as plain arrays.
+
+A stacking estimator makes a ``CurveDraws`` when one of the methods in ``posterior`` is called. This
+chooses the grid to draw on, and ``drawn`` evaluates the curves there. ``base`` explains the *kinds*
+of curve.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesstack.compute.arrays import take
+from bayesstack.core.risk_table import thinned_times
+from bayesstack.core.sample import Features
+from bayesstack.progress import display, stage
+from bayesstack.survival import drawn
+from bayesstack.survival.between_steps import between_steps
+from bayesstack.survival.stacked.stacked_curves import StackedCurves
+from bayesstack.survival.tails import Tail
+
+if TYPE_CHECKING:
+    from xarray import DataArray
+
+type Chunks = Iterator[tuple[np.ndarray, np.ndarray]]
+"""Chunks of subjects: their row numbers, and their curves as draw x subject x time."""
+
+# Up to this many subjects x steps, curves are drawn at every step. Beyond it they are drawn on a
+# coarse grid and interpolated, which is quicker.
+_EXACT_CELLS = 40_000
+# Global stacking's coarse grid gains this many quantiles of the steps. More are slower and closer.
+_FURTHER_STEPS = 21
+
+
+@dataclass(frozen=True)
+class CurveDraws:
+    """Draws of a model's curves, from its posterior or its prior.
+
+    Attributes:
+        curves: The regressions, which hold the draws of their parameters.
+        steps: The times at which the model's curves step.
+        has_competing_causes: Whether follow-up can end in more than one kind of event.
+        reflected_grid: The padded grid of a fit in reversed time, and otherwise ``None``.
+    """
+
+    curves: StackedCurves
+    steps: np.ndarray
+    has_competing_causes: bool
+    reflected_grid: np.ndarray | None
+
+    def _drawing_grid(self, subjects: int, censoring: bool, after: float) -> np.ndarray:
+        """Return the times at which curves are drawn: every step, or fewer for many subjects."""
+        grid = self.steps
+        # A coarse step would hide the order of competing causes.
+        if (self.has_competing_causes and not censoring) or subjects * len(grid) <= _EXACT_CELLS:
+            return grid
+        parts = [drawn.coarse_grid(self.curves, censoring), grid[grid <= after][-1:]]
+        # Global stacking's hazards change with every kind of exit.
+        if self.curves.method == "global":
+            parts.append(thinned_times(grid, _FURTHER_STEPS))
+        return np.unique(np.concatenate(parts))
+
+    def chunks(
+        self, features: Features, kind: int, times: np.ndarray, after: float = -np.inf
+    ) -> Chunks:
+        """Yield one kind of curve, for subjects who are event-free at the time ``after``.
+
+        The curves keep their last value past the last follow-up. The time axis has one extra entry
+        at its end, which is the last chance of no exit.
+        """
+        passed = np.searchsorted(self.steps, times, "right")
+        kinds: int | np.ndarray = 0
+        if self.reflected_grid is not None:
+            # P(T > t) is one minus the reflected curve just before -t.
+            passed = np.append(passed, len(self.steps))
+            grid, summary = self.reflected_grid, drawn.after_steps(len(self.steps) - passed)
+        else:
+            grid = self._drawing_grid(len(features), kind == 1, after)
+            # Each time stands for the last step that it has passed, and so does the start.
+            reached = np.append(-np.inf, self.steps)[passed]
+            grid, summary = between_steps(take(self.curves.tables, 0), grid, reached, kind == 1)
+            kinds = kind if kind >= 0 else np.array([0, kind])
+        with display("auto"), stage("Drawing curves"):
+            for rows, values in drawn.over_draws(
+                self.curves, grid, features, kinds, lambda _: summary, after, len(times)
+            ):
+                if self.reflected_grid is not None:
+                    values = np.where((passed == 0) | (kind == 1), 1, 1 - values)
+                yield rows, values
+
+    def known_chunks(
+        self, features: Features, kind: int, times: np.ndarray, tail: Tail, after: float = -np.inf
+    ) -> Chunks:
+        """Yield the curves of ``chunks`` without the extra entry, and with NaN where unknown.
+
+        A subject's value is unknown at a time if it is unknown under any of the draws.
+        """
+        has_unknown = False
+        for rows, values in self.chunks(features, kind, times, after):
+            known = tail.applied(values[..., :-1], values[..., -1:].max(0), times)
+            has_unknown |= bool(np.isnan(known[0]).any())
+            yield rows, known
+        if has_unknown:
+            tail.warn()
+
+    def averages(
+        self, features: Features, groups: np.ndarray, times: np.ndarray, tail: Tail
+    ) -> np.ndarray:
+        """Return each group's average survival curve, as draw x group x time.
+
+        Only one chunk of subjects has its curves in memory at a time.
+        """
+        sizes, total = np.bincount(groups), np.zeros(())
+        for rows, values in self.known_chunks(features, 0, times, tail):
+            shares = (groups[rows] == np.arange(len(sizes))[:, None]) / sizes[:, None]
+            unknown = np.isnan(values[0])  # A NaN must not spread to the other groups.
+            chunk_part = shares @ np.where(unknown, 0, values)
+            total = total + np.where(shares @ unknown > 0, np.nan, chunk_part)
+        return total
+
+    def labelled(self, values: np.ndarray, **coords: Any) -> "DataArray":
+        """Split the first axis into chain x draw, and label the other axes with ``coords``."""
+        from bayesstack.bayes.export import by_draw
+
+        shape = drawn.fit_of(self.curves).shape
+        return by_draw(values.reshape(*shape, *values.shape[1:]), list(coords), coords)
