@@ -36,6 +36,7 @@ from bayesstack.progress import steps
 type Function = Callable[..., Any]
 
 # A CPU takes up to this many items, such as folds, one by one, which wastes no work on padding.
+# More go in one batch for each thread: one by one, posterior draws take a fifth longer.
 _FEW_ITEMS = 10
 # An accelerator takes small items in batches of this size, so that any number share a program.
 # Raising it makes fewer calls, and wastes more work on padding.

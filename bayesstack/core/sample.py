@@ -5,7 +5,7 @@ curve estimators and every stage of importance then work on them.
 """
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import jax
@@ -53,12 +53,15 @@ class Features:
 class Sample:
     """The subjects that a batch of fits shares. Only the features' values may be traced by JAX.
 
+    This is the one type for subjects that are fitted to. An importance analysis extends it: its
+    ``Study`` adds the user's labels, and each repeat's ``Cohort`` adds the folds.
+
     Attributes:
         features: The subjects' encoded features.
         weight: The subjects' sample weights, which are the same for every fit. The shapes of the
             fits' arrays are planned from their sum.
         subjects: The subjects' positions in the user's data.
-        cohort: The number of rows in the user's data.
+        height: The number of rows in the user's data.
         width: The number of encoded columns in the user's data. ``features`` may have gained others
             since.
         index: The row labels of the user's data, if it has any.
@@ -69,25 +72,28 @@ class Sample:
     features: Features
     weight: np.ndarray
     subjects: np.ndarray
-    cohort: int
+    height: int
     width: int
     index: Any
     seed: int
     cluster: np.ndarray | None = None
     _computed: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
-    @classmethod
+    @staticmethod
     def whole(
-        cls,
         features: Features,
         weight: np.ndarray,
         index: Any,
         seed: int,
         cluster: np.ndarray | None = None,
-    ) -> Self:
+    ) -> "Sample":
         """Make the sample that holds all of the user's rows."""
         rows, width = features.values.shape
-        return cls(features, weight, np.arange(rows), rows, width, index, seed, cluster)
+        return Sample(features, weight, np.arange(rows), rows, width, index, seed, cluster)
+
+    def contents(self) -> dict[str, Any]:
+        """Return the attributes of a plain sample, as keywords for a class that extends it."""
+        return {f.name: getattr(self, f.name) for f in fields(Sample) if f.init}
 
     @property
     def values(self) -> Array:
@@ -112,10 +118,13 @@ class Sample:
     def __len__(self) -> int:
         return len(self.weight)
 
-    def __getitem__(self, rows: np.ndarray) -> Self:
+    def __getitem__(self, rows: np.ndarray | slice) -> "Sample":
+        """Return some of the subjects, as a plain sample."""
         features, weight, subjects = self.features[rows], self.weight[rows], self.subjects[rows]
         cluster = None if self.cluster is None else self.cluster[rows]
-        return replace(self, features=features, weight=weight, subjects=subjects, cluster=cluster)
+        return Sample(
+            features, weight, subjects, self.height, self.width, self.index, self.seed, cluster
+        )
 
 
 @jax.tree_util.register_dataclass

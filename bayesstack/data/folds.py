@@ -59,7 +59,7 @@ class _InnerLabels:
 
     def __call__(self, sample: Sample) -> np.ndarray:
         rng = np.random.default_rng(sample.seed)
-        folds = read_folds(self.labels, np.zeros(sample.cohort), sample.index, rng)[sample.subjects]
+        folds = read_folds(self.labels, np.zeros(sample.height), sample.index, rng)[sample.subjects]
         refuse_split_clusters(folds, sample.cluster)
         return folds
 

@@ -59,19 +59,17 @@ def default_training_rows(outcome: Outcome, weight: np.ndarray) -> int:
     )
 
 
-@dataclass(frozen=True)
-class Cohort:
-    """The subjects of one repeat of an analysis.
+@dataclass(frozen=True, kw_only=True)
+class Cohort(Sample):
+    """A sample with its outcomes, and with the folds and the seed of one repeat of an analysis.
 
     Attributes:
-        sample: Their features and weights, and the repeat's seed.
-        outcome: Their outcomes, which may be censored.
+        outcome: The subjects' outcomes, which may be censored.
         folds: Each subject's fold.
         count: The number of folds.
         trained: The rows that models are fitted to.
     """
 
-    sample: Sample
     outcome: Outcome
     folds: Array
     count: int
@@ -91,7 +89,7 @@ class Cohort:
         n = len(sample)
         most_rows = training_rows or default_training_rows(outcome, sample.weight)
         rows = np.arange(n) if most_rows >= n else np.sort(rng.choice(n, most_rows, replace=False))
-        return cls(sample, outcome, folds, count, rows)
+        return cls(**sample.contents(), outcome=outcome, folds=folds, count=count, trained=rows)
 
     @cached_property
     def kind(self) -> Kind:
@@ -101,18 +99,18 @@ class Cohort:
     @cached_property
     def training(self) -> Sample:
         """The subjects that models are fitted to."""
-        return self.sample if len(self.trained) == len(self.sample) else self.sample[self.trained]
+        return self[:] if len(self.trained) == len(self) else self[self.trained]
 
     @property
     def fit_weights(self) -> Array:
         """The weights of each fold's fit, as fold x training row. The fold's own rows get zero."""
         outside_fold = self.folds[self.trained] != np.arange(self.count)[:, None]
-        return self.sample.weight[self.trained] * outside_fold
+        return self.weight[self.trained] * outside_fold
 
     @property
     def trained_share(self) -> float:
         """The weighted share of subjects that models are fitted to."""
-        return float(self.sample.weight[self.trained].sum() / self.sample.weight.sum())
+        return float(self.weight[self.trained].sum() / self.weight.sum())
 
     def seen_by(self) -> Array:
         """Return, for each subject, a fold whose model was trained on that subject.
@@ -130,7 +128,7 @@ class Cohort:
         names. ``predict`` takes some row numbers, and the fold that is to predict each.
         """
         rows = self.trained
-        held_out = predict(np.arange(len(self.sample)), self.folds)
+        held_out = predict(np.arange(len(self)), self.folds)
         seen = predict(rows, self.seen_by()[rows])
         return held_out, put(held_out, np.s_[:, rows], seen)
 

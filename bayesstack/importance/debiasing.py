@@ -267,18 +267,18 @@ class Debiaser:
     ) -> "Debiaser":
         """Make a debiaser, by placing each subject's follow-up on the grid."""
         assert isinstance(cohort.outcome, Survival)
-        follow = follow_up(cohort.outcome, cohort.sample.weight, grid.times)
+        follow = follow_up(cohort.outcome, cohort.weight, grid.times)
         return cls(curves_at, cohort, grid, follow, over_draws, steps)
 
     def _width(self, whole: bool) -> int:
         """Return roughly how many numbers a subject needs, which sets the size of a chunk."""
-        columns = self.cohort.sample.values.shape[1]
+        columns = self.cohort.values.shape[1]
         times = len(self.grid.times) + self.steps
         return _PER_TIME * times + _PER_COLUMN * columns + whole * self.cohort.count * _PER_FOLD
 
     def _of_chunk(self, whole: bool, rows: Array, folds: np.ndarray) -> Tree:
         """Debias these rows under each of these folds' curves. The results lead with the folds."""
-        curves_of_fold = self.curves_at(self.cohort.sample.features[rows], rows)
+        curves_of_fold = self.curves_at(self.cohort.features[rows], rows)
         shared = curves_of_fold, take(self.follow, rows), self.grid
         brief = len(folds) * len(rows) <= runtime.BRIEF_ROWS and not self.over_draws
         return map_over(_debias, folds, *shared, brief=brief, rows=len(rows), whole=whole)
@@ -294,7 +294,7 @@ class Debiaser:
         cohort = self.cohort
         of_chunk = partial(self._of_chunk, whole)
         width = self._width(whole)
-        values = cohort.sample.values
+        values = cohort.values
         by_fold = None
 
         def under_every_fold(positions: Array) -> Array:

@@ -135,7 +135,11 @@ def vim_from_predictions(
         raise InputError("inference='split' needs at least 2 folds, and folds has one label.")
     sample = Sample.whole(Features.unnamed(np.empty((n, 0))), weight, index, 0, clusters)
     cohort = Cohort(
-        sample, outcome, assigned_folds, int(assigned_folds.max()) + 1, trained=np.arange(0)
+        **sample.contents(),
+        outcome=outcome,
+        folds=assigned_folds,
+        count=int(assigned_folds.max()) + 1,
+        trained=np.arange(0),
     )
     given = {"large": large, "small": small}
     predictions = np.array(

@@ -8,6 +8,8 @@ Start reading here. ``pipeline`` runs five stages, and each has its own module o
 4. ``predictiveness``: how well each set predicts, and each group's gain.
 5. ``covariance``: the test of whether a group changes the risk at all.
 
+``models`` chooses the learners for the first and third stages.
+
 The caller then gives the gains and the tests to ``intervals.conclude``, which makes the limits.
 """
 
@@ -21,12 +23,13 @@ from bayesstack.compute.arrays import Array
 from bayesstack.core.risk_table import MOST_STEPS
 from bayesstack.importance.cohort import Cohort, FeatureSets
 from bayesstack.importance.covariance.evidence import Evidence
+from bayesstack.importance.curves.nuisance import Curves
 from bayesstack.importance.curves.posterior import is_bayesian
-from bayesstack.importance.curves.source import Curves, CurveSource, default_hazards
+from bayesstack.importance.curves.source import CurveSource
 from bayesstack.importance.debiasing import Debiased, Debiaser, Grid
 from bayesstack.importance.inputs.two_phase import FirstPhase
+from bayesstack.importance.models import fit_oracles
 from bayesstack.importance.oracles.fitted import OracleFit
-from bayesstack.importance.oracles.regressions import fit_oracles
 from bayesstack.importance.predictiveness.measures import Measure
 from bayesstack.importance.predictiveness.scoring import Scored, Scoring, covariance_evidence
 from bayesstack.learners.batches.solver import Solver
@@ -171,8 +174,8 @@ def _oracles(
         analysis.sets,
         analysis.targets,
         analysis.landmarks,
+        curves,
         debiased,
-        default_hazards(curves),
     )
 
 

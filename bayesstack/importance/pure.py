@@ -34,6 +34,7 @@ from bayesstack.importance.debiasing import Grid
 from bayesstack.importance.inputs.arguments import MeasureLike
 from bayesstack.importance.inputs.design import StudyDesign, weights_from_start
 from bayesstack.importance.intervals import MODES, IntervalInputs, conclude
+from bayesstack.importance.models import read_traceable
 from bayesstack.importance.pipeline import Analysis, pipeline
 from bayesstack.importance.predictiveness.measures import Measure, read_measures
 from bayesstack.learners.batches.solver import Solver
@@ -181,20 +182,6 @@ def _checked(
     usable_times = (ended & had_event & used).any(1) & (~ended & used).any(1)
     valid = valid & usable_times[:, None] & (large >= small).all(1)
     return jax.tree.map(lambda values: jnp.where(valid, values, np.nan), result)
-
-
-def _engine(estimator: Any, method: str, name: str) -> Any:
-    """Return a learner's solver or a stacking estimator's stacker. It must be traceable."""
-    if estimator is None:
-        return None
-    if hasattr(estimator, method) and not getattr(estimator, "retrospective", False):
-        engine = getattr(estimator, method)()
-        if getattr(engine, "solver", engine).is_jax:
-            return engine
-    raise InputError(
-        f"{name} is {estimator!r}, which is not a JAX function. core.importance takes stacking "
-        "and the learners of bs.learners other than Bayesian; for the rest, use bs.vim."
-    )
 
 
 def _as_array(values: Any) -> Array:
@@ -382,8 +369,7 @@ def importance(
     masks = xp.stack([large, small]).astype(bool)
     settings = _Settings(
         read_measures([measure], "censored")[0],
-        _engine(nuisance, "stacker", "nuisance"),
-        _engine(oracle, "solver", "oracle"),
+        *read_traceable(nuisance, oracle),
         inference,
         alpha,
         fold_count,

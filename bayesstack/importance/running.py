@@ -90,7 +90,7 @@ def run_repeats(
 
 def _check_memory(analysis: Analysis, cohort: Cohort, repeats: int) -> None:
     """Refuse an analysis whose largest arrays, roughly counted, would not fit."""
-    n, columns = cohort.sample.values.shape
+    n, columns = cohort.values.shape
     trained = len(cohort.trained)
     outputs = len(analysis.sets.masks) * len(analysis.landmarks)
     arrays_per_repeat = 2 * len(analysis.targets) + len(analysis.measures)

@@ -27,6 +27,7 @@ from bayesstack.importance.inputs.arguments import (
 from bayesstack.importance.inputs.comparisons import read_comparisons
 from bayesstack.importance.inputs.study import Study
 from bayesstack.importance.inputs.two_phase import TwoPhase
+from bayesstack.importance.models import read_oracle_learner
 from bayesstack.importance.oracles.fitted import FittedOracles, OracleFit
 from bayesstack.importance.pipeline import Analysis
 from bayesstack.importance.results.assembly import assemble
@@ -34,7 +35,6 @@ from bayesstack.importance.results.columns import InferenceSettings
 from bayesstack.importance.results.result import ImportanceResult
 from bayesstack.importance.results.tables import Question
 from bayesstack.importance.running import Stages, run_repeats
-from bayesstack.learners.outside import as_solver
 from bayesstack.progress import display
 from bayesstack.version import __version__
 
@@ -170,8 +170,8 @@ def vim(
     outcome = study.outcome
     question = Question(
         measures_for(measure, outcome),
-        read_comparisons(study.encoder, groups, baseline, adjust, study.sample.seed),
-        read_landmarks(times, outcome, study.sample.weight),
+        read_comparisons(study.encoder, groups, baseline, adjust, study.seed),
+        read_landmarks(times, outcome, study.weight),
         settings,
         baseline is not None,
     )
@@ -193,7 +193,7 @@ def vim(
         # The test of all follow-up needs the grid to go on past the last landmark.
         onward = question.inverts_test
         time_grid = Grid.for_landmarks(
-            outcome, study.sample.weight, question.times, given_grid, floor, onward
+            outcome, study.weight, question.times, given_grid, floor, onward
         )
         fixed_folds = [] if source.folds is None else [source.folds]
     elif not (nuisance is None and grid is None and censoring_floor is None):
@@ -204,8 +204,8 @@ def vim(
         study.check_same_data(oracle)
         fixed_folds.append(oracle.folds)
         earlier_oracles = oracle.select(question.comparisons, question.times, question.targets)
-    elif oracle is not None:
-        oracle = learner = as_solver(oracle, "oracle")
+    else:
+        oracle = learner = read_oracle_learner(oracle)
     assigned_folds = study.folds(folds, read_count(repeats, "repeats"), settings.split, fixed_folds)
     sets = question.comparisons.encoded(study.encoder)
     if training_rows is not None:
@@ -221,13 +221,13 @@ def vim(
             oracle,
             time_grid,
             training_rows,
-            study.sample.seed,
+            study.seed,
             sorted(question.targets),
         )
         checksummed = (
             study.digests,
             assigned_folds,
-            study.sample.cluster,
+            study.cluster,
             sets.masks,
             fingerprint(fit_settings),
         )
@@ -247,6 +247,6 @@ def vim(
     seed = None if random_state is None else seed_number(random_state)
     with display(progress):
         estimates, generators = run_repeats(
-            analysis, study.sample, outcome, assigned_folds, training_rows, Stages(checkpoint, key)
+            analysis, study, outcome, assigned_folds, training_rows, Stages(checkpoint, key)
         )
         return assemble(study, question, analysis, estimates, generators, seed)

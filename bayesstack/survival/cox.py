@@ -406,7 +406,7 @@ class CoxNetCV(CoxPath):
         if np.ndim(self.folds) == 0:
             require_events(outcome, sample.weight, whole_number(self.folds, "folds", 2))
             return read_folds(self.folds, outcome.event, None, rng, sample.cluster)
-        labels = read_folds(self.folds, np.zeros(sample.cohort), sample.index, rng)[sample.subjects]
+        labels = read_folds(self.folds, np.zeros(sample.height), sample.index, rng)[sample.subjects]
         folds = read_folds(labels, outcome.event, None, rng, sample.cluster)
         require_events(outcome, sample.weight, int(folds.max()) + 1)
         return folds

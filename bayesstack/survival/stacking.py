@@ -119,7 +119,7 @@ class Stacking(PosteriorCurves):
         if self.curves_.posterior is not None:
             labels = sample.index
             if labels is None or not labels.is_unique:
-                labels = pd.RangeIndex(sample.cohort)
+                labels = pd.RangeIndex(sample.height)
             labels = labels[sample.subjects].to_flat_index()
             self.training_ = TrainingData(
                 sample.features, fitted_outcome, sample.weight, labels, sample.cluster

@@ -99,7 +99,7 @@ def test_a_killed_run_resumes_to_the_same_table(run, fresh_process, tmp_path, mo
         assert "Error" in run(*arguments, "--out", out, "--seed", 1)
         with monkeypatch.context() as patch:
             if moves > 3:
-                patch.setattr("bayesstack.importance.curves.source._fit", None)
+                patch.setattr("bayesstack.importance.curves.source.fit_curves", None)
             assert "Resuming" in run(*arguments, "--out", out)
         assert (out / "importance.csv").read_bytes() == Path("whole/importance.csv").read_bytes()
         assert len(list(out.iterdir())) == 5

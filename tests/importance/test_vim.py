@@ -111,7 +111,7 @@ def test_compilations_do_not_grow_with_groups_or_times(compilations):
 
 def test_fits_are_reused_and_refused_for_other_data(gbsg, gbsg_result, monkeypatch):
     X, y = gbsg
-    monkeypatch.setattr("bayesstack.importance.curves.source._fit", None)
+    monkeypatch.setattr("bayesstack.importance.curves.source.fit_curves", None)
     again = bs.vim(X[X.columns[::-1]], y, times=TIMES, nuisance=gbsg_result.nuisance)
     pd.testing.assert_frame_equal(again.table, gbsg_result.table)
     monkeypatch.setattr("bayesstack.importance.pipeline.fit_oracles", None)

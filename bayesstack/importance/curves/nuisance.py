@@ -377,3 +377,7 @@ class FittedNuisance:
         )
         incidence = 1 - free_of_event[0] if free_of_event else None
         return Nuisance(times, event, censoring, folds, incidence, observation)
+
+
+type Curves = CurvePair | GivenCurves
+"""One repeat's curves: fitted models, or the arrays that the user gave."""

@@ -17,8 +17,7 @@ from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.risk_table import MOST_STEPS
 from bayesstack.core.sample import Survival
 from bayesstack.importance.curves.late_entry import RowsCurves, follow_up
-from bayesstack.importance.curves.nuisance import CurveModels, CurvePair
-from bayesstack.importance.curves.source import Curves
+from bayesstack.importance.curves.nuisance import CurveModels, CurvePair, Curves
 from bayesstack.importance.debiasing import Grid, observed_by, summarise
 from bayesstack.importance.predictiveness.evaluation import values_of
 from bayesstack.importance.predictiveness.measures import Measure
@@ -114,8 +113,8 @@ def importance_draws(
     subjects' weights as they are, so only the curves vary. The second multiplies them by
     Dirichlet(1, ..., 1) weights, one for each subject or cluster, which is the Bayesian bootstrap.
     """
-    sample = scoring.cohort.sample
-    outcome = scoring.cohort.outcome
+    cohort = scoring.cohort
+    outcome = cohort.outcome
     grid = scoring.grid
     plan = scoring.plan
     assert isinstance(curves, CurvePair) and isinstance(outcome, Survival) and grid is not None
@@ -126,8 +125,8 @@ def importance_draws(
         "Use fewer rows.",
     )
     drawn = curves.joined(_draws_of, grid.times, fine)
-    curves_by_fold = stack([drawn(sample.features[rows]) for rows in plan.rows])
-    follow = take(follow_up(outcome, sample.weight, grid.times), plan.rows)
+    curves_by_fold = stack([drawn(cohort.features[rows]) for rows in plan.rows])
+    follow = take(follow_up(outcome, cohort.weight, grid.times), plan.rows)
     by_fold = np.arange(len(plan.rows)), curves_by_fold, follow
     judged = [scoring.judged(m, predictions[m.target])[..., plan.rows] for m in measures]
     shared = by_fold, grid, (plan.sets, plan.folds), judged
@@ -135,10 +134,10 @@ def importance_draws(
     chunks = []
     for draw_numbers, real_count in row_chunks(count, 2 * plan.rows.size):
         # Measures normalise their weights, which makes exponential draws Dirichlet.
-        dirichlet = rng.exponential(size=(len(draw_numbers), len(sample)))
-        if sample.cluster is not None:
-            dirichlet = dirichlet[:, sample.cluster]
-        weights = plan.weights(sample.weight * np.stack([np.ones_like(dirichlet), dirichlet], 1))
+        dirichlet = rng.exponential(size=(len(draw_numbers), len(cohort)))
+        if cohort.cluster is not None:
+            dirichlet = dirichlet[:, cohort.cluster]
+        weights = plan.weights(cohort.weight * np.stack([np.ones_like(dirichlet), dirichlet], 1))
         chunks.append(
             map_over(_one_draw, (draw_numbers, weights), *shared, measures=tuple(measures))[
                 :real_count

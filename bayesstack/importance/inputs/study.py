@@ -35,20 +35,18 @@ from bayesstack.importance.inputs.two_phase import FirstPhase, TwoPhase, is_comp
 _USUAL_FOLDS = 5  # The default. More folds give each fit more rows, and take more fits.
 
 
-@dataclass(frozen=True)
-class Study:
-    """The validated data of one analysis.
+@dataclass(frozen=True, kw_only=True)
+class Study(Sample):
+    """The sample that is analysed, with what is needed to label the answer.
 
     Attributes:
-        sample: The features and weights of the subjects that are analysed.
-        outcome: The outcomes of those subjects.
+        outcome: The subjects' outcomes.
         encoder: How the features were encoded.
         labels: The index of all the user's rows, if they have one.
         first_phase: The whole cohort, if only a subsample of it is analysed.
         design: What the result's settings record of causes, the start, clusters and weights.
     """
 
-    sample: Sample
     outcome: Outcome
     encoder: Encoder
     labels: pd.Index | None
@@ -108,14 +106,20 @@ class Study:
         notes = design.notes | ({} if clusters is None else {"copies": cluster is None})
         notes |= {"weighted": sample_weight is not None, "two_phase": two_phase is not None}
         sample = Sample.whole(features, design.weight, index, seed, clusters)
-        return cls(sample, design.outcome, encoder, labels, first_phase, notes)
+        return cls(
+            **sample.contents(),
+            outcome=design.outcome,
+            encoder=encoder,
+            labels=labels,
+            first_phase=first_phase,
+            design=notes,
+        )
 
     @cached_property
     def digests(self) -> tuple[str, str]:
         """Two checksums: one of the features, and one of the outcome and the weights."""
-        sample = self.sample
         columns = outcome_columns(self.outcome)
-        return digest(sample.features.labels, sample.values), digest(*columns, sample.weight)
+        return digest(self.features.labels, self.values), digest(*columns, self.weight)
 
     def check_same_data(self, earlier: Any) -> None:
         """Refuse reused fits that were made on other data."""
@@ -129,14 +133,9 @@ class Study:
 
     def labelled_folds(self, labels: Any) -> np.ndarray:
         """Turn the user's fold labels into the analysed subjects' fold numbers, as 1 x subject."""
-        kept = (
-            np.ones(len(self.sample), bool)
-            if self.first_phase is None
-            else self.first_phase.sampled
-        )
-        return np.unique(fold_numbers(labels, len(kept), self.labels)[kept], return_inverse=True)[
-            1
-        ][None]
+        kept = np.ones(len(self), bool) if self.first_phase is None else self.first_phase.sampled
+        numbers = fold_numbers(labels, len(kept), self.labels)[kept]
+        return np.unique(numbers, return_inverse=True)[1][None]
 
     def folds(self, folds: Any, repeats: Any, split: bool, fixed: list[np.ndarray]) -> np.ndarray:
         """Return the fold numbers, as repeat x subject.
@@ -145,21 +144,18 @@ class Study:
         labels in ``folds``. If there are neither, the folds are drawn at random.
         """
         repeats = whole_number(repeats, "repeats")
-        strata = strata_of(self.outcome, self.sample.weight)
+        strata = strata_of(self.outcome, self.weight)
         if np.ndim(folds):
             fixed, folds = [*fixed, self.labelled_folds(folds)], None
         if fixed:
             assigned = _agreed(fixed, folds, repeats)
         else:
             count = whole_number(_USUAL_FOLDS if folds is None else folds, "folds", 2 - split)
-            rngs = (Stream.FOLDS.generator(self.sample.seed, repeat) for repeat in range(repeats))
+            rngs = (Stream.FOLDS.generator(self.seed, repeat) for repeat in range(repeats))
             assigned = np.array(
-                [
-                    read_folds(count * (1 + split), strata, None, rng, self.sample.cluster)
-                    for rng in rngs
-                ]
+                [read_folds(count * (1 + split), strata, None, rng, self.cluster) for rng in rngs]
             )
-        check_folds(self.outcome, self.sample.weight, assigned[0], self.sample.cluster)
+        check_folds(self.outcome, self.weight, assigned[0], self.cluster)
         return assigned
 
 

@@ -1,6 +1,6 @@
 """The default second regression: from the fit on all features to its mean given each feature set.
 
-``fit_oracles`` calls ``project`` unless the user named a learner. A set's own columns are called
+``regressions`` calls ``project`` unless the user named a learner. A set's own columns are called
 visible, and the others hidden. The first fit is evaluated with the effects of the hidden columns
 left out, except for columns that the set can compute (see ``derived``). What that loses is then
 regressed on the visible columns, by smooth terms and by a few trees. So a set that hides nothing of
@@ -252,7 +252,7 @@ class _Projection:
 def _rows_to_fit(cohort: Cohort) -> np.ndarray:
     """Return the training rows or, in a large cohort, a random sample of them."""
     training = cohort.training
-    most = max(_FEWEST_ROWS, int(_ROWS_PER_ROOT * len(cohort.sample) ** 0.5))
+    most = max(_FEWEST_ROWS, int(_ROWS_PER_ROOT * len(cohort) ** 0.5))
     if len(training) <= most:
         return cohort.trained
     rng = Stream.PROJECTED_ROWS.generator(training.seed)
@@ -270,10 +270,10 @@ def project(first: FirstFit, cohort: Cohort, sets: FeatureSets) -> tuple[Array, 
     """
     rows = _rows_to_fit(cohort)
     masks = sets.masks
-    derived = find_derived(cohort.sample, sets)
+    derived = find_derived(cohort, sets)
     padded = pad(rows, bucket(len(rows), _LEAST_PADDED_ROWS), mode="edge")
     folds = np.arange(cohort.count)
-    sample = replace(cohort.sample[padded], weight=pad(cohort.sample.weight[rows], len(padded)))
+    sample = replace(cohort[padded], weight=pad(cohort.weight[rows], len(padded)))
     features = sample.features
     is_held_out = take(cohort.folds, padded) == folds[:, None]
 
@@ -291,15 +291,13 @@ def project(first: FirstFit, cohort: Cohort, sets: FeatureSets) -> tuple[Array, 
 
     binned = Binned.from_sample(sample, _TREES)
     shared = first.basis, first.basis.columns(features.values), binned
-    fits_everybody = len(rows) == len(cohort.sample)
+    fits_everybody = len(rows) == len(cohort)
     shape = cohort.count, len(masks)
     fits_or_values = each(
         _fit_set, item_of, shape, *shared, is_risk=first.is_risk, keep_values=fits_everybody
     )
     if not fits_everybody:
-        fitted = _Projection(
-            first, cohort.sample.features, derived, masks, binned.cuts, fits_or_values
-        )
+        fitted = _Projection(first, cohort.features, derived, masks, binned.cuts, fits_or_values)
         return cohort.held_out_and_seen(fitted.predict_by)
     values = fits_or_values.reshape(cohort.count, -1, len(padded))[..., : len(rows)]
     return own_fold(values, cohort.folds), own_fold(values, cohort.seen_by())

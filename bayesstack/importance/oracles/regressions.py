@@ -1,4 +1,4 @@
-"""Cross-fitted predictions from each feature set. The pipeline calls ``fit_oracles``.
+"""Cross-fitted predictions from each feature set. ``importance.models`` chooses how.
 
 There are two regressions. The first gives each subject's risk from all features, and the second
 gives the mean of that risk from each set's features alone. A learner that the user named makes
@@ -6,6 +6,7 @@ both. Otherwise the second is the one in ``projection``.
 """
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
 import jax
 import numpy as np
@@ -64,7 +65,7 @@ def _default_regression(
     weights = cohort.fit_weights
     folds = take(cohort.folds, cohort.trained)
     observed = np.asarray(cohort.outcome) if debiased is None else debiased.held_out[summaries]
-    outcomes = observed.reshape(-1, len(cohort.sample))[:, cohort.trained]
+    outcomes = observed.reshape(-1, len(cohort))[:, cohort.trained]
     if cohort.kind != "binary":
         ensemble = short_stack_real(training, outcomes, weights, folds)
         return _first_fit(ensemble, ensemble.at, is_risk=False), ensemble
@@ -116,62 +117,78 @@ def _tidy(predictions: Array, *, double: bool) -> Array:
     return xp.round(predictions / unit) * unit
 
 
-def fit_oracles(
-    learner: Solver | None,
-    cohort: Cohort,
-    sets: FeatureSets,
-    targets: Collection[str],
-    landmarks: Array,
-    debiased: Debiased | None = None,
-    hazards: Hazards | None = None,
-) -> OracleFit:
-    """Fit each feature set's predictions.
+@dataclass(frozen=True)
+class SetRegressions:
+    """The regressions that give each feature set's predictions, and three ways to fit them.
 
-    Args:
-        learner: The user's learner, which makes both regressions, or ``None`` for the default.
+    Attributes:
         cohort: The subjects and their folds.
         sets: The feature sets.
         targets: What the measures need predicted. A ranking is the negated restricted mean.
-        landmarks: The times at which outcomes are predicted.
         debiased: A censored outcome's pseudo-outcomes.
-        hazards: The default curve model, if it was used. It learns from all of follow-up, so by
-            default its risks are the first regression. Any other curves may be crude, so with those
-            the pseudo-outcomes are regressed instead.
     """
-    names = ("mean",) * ("mean" in targets) + ("restricted_mean",) * bool(set(targets) - {"mean"})
-    summaries = np.array([_SUMMARIES[name] for name in names])
-    from_hazards = learner is None and hazards is not None
-    if learner is not None:
-        ensembles = _named_regressions(learner, cohort, sets, summaries, debiased)
-        second = ensembles["feature_sets"]
-        features = cohort.sample.features
-        held_out_and_seen = cohort.held_out_and_seen(
-            lambda rows, folds: second.predict_by(features[rows], folds)
-        )
-    elif hazards is not None:
-        first = _first_fit(hazards.ensembles[0], hazards.risks(landmarks, names), is_risk=True)
-        held_out_and_seen = project(first, cohort, sets)
-        ensembles = {}
-    else:
-        first, ensemble = _default_regression(cohort, summaries, debiased)
-        held_out_and_seen = project(first, cohort, sets)
-        ensembles = {"outcome": ensemble}
 
-    def by_target(values: Array) -> dict[str, Array]:
-        values = _tidy(values, double=runtime.double_precision())
-        values = values.reshape(len(sets.masks), len(names), -1, values.shape[-1])
-        predictions = {name: values[:, k] for k, name in enumerate(names)}
-        if from_hazards and "restricted_mean" in predictions:
+    cohort: Cohort
+    sets: FeatureSets
+    targets: Collection[str]
+    debiased: Debiased | None
+
+    def by_hazards(self, hazards: Hazards, landmarks: Array) -> OracleFit:
+        """Take the hazard model's risks as the first regression, and project them on each set."""
+        risks = hazards.risks(landmarks, self._names)
+        first = _first_fit(hazards.ensembles[0], risks, is_risk=True)
+        held_out, seen = map(self._by_name, project(first, self.cohort, self.sets))
+        if "restricted_mean" in self._names:
             # The hazards predict the share of the time until the landmark that is lost.
-            predictions["restricted_mean"] = landmarks[:, None] * (
-                1 - predictions["restricted_mean"]
-            )
-        return predictions | (
-            {"ranking": -predictions["restricted_mean"]} if "ranking" in targets else {}
-        )
+            for predictions in (held_out, seen):
+                lost = predictions["restricted_mean"]
+                predictions["restricted_mean"] = landmarks[:, None] * (1 - lost)
+        return self._fit(held_out, seen, {})
 
-    held_out, seen = map(by_target, held_out_and_seen)
-    may_memorise = learner is not None and learner.may_memorise
-    tables = {name: weight_table(e) for name, e in ensembles.items() if not is_traced(e)}
-    learners = one_table(tables, "regression")
-    return OracleFit(held_out, learners, seen, cohort.trained_share, may_memorise)
+    def by_default_library(self) -> OracleFit:
+        """Fit the first regression with the default library, and project it on each set."""
+        first, ensemble = _default_regression(self.cohort, self._summaries, self.debiased)
+        held_out, seen = map(self._by_name, project(first, self.cohort, self.sets))
+        return self._fit(held_out, seen, {"outcome": ensemble})
+
+    def by_learner(self, learner: Solver) -> OracleFit:
+        """Fit both regressions with one learner."""
+        cohort = self.cohort
+        ensembles = _named_regressions(learner, cohort, self.sets, self._summaries, self.debiased)
+        second = ensembles["feature_sets"]
+        predictions = cohort.held_out_and_seen(
+            lambda rows, folds: second.predict_by(cohort.features[rows], folds)
+        )
+        held_out, seen = map(self._by_name, predictions)
+        return self._fit(held_out, seen, ensembles, learner.may_memorise)
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        """The conditional means that the targets need: the mean, the restricted mean or both."""
+        needed = {"mean" if target == "mean" else "restricted_mean" for target in self.targets}
+        return tuple(sorted(needed))
+
+    @property
+    def _summaries(self) -> np.ndarray:
+        """The position of each of those among the pseudo-outcomes."""
+        return np.array([_SUMMARIES[name] for name in self._names])
+
+    def _by_name(self, values: Array) -> dict[str, Array]:
+        """Split predictions (output x subject) by their names, each as set x time x subject."""
+        values = _tidy(values, double=runtime.double_precision())
+        values = values.reshape(len(self.sets.masks), len(self._names), -1, values.shape[-1])
+        return {name: values[:, k] for k, name in enumerate(self._names)}
+
+    def _fit(
+        self,
+        held_out: dict[str, Array],
+        seen: dict[str, Array],
+        ensembles: dict[str, Ensemble],
+        may_memorise: bool = False,
+    ) -> OracleFit:
+        """Put the predictions, and any ranking, together with a table of the learners' weights."""
+        if "ranking" in self.targets:
+            held_out, seen = (p | {"ranking": -p["restricted_mean"]} for p in (held_out, seen))
+        tables = {name: weight_table(e) for name, e in ensembles.items() if not is_traced(e)}
+        learners = one_table(tables, "regression")
+        return OracleFit(held_out, learners, seen, self.cohort.trained_share, may_memorise)

@@ -59,7 +59,7 @@ def deviations(
         rng: The source of the resamples.
     """
     plan = scoring.plan
-    weights = plan.weights(scoring.cohort.sample.weight)
+    weights = plan.weights(scoring.cohort.weight)
     present, drawn_with = _units(weights > 0, plan.rows, scoring.clusters)
     chance = present / present.sum(1, keepdims=True)
     laid_out = predictions[..., plan.rows], scoring.observed(measure)[:, plan.rows]

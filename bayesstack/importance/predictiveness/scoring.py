@@ -91,7 +91,7 @@ class Scoring:
         """Plan which sets are evaluated on which folds, and find the clusters."""
         plan = Evaluation.plan(sets, cohort.folds, cohort.count, mode == "split")
         # In a two-phase design, those outside the subsample have influence values too.
-        clusters = (first_phase or cohort).sample.clusters(cohort.count)
+        clusters = (cohort if first_phase is None else first_phase.sample).clusters(cohort.count)
         return cls(cohort, sets, mode, plan, grid, debiased, clusters, first_phase)
 
     def judged(self, measure: Measure, values: Array) -> Array:
@@ -104,7 +104,7 @@ class Scoring:
         if cohort.kind == "censored":
             return values.clip(0, 1)
         # A binary outcome's cross-entropy needs risks that stay clear of 0 and 1.
-        mean = float(np.average(np.asarray(cohort.outcome), weights=cohort.sample.weight))
+        mean = float(np.average(np.asarray(cohort.outcome), weights=cohort.weight))
         return values.clip(_RISK_MARGIN * mean, 1 - _RISK_MARGIN * (1 - mean))
 
     def target(self, name: str) -> Array:
@@ -127,12 +127,12 @@ class Scoring:
     def followed(self) -> Array:
         """The fitted chance of being uncensored, as time x subject."""
         if self.debiased is None:
-            return np.ones((1, len(self.cohort.sample)))
+            return np.ones((1, len(self.cohort)))
         return self.debiased.held_out[CENSORING]
 
     def compare(self, measure: Measure, predictions: Array) -> Scored:
         """Score predictions, given as set x time x subject, with no allowance for their error."""
-        inputs = self.cohort.sample.weight, predictions, self.observed(measure)
+        inputs = self.cohort.weight, predictions, self.observed(measure)
         plan = self.plan
         evaluated = self.plan.evaluate(measure.function, *inputs)
         weighted = Predictiveness._make(plan.averaged(values, axis=1) for values in evaluated)
@@ -154,12 +154,12 @@ class Scoring:
         scored = self.compare(measure, held_out)
         if self.mode != "guarded":
             return scored
-        sample = self.cohort.sample
+        cohort = self.cohort
         observed = self.observed(measure)
 
         def judge(predictions: Array, plan: Evaluation) -> Array:
             judged = self.judged(measure, predictions)
-            return plan.averaged(plan.values(measure.function, sample.weight, judged, observed))
+            return plan.averaged(plan.values(measure.function, cohort.weight, judged, observed))
 
         # A fitted predictor's held-out score falls short of the best one's by about as much as its
         # score on its own training subjects overshoots it, unless it memorises them.
@@ -169,17 +169,16 @@ class Scoring:
         seen = self.judged(measure, oracles.seen[measure.target])
         shortfall = (judge(seen, plan) - scored.unadjusted) / (2 * oracles.trained)
         if oracles.may_memorise:
-            shortfall *= ~memorises(held_out, seen, target, sample.weight, oracles.trained)[:, None]
+            shortfall *= ~memorises(held_out, seen, target, cohort.weight, oracles.trained)[:, None]
         large_shortfall = shortfall[:, plan.large]
         small_shortfall = shortfall[:, plan.small]
 
-        cohort = self.cohort
-        weight = sample.weight * oracles.trained
+        weight = cohort.weight * oracles.trained
         if plan.shares is not None:
             # For Shapley shares, what could go unnoticed is judged beside all the other groups.
             left_out = self.sets._replace(shares=None)
             plan = Evaluation.plan(left_out, cohort.folds, cohort.count, split=False)
-        low, high = sample.once(_ranges)
+        low, high = cohort.once(_ranges)
         widths = (self.sets.added & (low < high)).sum(1)
         marker_inputs = plan, judge, held_out, target, weight, widths
         unnoticed, squared_error = marker_gain(*marker_inputs)
@@ -189,7 +188,7 @@ class Scoring:
             gain, explained = marker_gain(*marker_inputs, least_share=_CLEAR_MARKER)
             unnoticed = namespace(gain).maximum(unnoticed, gain * ratio(squared_error, explained))
         variance = instability(
-            self.sets, held_out, seen, sample.weight / weight.sum(), cohort.count
+            self.sets, held_out, seen, cohort.weight / weight.sum(), cohort.count
         )
         with_allowance = comparison._replace(
             large=comparison.large + large_shortfall,
@@ -227,16 +226,16 @@ def covariance_evidence(
     tested = [measure for measure in measures if measure.worth is not None]
     if not tested:
         return {}
-    sample = first.cohort.sample
-    rows = np.flatnonzero(sample.weight)
-    most_rows = max(len(first.cohort.trained), _TESTED_ROWS)
+    cohort = first.cohort
+    rows = np.flatnonzero(cohort.weight)
+    most_rows = max(len(cohort.trained), _TESTED_ROWS)
     if len(rows) > most_rows:
         rows = np.sort(
-            Stream.TESTED_ROWS.generator(sample.seed).choice(rows, most_rows, replace=False)
+            Stream.TESTED_ROWS.generator(cohort.seed).choice(rows, most_rows, replace=False)
         )
 
     def mean(arrays: list[Array]) -> Array:
-        tested_rows = arrays if len(rows) == len(sample) else take(arrays, np.s_[..., rows])
+        tested_rows = arrays if len(rows) == len(cohort) else take(arrays, np.s_[..., rows])
         return (
             tested_rows[0]
             if len(tested_rows) == 1
@@ -257,7 +256,7 @@ def covariance_evidence(
         outcome, trust = mean(
             [scoring.debiased.overall for scoring, _ in repeats if scoring.debiased]
         )
-        fits = [_with_outcome(fit, outcome, sample.weight[rows]) for fit in fits]
+        fits = [_with_outcome(fit, outcome, cohort.weight[rows]) for fit in fits]
         followed = namespace(followed).concatenate([followed, trust[None]])
     if sets.shares is not None:
         # For a Shapley share, each group is tested beside all the others and then alone.
@@ -266,8 +265,8 @@ def covariance_evidence(
         sets = FeatureSets(
             sets.masks, np.append(sets.large, with_it), np.append(sets.small, without_it)
         )
-    # Indexing would make a new sample, without the search that the oracles have already made.
-    subjects = sample if len(rows) == len(sample) else sample[rows]
+    # Indexing would make a new cohort, without the search that the oracles have already made.
+    subjects = cohort if len(rows) == len(cohort) else cohort[rows]
     tests = covariance_tests(subjects, sets, followed, fits)
     if first.sets.shares is not None:
         tests = {name: evidence.of_shares() for name, evidence in tests.items()}

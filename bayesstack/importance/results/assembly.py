@@ -12,8 +12,8 @@ import pandas as pd
 from bayesstack.core.sample import Survival
 from bayesstack.importance.curves.nuisance import CurvePair, FittedNuisance
 from bayesstack.importance.curves.posterior import importance_draws, is_bayesian
-from bayesstack.importance.curves.source import default_hazards
 from bayesstack.importance.inputs.study import Study
+from bayesstack.importance.models import default_hazards
 from bayesstack.importance.oracles.fitted import FittedOracles
 from bayesstack.importance.pipeline import Analysis, Estimates, Repeat
 from bayesstack.importance.predictiveness.scoring import Scored
@@ -68,7 +68,7 @@ def assemble(
     folds = np.array([repeat.scoring.cohort.folds for repeat in repeats])
     curves = tuple(repeat.curves for repeat in repeats if repeat.curves is not None)
     oracles = tuple(repeat.oracles for repeat in repeats)
-    settings = question.settings(study.sample.weight) | study.design
+    settings = question.settings(study.weight) | study.design
     settings |= _how_fitted(question, analysis, default_hazards(repeats[0].curves) is not None)
     settings |= {"folds": int(folds.max()) + 1, "repeats": len(folds), "random_state": random_state}
     return ImportanceResult(
@@ -126,7 +126,7 @@ def _learner_table(repeat: Repeat) -> pd.DataFrame:
 
 def _diagnostics(study: Study, analysis: Analysis, repeats: list[Repeat]) -> Diagnostics:
     """Make the tables on the sample, cohort, landmarks, features, folds and learners."""
-    weight = study.sample.weight
+    weight = study.weight
     first_scoring = repeats[0].scoring
     sizes = {
         "subjects": len(weight),
@@ -152,7 +152,7 @@ def _diagnostics(study: Study, analysis: Analysis, repeats: list[Repeat]) -> Dia
         warn_of_floor(diagnostics["landmarks"], study.outcome)
     feature_table = study.encoder.describe().reset_index()
     if study.encoder.missing.any():
-        inputs = study.encoder, study.sample, first_scoring.target("mean")
+        inputs = study.encoder, study, first_scoring.target("mean")
         feature_table["missingness_p"] = missingness_p_values(*inputs)
     diagnostics.update(
         features=feature_table,

@@ -51,13 +51,13 @@ def _outcome_rows(study: Study, used: np.ndarray) -> list[tuple[str, str]]:
 def cohort_table(study: Study) -> pd.DataFrame:
     """Summarise the outcome and the first features, unweighted, among the subjects analysed."""
     encoder = study.encoder
-    used = np.flatnonzero(study.sample.weight)
+    used = np.flatnonzero(study.weight)
     rows = [(*row, 0) for row in _outcome_rows(study, used)]
     for j, name in enumerate(map(str, encoder.names[:_MOST_FEATURES])):
         is_feature = encoder.owner == j
         levels = encoder.levels[j]
-        observed_rows = used[~study.sample.values[:, is_feature & encoder.is_flag][used].any(1)]
-        values = study.sample.values[:, is_feature & ~encoder.is_flag][observed_rows]
+        observed_rows = used[~study.values[:, is_feature & encoder.is_flag][used].any(1)]
+        values = study.values[:, is_feature & ~encoder.is_flag][observed_rows]
         if levels:
             # A factor of two levels has one column, so its first level has no column of its own.
             is_first_level = ~values.any(1, keepdims=True)

@@ -105,7 +105,7 @@ class Question:
             inputs = scoring, measure, predictions, scored.cells.values
             resampled = bootstrap.deviations(*inputs, count, guarded, rng)
         if measure.name == "anova" and self.comparisons.shares is None:
-            weight = scoring.cohort.sample.weight
+            weight = scoring.cohort.weight
             y = scoring.observed(measure)[0]
             gap = predictions[self.comparisons.large] - predictions[self.comparisons.small]
             uncorrected = (gap**2 @ weight).T / ((y - np.average(y, weights=weight)) ** 2 @ weight)

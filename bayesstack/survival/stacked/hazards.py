@@ -1,8 +1,6 @@
 """The default curves of an importance analysis: local stacking, with each model fitted once.
 
-``importance.curves.source`` fits them in the pipeline's first stage, and the oracles reuse their
-risks. Each cause's hazard gets the whole default library of learners, since it also gives the
-predictions. The hazard of censoring only has to weight the residuals, so it gets one learner.
+``importance.models`` fits them in the pipeline's first stage, and the oracles reuse their risks.
 """
 
 from collections.abc import Callable
@@ -19,9 +17,8 @@ from bayesstack.core.curves import curves_from, just_before, product_integral
 from bayesstack.core.numbers import ratio
 from bayesstack.core.risk_table import RiskTable
 from bayesstack.core.sample import Features, Sample, Survival
-from bayesstack.learners.batches.solver import Ensemble, solve
-from bayesstack.learners.ensembles.short_stacking import short_stack
-from bayesstack.learners.ensembles.super_learner import ADDITIVE
+from bayesstack.learners.batches.problems import Problem
+from bayesstack.learners.batches.solver import Ensemble
 from bayesstack.survival.stacked import local_stacking
 from bayesstack.survival.stacked.stacker import Stacker
 
@@ -42,14 +39,24 @@ class Hazards:
     ensembles: tuple[Ensemble, ...]
 
     @classmethod
-    def fit(cls, sample: Sample, outcome: Survival, weights: Array, folds: Array) -> "Hazards":
-        """Fit each training set, which is a row of weights that leaves out one of the folds."""
+    def fit(
+        cls,
+        sample: Sample,
+        outcome: Survival,
+        weights: Array,
+        for_causes: Callable[[Problem], Ensemble],
+        for_censoring: Callable[[Problem], Ensemble],
+    ) -> "Hazards":
+        """Fit each training set, which is a row of weights that leaves out one of the folds.
+
+        ``for_causes`` solves each cause's regressions, and ``for_censoring`` those of censoring.
+        """
         problem, knots, tables = Stacker(method="local").problem(
             sample, outcome, sample.weight[None]
         )
         *causes, censoring = (problem.for_folds(k, weights) for k in range(len(outcome.strata)))
-        jobs = [partial(short_stack, cause, folds) for cause in causes]
-        ensembles = tuple(at_once([*jobs, partial(solve, ADDITIVE, censoring)], sample.values))
+        jobs = [partial(for_causes, cause) for cause in causes]
+        ensembles = tuple(at_once([*jobs, partial(for_censoring, censoring)], sample.values))
         return cls(take(tables, 0), knots[0], ensembles)
 
     def on(self, grid: Array) -> Callable[[Features], Predictor]:
