@@ -101,6 +101,10 @@ class Cohort(Sample):
         """The subjects that models are fitted to."""
         return self[:] if len(self.trained) == len(self) else self[self.trained]
 
+    def release_training(self) -> None:
+        """Let go of ``training``, and so of the design matrices that the fits have cached in it."""
+        vars(self).pop("training", None)
+
     @property
     def fit_weights(self) -> Array:
         """The weights of each fold's fit, as fold x training row. The fold's own rows get zero."""

@@ -14,7 +14,7 @@ The caller then gives the gains and the tests to ``intervals.conclude``, which m
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -180,9 +180,10 @@ def _oracles(
 
 
 def _scoring(analysis: Analysis, cohort: Cohort, debiased: Debiased | None) -> Scoring:
-    """Prepare to judge predictions. A copy of the cohort lets go of what the fits had cached."""
+    """Prepare to judge predictions, once every model is fitted."""
+    cohort.release_training()
     return Scoring.prepare(
-        replace(cohort), analysis.sets, analysis.mode, analysis.grid, debiased, analysis.first_phase
+        cohort, analysis.sets, analysis.mode, analysis.grid, debiased, analysis.first_phase
     )
 
 

@@ -28,6 +28,13 @@ jax.monitoring.register_event_duration_secs_listener(
 )
 print(map_over(solve_positive, 4 * np.eye(2)[None], np.ones((2, 1))).sum(), any(compiled))
 """
+JOINING = """
+import jax, sys
+jax.distributed.initialize(
+    sys.argv[1], 2, int(sys.argv[2]),
+    coordinator_bind_address=sys.argv[1], cluster_detection_method="deactivate",
+)
+"""
 
 
 @pytest.fixture
@@ -179,8 +186,7 @@ def test_two_processes_load_a_program_only_if_both_have_it(fresh_process, tmp_pa
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         workers = [
             fresh_process(
-                "-c",
-                f"import jax; jax.distributed.initialize({address!r}, 2, {k}){SCRIPT}",
+                *("-c", JOINING + SCRIPT, address, k),
                 wait=False,
                 JAX_PLATFORMS="cpu",
                 JAX_COMPILATION_CACHE_DIR="",

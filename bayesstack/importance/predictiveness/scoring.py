@@ -265,7 +265,7 @@ def covariance_evidence(
         sets = FeatureSets(
             sets.masks, np.append(sets.large, with_it), np.append(sets.small, without_it)
         )
-    # Indexing would make a new cohort, without the search that the oracles have already made.
+    # Indexing would make a new sample, without the search that the oracles have already made.
     subjects = cohort if len(rows) == len(cohort) else cohort[rows]
     tests = covariance_tests(subjects, sets, followed, fits)
     if first.sets.shares is not None:
