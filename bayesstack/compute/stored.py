@@ -2,7 +2,7 @@
 
 ``programs`` looks here when a program is not in memory. Each file is named by a checksum of
 everything that the program depends on: its key, our source code, the libraries' versions, JAX's
-settings and the processor. So a stale file is never asked for, and in time it is removed.
+settings and the hardware. So a stale file is never asked for, and in time it is removed.
 
 A file holds machine code, so only the user's own files are read. Whatever goes wrong with a file or
 with the folder, the program is compiled as if there were no cache.
@@ -12,7 +12,6 @@ import functools
 import gzip
 import hashlib
 import io
-import logging
 import os
 import pickle
 import platform
@@ -33,6 +32,7 @@ import platformdirs
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 from bayesstack.compute import runtime
+from bayesstack.progress import logger
 
 MOST_BYTES = 256 * 2**20
 """The most that the folder holds. A default analysis takes about a megabyte."""
@@ -41,7 +41,6 @@ MOST_BYTES = 256 * 2**20
 _LIBRARIES = "jax", "jaxlib", "numpy", "scipy", "optax"
 # A key may name functions and classes only from these packages. Any other's code may have changed.
 _KNOWN_CODE = {"bayesstack", "builtins", "copyreg", "functools", *_LIBRARIES}
-_LOG = logging.getLogger("bayesstack")
 # This holds the threads that JAX's own cache has served since they last called `save`.
 _SERVED_BY_JAX: set[int] = set()
 
@@ -63,11 +62,10 @@ _SOURCE_AT_IMPORT = _source_checksum()
 def folder() -> Path | None:
     """Return the folder of stored programs, or ``None`` if none are to be kept.
 
-    JAX's own two settings switch it off or move it. A program for several devices is tied to their
-    arrangement, so it is left to JAX's cache, as is a folder in cloud storage.
+    JAX's own two settings switch it off or move it. Cloud storage is left to JAX's own cache.
     """
     chosen = str(jax.config.jax_compilation_cache_dir or "")
-    if not jax.config.jax_enable_compilation_cache or jax.device_count() > 1 or "://" in chosen:
+    if not jax.config.jax_enable_compilation_cache or "://" in chosen:
         return None
     parent = Path(chosen, "bayesstack") if chosen else platformdirs.user_cache_path("bayesstack")
     return parent / "programs"
@@ -82,13 +80,19 @@ def _machine() -> list[Any]:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         features = {line for line in lines if line.startswith(("flags", "Features"))}
         processor = sorted(features) or processor
-    device = jax.devices()[0]
-    backend = [device.device_kind, device.client.platform_version, runtime.device_memory()]
-    return [sys.version, *map(version, _LIBRARIES), *processor, *backend]
+    backend = [jax.devices()[0].client.platform_version, runtime.device_memory()]
+    devices = [jax.process_index(), *jax.devices()]
+    return [sys.version, *map(version, _LIBRARIES), *processor, *backend, *devices]
 
 
 class _KeyPickler(pickle.Pickler):
     """A pickler that refuses any function or class whose code a file's name does not cover."""
+
+    def persistent_id(self, value: Any) -> Any:
+        """Describe a device, which cannot be pickled, by its kind and its place in the job."""
+        if isinstance(value, jax.Device):
+            return value.device_kind, value.id, value.process_index
+        return None
 
     def reducer_override(self, value: Any) -> Any:
         """Check where a function or a class is from, and then let it be pickled as usual."""
@@ -108,7 +112,7 @@ def path_for(key: Hashable) -> Path | None:
         pickler.fast = True  # Equal keys then give equal bytes, whichever objects they share.
         pickler.dump((key, _SOURCE_AT_IMPORT, _machine(), settings))
     except Exception as error:  # A key can hold any of a user's objects, which may not pickle.
-        _LOG.debug("A program is not stored: %s", error)
+        logger.debug("A program is not stored: %s", error)
         return None
     return parent / f"{hashlib.sha256(pickled.getvalue()).hexdigest()}.gz"
 
@@ -137,7 +141,7 @@ def load(path: Path) -> jax.stages.Compiled | None:
         _prepare_linear_algebra()
         return deserialize_and_load(*pickle.loads(content))
     except Exception as error:  # Each kind of damage raises its own.
-        _LOG.debug("No stored program was loaded: %s", error)
+        logger.debug("No stored program was loaded: %s", error)
         return None
 
 
@@ -168,7 +172,7 @@ def save(path: Path, program: jax.stages.Compiled) -> None:
         scratch.replace(path)
         _remove_oldest(path.parent)
     except Exception as error:  # The disk may be full or read-only, or the program hold a callback.
-        _LOG.debug("A program is not stored: %s", error)
+        logger.debug("A program is not stored: %s", error)
         with suppress(OSError):
             scratch.unlink()
 

@@ -119,7 +119,7 @@ class Stacking(PosteriorCurves):
         if self.curves_.posterior is not None:
             labels = sample.index
             if labels is None or not labels.is_unique:
-                labels = pd.RangeIndex(sample.cohort)
+                labels = pd.RangeIndex(sample.height)
             labels = labels[sample.subjects].to_flat_index()
             self.training_ = TrainingData(
                 sample.features, fitted_outcome, sample.weight, labels, sample.cluster
@@ -151,7 +151,9 @@ class Stacking(PosteriorCurves):
         if isinstance(features.values, jax.Array):
             curves = self.curves_.on(self._grid(), start)(features)
             return self._on_times(jax.tree.map(jnp.asarray, curves)(0))
-        coarse = self._coarse_means(features, start)
+        coarse = None
+        if self.curves_.posterior is not None and not (self.reflected_ or self.episodes_):
+            coarse = self._draws().coarse_means(features, self._grid(), start)
         curves = coarse or self.curves_.on(self._grid(), start)(features)
         return self._on_times(map_over(call, np.zeros(1, int), curves)[0])
 
