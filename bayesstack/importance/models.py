@@ -1,4 +1,4 @@
-"""Where the learners of an importance analysis are chosen, for both stages that fit models.
+"""Where the learners of an importance analysis are chosen.
 
 ``vim`` and ``core.importance`` read their ``nuisance`` and ``oracle`` arguments here. The pipeline
 then calls ``fit_curves`` in its first stage, and ``fit_oracles`` in its third. The modules in
@@ -24,10 +24,16 @@ from bayesstack.importance.oracles.fitted import OracleFit
 from bayesstack.importance.oracles.regressions import SetRegressions
 from bayesstack.learners.batches.solver import Solver, solve
 from bayesstack.learners.ensembles.short_stacking import DEFAULT_NAME, short_stack
-from bayesstack.learners.ensembles.super_learner import ADDITIVE
+from bayesstack.learners.ensembles.super_learner import ADDITIVE, SMOOTH, SuperLearnerSolver
 from bayesstack.learners.outside import as_solver
 from bayesstack.survival.stacked.hazards import Hazards
 from bayesstack.survival.stacked.stacker import Stacker
+
+SAMPLING_LEARNER = SuperLearnerSolver()
+"""In a two-phase design, this estimates each row's chance of being sampled if that is not given."""
+
+AUGMENTATION_LEARNER = SuperLearnerSolver(SMOOTH)
+"""In a two-phase design, this regresses influence values on what is always observed."""
 
 
 def read_curve_models(nuisance: Any, outcome: Survival) -> tuple[Any, ...]:
@@ -119,8 +125,17 @@ def fit_curves(models: tuple[Any, ...], cohort: Cohort) -> CurvePair:
     censoring = fit(models[1], censoring=True) if len(models) > 1 else None
     entries = None
     if outcome.entry is not None:
-        entries = Entries.fit(models[0], sample, outcome, cohort.fit_weights)
+        entries = Entries.fit(_entry_learner(models[0]), sample, outcome, cohort.fit_weights)
     return CurvePair(event, censoring, entries)
+
+
+def _entry_learner(event_model: Any) -> Solver:
+    """Return the learner for entry times: the event model's if it can serve, or ``Additive``."""
+    if isinstance(event_model, Stacker):
+        solver = event_model.solver
+        if solver.is_jax and solver.takes_weights:
+            return solver
+    return ADDITIVE
 
 
 def default_hazards(curves: Curves | None) -> Hazards | None:

@@ -3,7 +3,7 @@
 ``follow_up`` places each subject's entry and exit on the debiasing grid, whose intervals are called
 cells. With late entry (left truncation), debiasing divides by K(t | x) = R(t | x) / S(t | x) in
 place of the censoring curve, where R is the chance that an enrolled subject is at risk and S is
-survival. ``CurveSource.curves`` then fits an ``Entries``, from which ``CurvePair`` computes K.
+survival. ``importance.models`` then fits an ``Entries``, from which ``CurvePair`` computes K.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from bayesstack.core.curves import FollowUp, just_before
 from bayesstack.core.numbers import ratio
 from bayesstack.core.risk_table import RiskTable, share_of
 from bayesstack.core.sample import Features, Sample, Survival
-from bayesstack.learners.ensembles.super_learner import ADDITIVE
+from bayesstack.learners.batches.solver import Solver
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 from bayesstack.survival.stacked.stacker import Stacker
 
@@ -79,17 +79,10 @@ class Entries:
     weight: np.ndarray
 
     @classmethod
-    def fit(cls, model: object, sample: Sample, outcome: Survival, weights: Array) -> "Entries":
-        """Fit the distribution of entry times to each training set, by local stacking.
-
-        The learner is the event model's, if that runs in JAX and takes weights. Otherwise it is the
-        additive learner.
-        """
+    def fit(cls, solver: Solver, sample: Sample, outcome: Survival, weights: Array) -> "Entries":
+        """Fit the distribution of entry times to each training set, by local stacking."""
         assert outcome.entry is not None
-        can_reuse_learner = (
-            isinstance(model, Stacker) and model.solver.is_jax and model.solver.takes_weights
-        )
-        stacker = Stacker(model.solver if can_reuse_learner else ADDITIVE, "local")  # type: ignore[attr-defined]
+        stacker = Stacker(solver, "local")
         entry_as_event = Survival(outcome.entry, np.ones(len(outcome), bool))
         return cls(stacker.fit(sample, entry_as_event, weights), outcome, sample.weight)
 

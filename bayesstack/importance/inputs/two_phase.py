@@ -22,10 +22,10 @@ from bayesstack.errors import InputError
 from bayesstack.hints import Column, Names
 from bayesstack.importance.cohort import Outcome
 from bayesstack.importance.inputs.arguments import outcome_columns
+from bayesstack.importance.models import AUGMENTATION_LEARNER, SAMPLING_LEARNER
 from bayesstack.importance.predictiveness.evaluation import Predictiveness
 from bayesstack.learners.batches.problems import RealProblem, binary_problem
 from bayesstack.learners.batches.solver import solve
-from bayesstack.learners.ensembles.super_learner import SMOOTH, SuperLearnerSolver
 
 # An estimated sampling probability is held above _LEAST_PROBABILITY or, if that is less, above the
 # share sampled over _SHARE_DIVISOR. This caps the inverse weights.
@@ -125,7 +125,7 @@ class FirstPhase:
         sample = Sample.whole(Encoder.fit(predictors)[1], weight, None, seed, cluster)
         if design.probability is None:
             problem = binary_problem(sample, sampled.astype(float), weight[None])
-            log_odds_offset = solve(SuperLearnerSolver(), problem).predict(sample.features)[0, 0]
+            log_odds_offset = solve(SAMPLING_LEARNER, problem).predict(sample.features)[0, 0]
             probability = special.expit(problem.knots.offset[0, 0] + log_odds_offset)
             floor = min(_LEAST_PROBABILITY, sampled.mean() / _SHARE_DIVISOR)
             if (floored := probability < floor).mean() > _MOST_FLOORED:
@@ -195,7 +195,7 @@ class FirstPhase:
                 unweighted[cells][:, sampled], (fold_count, cells.sum(), sampled.sum())
             )
             problem = RealProblem.on_all(sample[np.flatnonzero(sampled)], targets, weights)
-            expected = solve(SuperLearnerSolver(SMOOTH), problem).predict_by(sample.features, folds)
+            expected = solve(AUGMENTATION_LEARNER, problem).predict_by(sample.features, folds)
             correction = expected * balance * members
             values[cells] += correction.sum(1)
             influence[cells] += correction
