@@ -223,3 +223,12 @@ def strongest(strength: Array, most: int, count: Any = np.inf) -> Picked:
     positions = xp.argsort(-strength, stable=True)[:most]
     real = xp.isfinite(take(strength, positions)) & (xp.arange(len(positions)) < count)
     return Picked(positions, real) if xp is jnp else Picked(positions[real], real[real])
+
+
+def apart[T](values: T) -> T:
+    """Inside a kernel, have values computed and stored before anything uses them.
+
+    XLA otherwise fuses their arithmetic into a later gather or concatenation. On a CPU it then
+    repeats it for each use, and without vector instructions, which can take five times as long.
+    """
+    return jax.lax.optimization_barrier(values)

@@ -112,8 +112,10 @@ class RiskTable:
     @property
     def at_risk(self) -> Array:
         """The weight at risk of each kind of exit. In a tie, exits come in the strata's order."""
-        staying = running_total((self.present - self.exits).T).T[:-1]
-        return staying + from_the_end(self.present.T).T
+        # The strata are few, and a running sum across them would go through the times one by one.
+        staying = self.present - self.exits
+        by_stratum = [staying[:k].sum(0) + self.present[k:].sum(0) for k in range(len(staying))]
+        return namespace(self).stack(by_stratum)
 
     @property
     def hazards(self) -> Array:

@@ -1,13 +1,13 @@
-"""Posterior curves at any times, from their values on a grid that does not depend on those times.
+"""Curves at any times, from their values on a grid that does not depend on those times.
 
 Inside a step of the grid, a subject's hazard is taken to be the marginal hazard times a factor.
-``posterior`` uses this to draw curves on a coarse grid and still give them at the user's times.
+``coarse`` says when curves are computed on such a grid, and chooses it.
 """
 
 import jax.numpy as jnp
 import numpy as np
 
-from bayesstack.compute.arrays import Array, namespace, running_total
+from bayesstack.compute.arrays import Array, apart, namespace, running_total
 from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.numbers import ratio
 from bayesstack.core.risk_table import RiskTable, share_of
@@ -41,13 +41,17 @@ class BetweenSteps:
         curve.
         """
         curves = curves.reshape(-1, *curves.shape[-2:])
-        wanted = jnp.pad(curves[-1], ((0, 0), (1, 0)), constant_values=1)
-        # Logs of the few steps, and one exponential for each time, are far quicker than powers.
-        logs = jnp.log(jnp.maximum(wanted, jnp.finfo(wanted.dtype).tiny))
-        fall = -jnp.diff(logs, prepend=0)
-        inside = jnp.exp(logs[:, self.step] + self.share_ahead * fall[:, self.step])
-        values = jnp.where(self.share_ahead > 0, inside, wanted[:, self.step])
-        return jnp.concatenate([values, curves[0, :, -1:]], axis=1)
+        return jnp.concatenate([self.at_times(curves[-1]), curves[0, :, -1:]], axis=1)
+
+    def at_times(self, curve: Array) -> Array:
+        """Turn one kind of curve, as subject x step, into subject x time."""
+        tiny = jnp.finfo(curve.dtype).tiny
+        logs = apart(
+            jnp.log(jnp.maximum(jnp.pad(curve, ((0, 0), (1, 0)), constant_values=1), tiny))
+        )
+        start, end = logs[:, (self.step - 1).clip(0)], logs[:, self.step]
+        values = jnp.exp(jnp.minimum(end + self.share_ahead * (start - end), start))
+        return apart(jnp.where(values > 2 * tiny, values, 0))
 
 
 @predictor
@@ -95,7 +99,7 @@ class CurvesBetweenSteps:
     def __call__(self, fold: Array) -> Array:
         """Return one fold's curves, as kind x subject x time."""
         pairs = zip(self.by_kind, self.coarse(fold), strict=True)
-        return jnp.stack([read(curves)[:, :-1] for read, curves in pairs])
+        return jnp.stack([read.at_times(curves) for read, curves in pairs])
 
 
 def between_steps(

@@ -1,8 +1,8 @@
 """The part of a Bayesian fit that draws its curves, as plain arrays.
 
 A stacking estimator makes a ``CurveDraws`` when one of the methods in ``posterior`` is called. This
-chooses the grid to draw on, and ``drawn`` evaluates the curves there. ``base`` explains the *kinds*
-of curve.
+takes its grid from ``coarse``, and ``drawn`` evaluates the curves there. ``base`` explains the
+*kinds* of curve.
 """
 
 from collections.abc import Iterator
@@ -12,12 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesstack.compute.arrays import take
-from bayesstack.compute.predictors import Predictor
-from bayesstack.core.risk_table import thinned_times
 from bayesstack.core.sample import Features
 from bayesstack.progress import display, stage
-from bayesstack.survival import drawn
-from bayesstack.survival.between_steps import CurvesBetweenSteps, area_between_steps, between_steps
+from bayesstack.survival import coarse, drawn
+from bayesstack.survival.between_steps import area_between_steps, between_steps
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 from bayesstack.survival.tails import Tail
 
@@ -26,12 +24,6 @@ if TYPE_CHECKING:
 
 type Chunks = Iterator[tuple[np.ndarray, np.ndarray]]
 """Chunks of subjects: their row numbers, and their curves as draw x subject x time."""
-
-# Up to this many subjects x steps, curves are drawn at every step. Beyond it they are drawn on a
-# coarse grid and interpolated, which is quicker.
-_EXACT_CELLS = 40_000
-# Global stacking's coarse grid gains this many quantiles of the steps. More are slower and closer.
-_FURTHER_STEPS = 21
 
 
 @dataclass(frozen=True)
@@ -52,27 +44,11 @@ class CurveDraws:
 
     def _drawing_grid(self, subjects: int, censoring: bool, after: float) -> np.ndarray:
         """Return the times at which curves are drawn: every step, or fewer for many subjects."""
-        grid = self.steps
         # A coarse step would hide the order of competing causes.
-        if (self.has_competing_causes and not censoring) or subjects * len(grid) <= _EXACT_CELLS:
-            return grid
-        parts = [drawn.coarse_grid(self.curves, censoring), grid[grid <= after][-1:]]
-        # Global stacking's hazards change with every kind of exit.
-        if self.curves.method == "global":
-            parts.append(thinned_times(grid, _FURTHER_STEPS))
-        return np.unique(np.concatenate(parts))
-
-    def coarse_means(self, features: Features, times: np.ndarray, after: float) -> Predictor | None:
-        """Return the mean curves at these times, if so many subjects are drawn on a coarse grid."""
-        grids = [self._drawing_grid(len(features), censoring, after) for censoring in (False, True)]
-        if grids[0] is self.steps:
-            return None
-        table, grid = take(self.curves.tables, 0), np.union1d(*grids)
-        # Each kind of curve may add steps, and both must then be read from the same grid.
-        for censoring in (False, True):
-            grid = np.unique(between_steps(table, grid, self.steps, censoring)[0])
-        by_kind = [between_steps(table, grid, times, c)[1] for c in (False, True)]
-        return CurvesBetweenSteps(self.curves.on(drawn.padded(grid), after)(features), by_kind)
+        has_order = self.has_competing_causes and not censoring
+        if has_order or not coarse.is_worthwhile(self.curves, self.steps, subjects):
+            return self.steps
+        return coarse.grid_for(self.curves, self.steps, censoring, after)
 
     def areas(self, features: Features, horizon: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the survival curves' areas to a horizon and last values, as draw x subject."""

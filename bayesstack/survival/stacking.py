@@ -26,6 +26,7 @@ from bayesstack.hints import Seed, Table, Times
 from bayesstack.learners.outside import as_solver
 from bayesstack.metrics.ranks import concordance_of
 from bayesstack.progress import display, stage
+from bayesstack.survival import coarse
 from bayesstack.survival.base import warn_if_risk_set_empties
 from bayesstack.survival.posterior import PosteriorCurves
 from bayesstack.survival.replicates import TrainingData
@@ -114,6 +115,10 @@ class Stacking(PosteriorCurves):
         uses_every_time = self.bin_size is None and self.grid is None
         self.times_ = thinned_times(outcome.time, len(outcome) if uses_every_time else MOST_STEPS)
         self.reflected_ = self.retrospective
+        # A coarse grid would hide the order of competing causes. It needs both curves, in time's
+        # usual direction, and knots that are few.
+        is_special = uses_every_time or self.reflected_ or self.episodes_
+        self.may_interpolate_ = outcome.cause is None and not is_special
         # The log-likelihood of each subject needs the data, so only a Bayesian fit keeps them.
         self.training_ = None
         if self.curves_.posterior is not None:
@@ -148,13 +153,12 @@ class Stacking(PosteriorCurves):
     def _curves_after(self, features: Features, start: float) -> np.ndarray:
         if self.reflected_ and start >= 0:
             return super()._curves_after(features, start)
-        if isinstance(features.values, jax.Array):
+        if self.may_interpolate_ and coarse.is_worthwhile(self.curves_, self.times_, len(features)):
+            curves = coarse.interpolated(self.curves_, self.times_, self._grid(), start, features)
+        else:
             curves = self.curves_.on(self._grid(), start)(features)
+        if isinstance(features.values, jax.Array):
             return self._on_times(jax.tree.map(jnp.asarray, curves)(0))
-        coarse = None
-        if self.curves_.posterior is not None and not (self.reflected_ or self.episodes_):
-            coarse = self._draws().coarse_means(features, self._grid(), start)
-        curves = coarse or self.curves_.on(self._grid(), start)(features)
         return self._on_times(map_over(call, np.zeros(1, int), curves)[0])
 
     def _concordance(self, outcome: Survival, risk: np.ndarray, weight: np.ndarray) -> float:

@@ -4,6 +4,7 @@ This is the first step of ``read_table``, and it does all columns at once. Both 
 number are kept until ``marks`` decides which decimal mark a column has.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,8 @@ _OTHER = {".": ",", ",": "."}
 # A plain number needs no closer look. One with three decimals is not plain, since the point in
 # 1.250 may separate thousands.
 _PLAIN = r"^-?\d+(\.(\d\d?|\d{4,}))?$"
+# Plain numbers are read in threads, so many cells at a time, which fit in a core's cache.
+_PIECE = 50_000
 
 
 def _flags(array: pyarrow.Array) -> np.ndarray:
@@ -31,6 +34,15 @@ def _floats(text: pyarrow.Array, chosen: np.ndarray) -> np.ndarray:
     values = np.full(len(text), np.nan)
     values[chosen] = text.filter(chosen).cast(pyarrow.float64())
     return values
+
+
+def _plain(text: pyarrow.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Read plain numbers, with a point as the decimal mark and with a comma. The rest are NaN."""
+    point = _floats(text, _flags(arrow.match_substring_regex(text, _PLAIN)))
+    # A plain number reads the same under a comma if it has no point, and it is then whole.
+    has_no_point = point == np.floor(point)
+    has_no_point[has_no_point] = ~_flags(arrow.match_substring(text.filter(has_no_point), "."))
+    return point, np.where(has_no_point, point, np.nan)
 
 
 def _numbers(text: pyarrow.Array, mark: str) -> np.ndarray:
@@ -70,8 +82,9 @@ class Cells:
         """
         text = sheet.text
         shape = (len(sheet.index), len(sheet.names))
-        point = _floats(text, _flags(arrow.match_substring_regex(text, _PLAIN)))
-        comma = np.where(_flags(arrow.match_substring(text, ".")), np.nan, point)
+        pieces = [text[k : k + _PIECE] for k in range(0, max(len(text), 1), _PIECE)]
+        with ThreadPoolExecutor(pyarrow.cpu_count()) as pool:
+            point, comma = map(np.concatenate, zip(*pool.map(_plain, pieces), strict=True))
         not_plain = np.isnan(point) & _flags(text.is_valid())
         coded = arrow.utf8_trim(text.filter(not_plain), " \t\n\0\x1a\u00a0\u202f\u3000\u200b\ufeff")
         coded = arrow.utf8_normalize(coded, "NFC").dictionary_encode()

@@ -1,7 +1,8 @@
 """Reading delimited text, such as CSV, into a ``Sheet``.
 
 ``files.read_sheet`` sends here any file whose extension names no other format. Beautiful Soup
-detects the encoding, CleverCSV detects the delimiter, and the ``csv`` module splits the lines.
+detects the encoding, CleverCSV detects the delimiter, and the ``csv`` module splits the lines,
+unless ``regular`` can.
 """
 
 import csv
@@ -11,11 +12,13 @@ from itertools import accumulate, batched, chain, islice
 from typing import Any
 
 import clevercsv
+import numpy as np
 import pandas as pd
 import pyarrow
 from bs4 import UnicodeDammit
 
 from bayesstack.errors import InputError
+from bayesstack.io.tables.regular import BLANKS, count_line_ends, regular_cells
 from bayesstack.io.tables.sheet import HEADER_ROWS, Sheet, find_header
 from bayesstack.limits import check_shape
 
@@ -70,7 +73,7 @@ def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
                 0 < len(cells) - 1 <= cell.partition("\n")[2].count(delimiter) for cell in cells
             ):
                 raise InputError(runaway.format(line))
-            if any(cell.strip(" \t\x1a") for cell in cells):
+            if any(cell.strip(BLANKS) for cell in cells):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error:
@@ -93,18 +96,27 @@ def _even(rows: Iterator[Row], width: int, delimiter: str, lines: list[int]) -> 
         yield cells[:width]
 
 
+def _cells(rows: Iterator[Row], width: int, delimiter: str) -> tuple[pyarrow.Array, np.ndarray]:
+    """Return the cells of these rows, row after row, and the number of each row's line."""
+    lines: list[int] = []
+    cells = chain.from_iterable(_even(rows, width, delimiter, lines))
+    batches = [pyarrow.array(batch, "large_string") for batch in batched(cells, _BATCH_CELLS)]
+    return pyarrow.chunked_array(batches, "large_string").combine_chunks(), np.array(lines, int)
+
+
 def read_delimited(
     content: bytes, required: Sequence[Any], encoding: str | None, delimiter: str | None
 ) -> Sheet:
     """Return the cells of a delimited file, below the header that has the required columns."""
     decoded, used_encoding = _decoded(content, encoding)
-    lines = io.TextIOWrapper(io.BytesIO(decoded.encode()), "utf-8")
+    utf8 = decoded.encode()
+    lines = io.TextIOWrapper(io.BytesIO(utf8), "utf-8")
     first_lines = list(islice(lines, HEADER_ROWS))
     delimiter = _delimiter(first_lines, delimiter)
     rows = _rows(chain(first_lines, lines), delimiter)
     head = list(islice(rows, HEADER_ROWS))
     position, names = find_header([cells for _, cells in head], required)
-    check_shape(max(content.count(b"\n"), content.count(b"\r")) - HEADER_ROWS, len(names))
+    check_shape(count_line_ends(utf8) - HEADER_ROWS, len(names))
     body = head[position + 1 :]
     # R's write.table starts each row with its name, and gives those no header cell.
     longer = all(len(row) == len(names) + 1 for _, row in body)
@@ -112,10 +124,12 @@ def read_delimited(
         names = ["", *names]
     while not names[-1] and any(len(cells) < len(names) for _, cells in body):
         names.pop()
-    line_numbers: list[int] = []
-    cells = chain.from_iterable(_even(chain(body, rows), len(names), delimiter, line_numbers))
-    batches = [pyarrow.array(batch, "large_string") for batch in batched(cells, _BATCH_CELLS)]
-    text = pyarrow.chunked_array(batches, "large_string").combine_chunks()
+    first_line = body[0][0] if body else 0
+    text = regular_cells(utf8, first_line, len(names), delimiter) if body else None
+    if text is None:
+        text, line_numbers = _cells(chain(body, rows), len(names), delimiter)
+    else:
+        line_numbers = first_line + np.arange(len(text) // len(names))
     decimal_mark = "." if delimiter in ", " else None
     sheet = Sheet(names, pd.Index(line_numbers, name="line"), text, usual_mark=decimal_mark)
     if not (encoding or used_encoding == "utf-8"):

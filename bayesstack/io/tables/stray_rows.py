@@ -52,8 +52,8 @@ def blank_heading_rows(cells: Cells) -> None:
 def _is_sum(values: np.ndarray, row: int) -> bool:
     """Return whether at least half of a row's numbers are the sums of the cells above them."""
     above, totals = values[:row], values[row]
-    several = (np.nan_to_num(above) != 0).sum(0) >= _LEAST_TERMS
-    summed = several & (totals != 0) & np.isclose(np.nansum(above, 0), totals, rtol=_SUM_TOLERANCE)
+    summed = (totals != 0) & np.isclose(np.nansum(above, 0), totals, rtol=_SUM_TOLERANCE)
+    summed[summed] = (np.nan_to_num(above[:, summed]) != 0).sum(0) >= _LEAST_TERMS
     return bool(summed.sum() >= max(1, (~np.isnan(totals)).sum() / 2))
 
 
