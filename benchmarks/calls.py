@@ -16,6 +16,9 @@ import warnings
 from functools import cached_property, partial
 from pathlib import Path
 
+import jax
+import numpy as np
+
 import bayesstack as bs
 
 TIMES = [0.3, 0.5, 0.9]
@@ -73,6 +76,19 @@ class Inputs:
         bs.save(self.stacking, path := self.folder / "model.nc")
         return path
 
+    def pure(self):
+        """`core.importance` for every feature, which returns only when it has finished."""
+        data = self.X.to_numpy(), self.y["time"].to_numpy(), self.y["event"].to_numpy()
+        masks = np.ones((FEATURES, FEATURES), bool), ~np.eye(FEATURES, dtype=bool)
+        return jax.block_until_ready(
+            bs.core.importance(jax.random.key(0), *data, *masks, TIMES[1:])
+        )
+
+    def drawn(self, plot, *arguments):
+        """Make a plot and save it."""
+        plot(*arguments)
+        peer("matplotlib.pyplot.gcf")().savefig(self.folder / "plot.png")
+
     def command(self, *words):
         out = ["--out", self.folder / "out", "--overwrite"]
         stored = {"JAX_ENABLE_COMPILATION_CACHE": "true", "XDG_CACHE_HOME": str(self.folder)}
@@ -96,6 +112,7 @@ CALLS = {
         bs.vim, d.X, d.y, times=TIMES[1:], nuisance=bs.GlobalStacking(bs.learners.Bayesian()))),
     "vim, continuous": (20_000, lambda d: partial(
         bs.vim, d.X, d.y["time"].clip(upper=3), measure="r_squared")),
+    "core.importance": (2000, lambda d: d.pure),
     "shapley": (5000, lambda d: partial(bs.shapley, d.X, d.y, times=0.5)),
     "vim_from_predictions": (100_000, lambda d: partial(
         bs.vim_from_predictions, d.y["event"], d.risk, d.X["x2"],
@@ -138,6 +155,12 @@ CALLS = {
     "read_cohort": (200_000, lambda d: partial(bs.read_cohort, d.csv, time="time", event="event")),
     "save": (20_000, lambda d: partial(bs.save, d.result, d.folder / "result.nc")),
     "load": (5000, lambda d: partial(bs.load, d.model_file)),
+    "result.plot": (20_000, lambda d: partial(d.drawn, d.result.plot)),
+    "plots.kaplan_meier": (200_000, lambda d: partial(d.drawn, bs.plots.kaplan_meier, d.y)),
+    "plots.credible_bands": (5000, lambda d: partial(
+        d.drawn, bs.plots.credible_bands, d.bayesian.sample_survival(d.X[:3]))),
+    "plots.predictive_check": (5000, lambda d: partial(
+        d.drawn, bs.plots.predictive_check, d.bayesian, d.X, d.y)),
     "report": (20_000, lambda d: partial(d.result.report, d.folder / "report.html")),
     "bayesstack vim": (20_000, lambda d: d.command("vim", d.csv, *OUTCOME, "--times", "0.5,0.9")),
     "bayesstack curves": (5000, lambda d: d.command("curves", d.csv, *OUTCOME)),

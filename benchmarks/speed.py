@@ -1,6 +1,7 @@
 """Time and memory of importance jobs, each in a fresh process with no compilation cache.
 
-Jobs: `gbsg`, beside survML; `scale`, 100,000 subjects; `million`; `measures`, all six at 100,000;
+Jobs: `gbsg`, beside survML; `forest`, beside randomForestSRC; `similar`, cohorts like one already
+analysed; `scale`, 100,000 subjects; `million`; `measures`, all six at 100,000;
 `groups`, one group against a hundred; `test`, what the covariance test adds to a call;
 `against`, the default call beside that of the checkout in --package.
 """
@@ -14,10 +15,12 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 HERE = Path(__file__).parent
+GBSG = HERE.parent / "bayesstack/datasets/gbsg.csv"
 RECORDED_SURVML = 1188  # CPU seconds on one core of a 2.8 GHz Xeon
 SIX = ["auc", "brier", "r_squared", "accuracy", "survival_time_mse", "c_index"]
 PHASES = {
@@ -67,9 +70,12 @@ def work(job):
     logging.getLogger("bayesstack").addHandler(stages)
     logging.getLogger("bayesstack").setLevel("INFO")
     X, y = datasets.make_lognormal(*job["size"]) if "size" in job else datasets.load_gbsg()
-    for _ in range(job.get("calls", 1)):
+    cohorts = [(X, y)] * job.get("calls", 1)
+    if job.get("similar"):
+        cohorts += [(X[:400], y[:400]), *((X.drop(columns=name), y) for name in X)]
+    for cohort in cohorts:
         start = time.perf_counter()
-        table = vim(X, y, progress=False, **job["arguments"]).table
+        table = vim(*cohort, progress=False, **job["arguments"]).table
         report["calls"].append(time.perf_counter() - start)
         report.setdefault("stages", dict(stages.rows))
         report["testing"] = sum(stages.rows.get("Scoring covariances", {}).values())
@@ -80,8 +86,11 @@ def work(job):
     print(json.dumps(report))
 
 
-def launch(package=None, **job):
-    environment = {**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+def launch(package=None, cache=None, **job):
+    environment = {**os.environ, "JAX_ENABLE_COMPILATION_CACHE": str(bool(cache))}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    if cache:
+        environment["XDG_CACHE_HOME"] = cache
     if package:
         environment["PYTHONPATH"] = str(package.resolve())
     start = time.perf_counter()
@@ -104,8 +113,7 @@ def survml_seconds(given):
     check = ["Rscript", "-e", "library(survML)"]
     if not shutil.which("Rscript") or subprocess.run(check, capture_output=True).returncode:
         return RECORDED_SURVML, "recorded on another machine; survML is not installed"
-    data = HERE.parent / "bayesstack/datasets/gbsg.csv"
-    job = [HERE / "survml_job.R", data, "rfstime", "status", "1000,2000", "default"]
+    job = [HERE / "survml_job.R", GBSG, "rfstime", "status", "1000,2000", "default"]
     start = time.perf_counter()
     subprocess.run(["Rscript", *job], check=True, capture_output=True)
     return time.perf_counter() - start, "in this run"
@@ -119,14 +127,34 @@ def gbsg(peer):
     warm = statistics.median(launch(arguments=arguments, calls=2)["calls"][1] for _ in range(3))
     print(f"  processes took {runs[0]['process']:.2f} to {runs[-1]['process']:.2f} s")
     print(f"  {peer / cold:.0f} times survML; second call {warm:.2f} s, {peer / warm:.0f} times")
+    with tempfile.TemporaryDirectory() as cache:
+        processes = [launch(cache=cache, arguments=arguments)["process"] for _ in range(4)]
+    later = statistics.median(processes[1:])
+    print(f"  a later process with the cache takes {later:.2f} s, {peer / later:.0f} times")
+
+
+def forest(_):
+    start = time.perf_counter()
+    subprocess.run(["Rscript", HERE / "forest_job.R", GBSG], check=True, capture_output=True)
+    peer, ours = time.perf_counter() - start, launch(arguments={})["process"]
+    print(f"\nrandomForestSRC takes {peer:.1f} s for gbsg, and the default call {ours:.1f} s")
+
+
+def similar(_):
+    first, fewer_rows, *fewer_columns = launch(similar=True, arguments={})["calls"]
+    print(f"\nAfter gbsg's {first:.1f} s, 400 of its rows take {fewer_rows:.2f} s, ", end="")
+    print(f"and a column fewer at most {max(fewer_columns):.2f} s")
 
 
 def scale(peer, n=100_000):
-    report = launch(size=[n, 20], arguments={"times": [0.5, 0.9]})
+    job = {"size": [n, 20], "arguments": {"times": [0.5, 0.9]}}
+    report = launch(**job)
     show(f"{n:,} subjects, 20 features", report)
     for row, truth in zip(report["first"], (0.11434, 0.11282), strict=True):
         print(f"  x1 at {row['time']}: {row['estimate']:.5f}, truth {truth}")
     print(f"  {report['process'] / peer:.2f} of survML's time for gbsg")
+    if args.package:
+        show(f"The same in {args.package}", launch(args.package, **job))
 
 
 def million(peer):
@@ -179,11 +207,12 @@ def against(_):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (gbsg, scale, million, measures, groups, test, against)}
+    functions = gbsg, forest, similar, scale, million, measures, groups, test, against
+    jobs = {job.__name__: job for job in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(jobs))
     parser.add_argument("--survml-seconds", type=float, help="its time on this machine, if known")
-    parser.add_argument("--package", type=Path, help="another checkout, for `against`")
+    parser.add_argument("--package", type=Path, help="another checkout, to time beside this one")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.worker:

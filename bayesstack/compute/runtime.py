@@ -7,6 +7,7 @@ alone. Users choose the floating-point type with ``precision``.
 
 import contextvars
 import functools
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -34,6 +35,8 @@ _REPEATABLE = {
 _CHUNKS_IN_MEMORY = 32
 # At most this many pieces of work run at once. Raising it uses more cores and more memory.
 _MOST_THREADS = 8
+# So many rows of a design with a few hundred columns fit in a core's cache.
+_CACHED_ROWS = 512
 _BLAS_LOCK = threading.Lock()
 
 SMALL_JOB = 1_000_000
@@ -173,6 +176,16 @@ def lanes(count: int, numbers: int) -> int:
         return 1
     batches = -(-count // max(chunk_numbers() // max(numbers, 1), 1))
     return -(-count // batches)
+
+
+def rows_at_once(rows: int) -> int:
+    """Choose how many rows a kernel sums over at a time. The number divides ``rows``.
+
+    On a CPU, the arrays of a few hundred rows stay in a core's cache.
+    """
+    piece = math.gcd(rows, _CACHED_ROWS)
+    is_worthwhile = rows > 2 * _CACHED_ROWS and 4 * piece >= _CACHED_ROWS
+    return piece if is_worthwhile and not is_accelerator() else rows
 
 
 def all_agree(flag: bool) -> bool:

@@ -22,6 +22,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Bool, Float, Int
 
+from bayesstack.compute import runtime
 from bayesstack.compute.arrays import Array, listed, namespace
 from bayesstack.core.gram import Prior, damping, forward_select, ridge, solve_positive
 
@@ -412,22 +413,28 @@ def fit_pooled(
     if len(columns) > 1:  # A block is one fold of one chunk. Those with no weight are skipped.
         used = listed(spans.weight.any(2).ravel(), len(columns) * n_folds)
         with_weight, n_blocks = used.positions, used.number
+    piece = runtime.rows_at_once(columns.shape[-1])
+    n_pieces = columns.shape[-1] // piece
 
     def moments(coefficients: Array) -> tuple[Array, Array]:
         """Return each fold's Gauss-Newton matrix, and the sums of ``_moments`` over all folds."""
 
-        def add(k: Array, total: tuple[Array, Array]) -> tuple[Array, Array]:
-            k = with_weight[k]
-            block, block_spans = jax.tree.map(
-                lambda a: a.reshape(-1, *a.shape[2:])[k], (columns, spans)
+        def add(number: Array, total: tuple[Array, Array]) -> tuple[Array, Array]:
+            k, start = with_weight[number // n_pieces], number % n_pieces * piece
+
+            def piece_of(values: Array) -> Array:
+                block = values.reshape(-1, *values.shape[2:])[k]
+                return lax.dynamic_slice_in_dim(block, start, piece, -1)
+
+            matrix, sums = _moments(
+                coefficients, *jax.tree.map(piece_of, (columns, spans)), terms, knots
             )
-            matrix, sums = _moments(coefficients, block, block_spans, terms, knots)
             matrix += total[0][k % n_folds]
             blocks = lax.dynamic_update_index_in_dim(total[0], matrix, k % n_folds, 0)
             return blocks, total[1] + sums
 
         zero = jnp.zeros((n_folds, size, size + 1), dtype), jnp.zeros(1 + 2 * TRENDS, dtype)
-        return lax.fori_loop(0, n_blocks, add, zero)
+        return lax.fori_loop(0, n_blocks * n_pieces, add, zero)
 
     def iterate(state: _Descent) -> _Descent:
         blocks, sums = moments(state.trial)

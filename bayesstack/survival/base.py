@@ -37,13 +37,13 @@ from bayesstack.metrics.ranks import concordance_of
 from bayesstack.metrics.subjects import for_cause
 from bayesstack.survival.tails import Tail, is_flat
 
-# A curve this close to one half counts as having reached it, so that rounding cannot move a median.
-_MEDIAN_TOLERANCE = 1e-12
+HALF = 0.5 + 1e-12
+"""A curve at or below this has reached one half. The margin stops rounding from moving a median."""
 
 
 def median_of(grid: np.ndarray, curves: np.ndarray) -> np.ndarray:
     """Return the first time at which each curve is at most one half, or infinity if none is."""
-    return np.append(grid, np.inf)[(curves > 0.5 + _MEDIAN_TOLERANCE).sum(-1)]
+    return np.append(grid, np.inf)[(curves > HALF).sum(-1)]
 
 
 def area_under(grid: np.ndarray, curves: np.ndarray, horizon: float) -> np.ndarray:

@@ -54,6 +54,33 @@ class BetweenSteps:
         return apart(jnp.where(values > 2 * tiny, values, 0))
 
 
+def times_until(
+    times: BetweenSteps, curves: np.ndarray, passed: np.ndarray, fraction: np.ndarray
+) -> np.ndarray:
+    """Count the times before curves fall to a fraction of their values, without interpolating all.
+
+    Args:
+        times: Where each time lies on the coarse grid.
+        curves: Draw x subject x step, with a 1 before the first step.
+        passed: For each subject, the number of times after which that value is read.
+        fraction: The fraction, as draw x subject.
+    """
+
+    def log_at(step: np.ndarray) -> np.ndarray:
+        index = np.broadcast_to(step, fraction.shape).clip(0, curves.shape[-1] - 1)
+        values = np.take_along_axis(curves, index[..., None], -1)[..., 0]
+        return np.log(values.clip(np.finfo(float).tiny))
+
+    step, ahead = (np.append(0, a)[passed] for a in (times.step, times.share_ahead))
+    level = np.log(fraction) + ahead * log_at(step - 1) + (1 - ahead) * log_at(step)
+    crossing = (curves > np.exp(level)[..., None]).sum(-1)
+    start, end = log_at(crossing - 1), log_at(crossing)
+    # A time's place on the grid is the number of its step, less the share that still lies ahead.
+    place = crossing - ratio(level - end, start - end).clip(0, 1)
+    count = np.searchsorted(times.step - times.share_ahead, place)
+    return np.maximum(count, np.maximum(np.searchsorted(times.step, crossing), passed))
+
+
 @predictor
 class AreaBetweenSteps:
     """Integrates curves over time, as a weighted sum of their values at two points a step."""

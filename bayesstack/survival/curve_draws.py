@@ -15,7 +15,13 @@ from bayesstack.compute.arrays import take
 from bayesstack.core.sample import Features
 from bayesstack.progress import display, stage
 from bayesstack.survival import coarse, drawn
-from bayesstack.survival.between_steps import area_between_steps, between_steps
+from bayesstack.survival.base import area_under
+from bayesstack.survival.between_steps import (
+    BetweenSteps,
+    area_between_steps,
+    between_steps,
+    times_until,
+)
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 from bayesstack.survival.tails import Tail
 
@@ -52,6 +58,13 @@ class CurveDraws:
 
     def areas(self, features: Features, horizon: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the survival curves' areas to a horizon and last values, as draw x subject."""
+        if self.reflected_grid is not None:
+            parts = [
+                (area_under(self.steps, values[..., :-1], horizon), values[..., -2])
+                for _, values in self.chunks(features, 0, self.steps)
+            ]
+            areas, last = np.concatenate(parts, axis=-1)
+            return areas, last
         grid = self._drawing_grid(len(features), False, -np.inf)
         grid, at_steps = between_steps(take(self.curves.tables, 0), grid, self.steps, False)
         ends = np.minimum(np.append(self.steps, np.inf), horizon)
@@ -60,6 +73,32 @@ class CurveDraws:
             chunks = drawn.over_draws(self.curves, grid, features, 0, lambda _: summary)
             values = np.concatenate([part for _, part in chunks], axis=1)
         return ends[0] + values[..., 0], values[..., 1]
+
+    def times_of_fall(
+        self, features: Features, kind: int, outlived: np.ndarray, fractions: np.ndarray
+    ) -> np.ndarray:
+        """Return the first step at which each curve falls to a fraction of an earlier value.
+
+        That value is the curve's at the time that the subject is known to have ``outlived``. The
+        fractions and the result are draw x subject. Infinity means after the last step.
+        """
+        if self.reflected_grid is None:
+            grid = self._drawing_grid(len(features), kind == 1, -np.inf)
+            grid, at_steps = between_steps(take(self.curves.tables, 0), grid, self.steps, kind == 1)
+            summary = drawn.after_steps(np.arange(len(grid) + 1))
+            chunks = drawn.over_draws(self.curves, grid, features, kind, lambda _: summary)
+        else:
+            at_steps = BetweenSteps(1 + np.arange(len(self.steps)), np.zeros(len(self.steps)))
+            chunks = self.chunks(features, kind, np.append(-np.inf, self.steps))
+        passed = np.searchsorted(self.steps, outlived, "right")
+        with display("auto"), stage("Drawing times"):
+            counts = [times_until(at_steps, c, passed[r], fractions[:, r]) for r, c in chunks]
+        return np.append(self.steps, np.inf)[np.concatenate(counts, axis=1)]
+
+    @property
+    def count(self) -> int:
+        """The number of draws in all chains together."""
+        return drawn.fit_of(self.curves).count
 
     def chunks(
         self, features: Features, kind: int, times: np.ndarray, after: float = -np.inf

@@ -5,7 +5,7 @@ label the answers. ``curve_draws`` draws the curves, ``effects`` finds the ratio
 makes the export to ArviZ. ``base`` explains the *kinds* of curve.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +29,7 @@ from bayesstack.learners.posterior_fit import PosteriorFit
 from bayesstack.limits import check_memory
 from bayesstack.progress import display
 from bayesstack.survival import drawn
-from bayesstack.survival.base import CurveEstimator, median_of
+from bayesstack.survival.base import HALF, CurveEstimator
 from bayesstack.survival.curve_draws import CurveDraws
 from bayesstack.survival.effects import effect_table
 from bayesstack.survival.replicates import TrainingData
@@ -105,21 +105,6 @@ class PosteriorCurves(CurveEstimator):
             values[np.ix_(rows, level_columns)] = shares[level_columns]
         return replace(features, values=values), index
 
-    def _sample(
-        self, X: Any, kind: int, prior: bool, summary: Callable[..., np.ndarray]
-    ) -> "DataArray":
-        """Return draws of one number for each subject.
-
-        ``summary`` computes it from a chunk's whole curves and its row numbers.
-        """
-        features, index = self._features(X)
-        draws = self._draws(prior)
-        chunks = draws.chunks(features, kind, self.times_)
-        values = np.concatenate(
-            [summary(curves[..., :-1], rows) for rows, curves in chunks], axis=1
-        )
-        return draws.labelled(values, subject=index.to_flat_index().to_numpy())
-
     def _sample_at(
         self, X: Any, kind: int, times: Any, prior: bool, start: float | None
     ) -> "DataArray":
@@ -127,9 +112,8 @@ class PosteriorCurves(CurveEstimator):
         wanted_times = self._times(times)
         features, index = self._features(X)
         draws = self._draws(prior)
-        count = drawn.fit_of(draws.curves).count
         check_memory(
-            2 * count * len(index) * len(wanted_times),
+            2 * draws.count * len(index) * len(wanted_times),
             "These draws",
             "Ask for fewer subjects or times.",
         )
@@ -203,8 +187,12 @@ class PosteriorCurves(CurveEstimator):
             The draws, as chain x draw x subject. A median that is not reached in follow-up is
             infinite.
         """
-        draws = self._sample(X, 0, prior, lambda c, _: median_of(self.times_, c))
-        return self._known_medians(draws.rename("median"))
+        features, index = self._features(X)
+        draws = self._draws(prior)
+        halves = np.full((draws.count, len(index)), HALF)
+        medians = draws.times_of_fall(features, 0, np.full(len(index), -np.inf), halves)
+        subjects = index.to_flat_index().to_numpy()
+        return self._known_medians(draws.labelled(medians, subject=subjects).rename("median"))
 
     def sample_restricted_mean(
         self, X: Table, horizon: float | None = None, *, prior: bool = False
@@ -220,9 +208,6 @@ class PosteriorCurves(CurveEstimator):
             The draws, as chain x draw x subject.
         """
         end = self._horizon(horizon)
-        if self.reflected_:
-            draws = self._sample(X, 0, prior, lambda c, _: self._area(c, c, end))
-            return draws.rename("restricted_mean")
         features, index = self._features(X)
         curves = self._draws(prior)
         areas, last_survival = curves.areas(features, end)
@@ -256,16 +241,12 @@ class PosteriorCurves(CurveEstimator):
         outlived = np.full(len(X), -np.inf)
         if after is not None:
             outlived = non_negative(align(after, len(X), index_of(X), "after"), "after")
-
-        def invert(curves: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            passed = np.searchsorted(self.times_, outlived[rows], "right")
-            reached = np.where(passed > 0, curves[:, np.arange(len(rows)), passed - 1], 1)
-            level = reached * rng.uniform(size=reached.shape)
-            return np.append(self.times_, np.inf)[
-                np.maximum((curves > level[..., None]).sum(-1), passed)
-            ]
-
-        return self._sample(X, kind, prior, invert).rename(f"{curve}_time")
+        features, index = self._features(X)
+        draws = self._draws(prior)
+        chances = rng.uniform(size=(draws.count, len(index)))
+        times = draws.times_of_fall(features, kind, outlived, chances)
+        subjects = index.to_flat_index().to_numpy()
+        return draws.labelled(times, subject=subjects).rename(f"{curve}_time")
 
     def sample_average_survival(
         self, X: Table, times: Times | None = None, *, by: Any = None, prior: bool = False

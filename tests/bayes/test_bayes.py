@@ -8,6 +8,7 @@ from numpyro import distributions
 
 import bayesstack as bs
 from bayesstack.bayes import inference
+from bayesstack.data.values import generator
 from bayesstack.learners import Bayesian
 
 TIMES = [500, 1000, 2000]
@@ -110,6 +111,19 @@ def test_many_subjects_means_and_areas_are_near_those_on_every_time(gbsg, name, 
     for predict in model.predict_survival_function, model.predict_censoring_function:
         gap = abs(predict(X, TIMES)[:32] - predict(X[:32], TIMES)).to_numpy()
         assert 0 < gap.max() < 0.002
+
+
+@pytest.mark.parametrize("subjects", [3, 96])
+def test_medians_and_times_are_where_the_drawn_curves_cross_their_levels(gbsg, local, subjects):
+    X = gbsg[0][:subjects]
+    curves, times = local.sample_survival(X).to_numpy(), np.append(local.times_, np.inf)
+    np.testing.assert_array_equal(local.sample_median(X), times[(curves > 0.5).sum(-1)])
+    after = np.linspace(0, 2000, subjects)
+    passed = np.searchsorted(local.times_, after, "right")
+    reached = np.where(passed > 0, curves[..., np.arange(subjects), passed - 1], 1)
+    level = reached * generator(5, 0).uniform(size=reached.shape)
+    drawn = local.sample_times(X, after=after, random_state=5)
+    np.testing.assert_array_equal(drawn, times[(curves > level[..., None]).sum(-1)])
 
 
 def test_a_saved_model_has_the_same_draws(gbsg, stacked, tmp_path):
