@@ -82,6 +82,7 @@ def _program(
     arguments: tuple,
     brief: bool,
     variant: str = "",
+    one_core: bool = False,
     **settings: Any,
 ) -> Function:
     """Compile a function for arguments like these, or find it in the cache of programs.
@@ -89,8 +90,7 @@ def _program(
     ``identity`` is the module-level function that ``function`` is made from, followed by whatever
     else sets it apart.
     """
-    numbers = sum(np.size(leaf) for leaf in jax.tree.leaves(arguments))
-    options = runtime.compiler_options(int(numbers), brief)
+    options = runtime.compiler_options(brief, one_core)
     key = identity, variant, tuple(options.items()), runtime.is_accelerator()
     return programs.compiled(
         function, identity[0].__name__, key, arguments, compiler_options=options, **settings
@@ -155,7 +155,7 @@ def _among_threads(
     singly = count <= _FEW_ITEMS and not runtime.is_accelerator()
     items, part_size = _in_parts(items, count if singly else runtime.threads(count))
     batches = [take(items, slice(start, start + part_size)) for start in range(0, count, part_size)]
-    program = program_for(mapped, arguments=(batches[0], shared))
+    program = program_for(mapped, arguments=(batches[0], shared), one_core=len(batches) > 1)
     jobs = [lambda batch=batch: jax.block_until_ready(program(batch, shared)) for batch in batches]
     return list(in_threads(jobs, runtime.threads(len(jobs))))
 
@@ -225,7 +225,8 @@ def each(
         # On one CPU, threads call a program for a single item.
         shared = _to_device(shared)
         bound = functools.partial(function, **static)
-        program = _program(bound, (function, *static.items()), (first_item, *shared), brief)
+        identity, arguments = (function, *static.items()), (first_item, *shared)
+        program = _program(bound, identity, arguments, brief, one_core=mask.size > 1)
         jobs = [lambda make=make: to_host(program(make(), *shared)) for make in items]
         return with_zeros(in_threads(jobs, runtime.threads(len(items))), mask)
 

@@ -22,8 +22,12 @@ from bayesstack.errors import choose
 
 # This holds whether ``precision`` asked for float64, or ``None`` outside its block.
 _DOUBLE: contextvars.ContextVar[bool | None] = contextvars.ContextVar("double", default=None)
-# This XLA option says which operations go to its library of CPU kernels.
-_LIBRARY_OPTION = "xla_cpu_experimental_ynn_fusion_type"
+# XLA's library of CPU kernels multiplies matrices twice as quickly as its default, and gets nothing
+# else. Its own loops use the widest vectors that the processor has.
+_QUICK = {
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,
+}
 # These options make a GPU's results repeatable. It otherwise adds in whatever order its threads
 # arrive, and picks kernels by timing them.
 _REPEATABLE = {
@@ -121,20 +125,22 @@ def _has_option(name: str, value: Any) -> bool:
     return True
 
 
-def compiler_options(numbers: int, brief: bool = False) -> dict[str, Any]:
-    """Choose XLA's options for a program whose arguments hold a given count of numbers.
+def compiler_options(brief: bool = False, one_core: bool = False) -> dict[str, Any]:
+    """Choose XLA's options for a program.
 
-    ``brief`` marks work that takes milliseconds, where optimising the machine code would cost more
-    than it saves.
+    Args:
+        brief: Whether the work takes milliseconds, so that optimising the machine code would cost
+            more than it saves.
+        one_core: Whether each call is one of several that run side by side. Dividing its steps
+            among the cores would then only add waiting.
     """
+    options: dict[str, Any] = {}
     if jax.default_backend() == "gpu":
-        return {name: value for name, value in _REPEATABLE.items() if _has_option(name, value)}
-    if jax.default_backend() != "cpu" or not _has_option(_LIBRARY_OPTION, ""):
-        return {}
-    # XLA's CPU kernel library compiles products quickly, but its scratch buffers fragment the heap
-    # by gigabytes when they are large. So it gets only products, and only those of small jobs.
-    library = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if numbers < SMALL_JOB else ""
-    return {_LIBRARY_OPTION: library} | ({"xla_backend_optimization_level": 0} if brief else {})
+        options = _REPEATABLE
+    elif jax.default_backend() == "cpu":
+        options = _QUICK | ({"xla_backend_optimization_level": 0} if brief else {})
+        options |= {"xla_cpu_multi_thread_eigen": False} if one_core else {}
+    return {name: value for name, value in options.items() if _has_option(name, value)}
 
 
 def is_accelerator() -> bool:
