@@ -5,6 +5,7 @@ the learners and the stages of importance go through the subjects with these fun
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ import numpy as np
 from bayesstack.compute import runtime
 from bayesstack.compute.arrays import Array, Tree, bucket, is_traced, namespace, take
 from bayesstack.compute.sizes import padded_rows
-from bayesstack.progress import steps
+from bayesstack.compute.threads import on_all_cores
 
 # However wide the rows are, a device may take 2 to this power of them in a chunk.
 _LEAST_CHUNK_LOG2 = 5
@@ -44,12 +45,16 @@ def row_chunks(rows: int, width: int) -> list[tuple[np.ndarray, int]]:
 def _assembled[T](function: Callable[[np.ndarray], T], chunks: list[np.ndarray], rows: int) -> T:
     """Run a function on each chunk, writing results into place so that they are not all held."""
     outputs: Tree = None
-    for numbers in steps(chunks):
+
+    def write(numbers: np.ndarray) -> None:
+        nonlocal outputs
         result = function(numbers)
-        if outputs is None:
+        if outputs is None:  # The first chunk runs alone.
             outputs = jax.tree.map(lambda a: np.empty((*a.shape[:-1], rows), a.dtype), result)
         for whole, part in zip(*map(jax.tree.leaves, (outputs, result)), strict=True):
             whole[..., numbers] = part
+
+    on_all_cores([partial(write, numbers) for numbers in chunks])
     return outputs
 
 

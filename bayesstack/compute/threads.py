@@ -15,6 +15,8 @@ from bayesstack.compute import runtime
 from bayesstack.compute.arrays import Array, is_traced
 from bayesstack.progress import steps
 
+_OUTSIDE_CODE: contextvars.ContextVar[list[bool]] = contextvars.ContextVar("outside_code")
+
 
 def in_threads[T](jobs: Sequence[Callable[[], T]], count: int) -> Iterator[T]:
     """Run jobs in ``count`` threads that have our JAX settings, and yield the results in order."""
@@ -43,8 +45,20 @@ def at_once[T](jobs: Sequence[Callable[[], T]], values: Array) -> list[T]:
     return list(in_threads(jobs, len(jobs) if runtime.cores() > 1 else 1))
 
 
+def note_outside_code() -> None:
+    """Record that the job in progress calls code that may not be safe to run in threads."""
+    _OUTSIDE_CODE.get([]).append(True)
+
+
 def on_all_cores[T](jobs: Sequence[Callable[[], T]]) -> list[T]:
-    """Run jobs that each keep one core busy, and return their results in order."""
-    if len(jobs) == 1 or jax.device_count() > 1:
-        return [job() for job in jobs]
-    return list(in_threads(jobs, runtime.threads(len(jobs))))
+    """Run like jobs that each keep one core busy, and return their results in order.
+
+    The first runs alone. If it calls ``note_outside_code``, the others take turns too.
+    """
+    with _OUTSIDE_CODE.set(noted := []):
+        first = jobs[0]()
+    if noted:
+        note_outside_code()
+    if noted or len(jobs) <= 2 or jax.device_count() > 1:
+        return [first, *(job() for job in steps(jobs[1:]))]
+    return [first, *in_threads(jobs[1:], runtime.threads(len(jobs) - 1))]

@@ -15,6 +15,7 @@ from jax import Array
 from scipy import special
 
 from bayesstack.compute.predictors import Lookup, Predictor
+from bayesstack.compute.threads import note_outside_code
 from bayesstack.core.pooled import Rows, stacked_counts
 from bayesstack.core.sample import Features
 from bayesstack.errors import InputError
@@ -91,6 +92,7 @@ def _mean_of(model: Any, rows: np.ndarray) -> np.ndarray:
     """Return a model's predicted means. A float is a model that predicts that constant."""
     if isinstance(model, float):
         return np.full(len(rows), model)
+    note_outside_code()
     values = (
         model.predict_proba(rows)[:, 1] if hasattr(model, "predict_proba") else model.predict(rows)
     )

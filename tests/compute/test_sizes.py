@@ -1,7 +1,10 @@
 """Padding to shared sizes, and working in blocks or threads, change no result."""
 
+import threading
+
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LinearRegression
 
 import bayesstack as bs
 from bayesstack.compute import chunks, sizes
@@ -40,3 +43,16 @@ def test_a_subjects_curve_is_the_same_in_a_block_as_alone(gbsg):
     for start in 0, 670, len(many) - 32:
         alone = model.predict_survival_function(many[start : start + 32])
         np.testing.assert_allclose(together[start : start + 32], alone, atol=1e-12)
+
+
+def test_another_librarys_model_predicts_in_the_callers_thread_alone():
+    threads = set()
+
+    class Watched(LinearRegression):
+        def predict(self, X):
+            threads.add(threading.get_ident())
+            return super().predict(X)
+
+    X, y = bs.datasets.make_regression(300)
+    bs.vim(X, y, measure="r_squared", oracle=Watched(), inference="paired")
+    assert threads == {threading.get_ident()}

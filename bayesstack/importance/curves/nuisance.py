@@ -23,6 +23,7 @@ from bayesstack.compute.arrays import Array
 from bayesstack.compute.chunks import by_own_fold
 from bayesstack.compute.mapping import map_over
 from bayesstack.compute.predictors import Lookup, Predictor, call, predictor
+from bayesstack.compute.threads import note_outside_code
 from bayesstack.core.risk_table import MOST_STEPS, step_values
 from bayesstack.core.sample import Features, Survival
 from bayesstack.data.features import Encoder, frame_of
@@ -211,6 +212,7 @@ class FoldModels:
             return [survival, survival, 1 - incidence_at(model, frame, grid, 1)]
 
         def of_rows(features: Features) -> Predictor:
+            note_outside_code()
             frame = frame_of(features)
             # The most extreme subject is held out of some fold, so this warning is to be expected.
             with warnings.catch_warnings():

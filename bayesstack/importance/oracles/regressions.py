@@ -109,12 +109,20 @@ def _named_regressions(
 
 
 def _tidy(predictions: Array, *, double: bool) -> Array:
-    """Round off the last digits, so that subjects with the same features tie exactly."""
+    """Round off the last digits, so that subjects with the same features tie exactly.
+
+    A NumPy array is changed in place, since in a large cohort it is among the largest held.
+    """
     xp = namespace(predictions)
     size = xp.maximum(predictions.max(-1, keepdims=True), -predictions.min(-1, keepdims=True))
     digits = _DIGITS_DOUBLE if double and predictions.dtype == np.float64 else _DIGITS_SINGLE
     unit = xp.ldexp(xp.ones_like(size), xp.frexp(size)[1] - digits)
-    return xp.round(predictions / unit) * unit
+    if is_traced(predictions):
+        return xp.round(predictions / unit) * unit
+    predictions /= unit
+    predictions.round(out=predictions)
+    predictions *= unit
+    return predictions
 
 
 @dataclass(frozen=True)

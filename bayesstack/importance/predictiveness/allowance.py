@@ -66,7 +66,6 @@ def instability(
     difference is that part of the variance. The predictions are set x time x subject, and the
     weights sum to one over the training subjects.
     """
-    moved = seen - held_out
     shares = sets.shares
     if shares is None:
         pairs = sets.large[:, None], sets.small[:, None]
@@ -76,10 +75,12 @@ def instability(
         term_weight = shares.weight
 
     def of_group(group: Array) -> Array:
-        large, small = (take(moved, set_numbers) for set_numbers in take(pairs, group))
+        large, small = (
+            take(seen, numbers) - take(held_out, numbers) for numbers in take(pairs, group)
+        )
         return term_weight @ ((large - small) ** 2 @ weight)
 
-    return (folds - 1) / 2 * over(of_group, indices(len(sets.large), moved)).T
+    return (folds - 1) / 2 * over(of_group, indices(len(sets.large), seen)).T
 
 
 def marker_gain(

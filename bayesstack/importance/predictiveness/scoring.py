@@ -151,29 +151,36 @@ class Scoring:
     def estimate(self, measure: Measure, oracles: OracleFit) -> Scored:
         """Score the oracles' predictions. Guarded inference also allows for the learners' error."""
         held_out = self.judged(measure, oracles.predictions[measure.target])
-        scored = self.compare(measure, held_out)
         if self.mode != "guarded":
-            return scored
-        cohort = self.cohort
+            return self.compare(measure, held_out)
+        cohort, plan = self.cohort, self.plan
         observed = self.observed(measure)
+        target = self.target(measure.target)
+        weight = cohort.weight * oracles.trained
 
         def judge(predictions: Array, plan: Evaluation) -> Array:
             judged = self.judged(measure, predictions)
             return plan.averaged(plan.values(measure.function, cohort.weight, judged, observed))
 
+        # The training subjects' predictions come first, and then make room for influence values.
+        seen = self.judged(measure, oracles.seen[measure.target])
+        seen_values = plan.averaged(plan.values(measure.function, cohort.weight, seen, observed))
+        variance = instability(
+            self.sets, held_out, seen, cohort.weight / weight.sum(), cohort.count
+        )
+        is_honest: Array = np.ones(len(target), bool)
+        if oracles.may_memorise:
+            is_honest = ~memorises(held_out, seen, target, cohort.weight, oracles.trained)
+        del seen
+        scored = self.compare(measure, held_out)
+        comparison = scored.comparison
+
         # A fitted predictor's held-out score falls short of the best one's by about as much as its
         # score on its own training subjects overshoots it, unless it memorises them.
-        plan = self.plan
-        comparison = scored.comparison
-        target = self.target(measure.target)
-        seen = self.judged(measure, oracles.seen[measure.target])
-        shortfall = (judge(seen, plan) - scored.unadjusted) / (2 * oracles.trained)
-        if oracles.may_memorise:
-            shortfall *= ~memorises(held_out, seen, target, cohort.weight, oracles.trained)[:, None]
+        shortfall = is_honest[:, None] * (seen_values - scored.unadjusted) / (2 * oracles.trained)
         large_shortfall = shortfall[:, plan.large]
         small_shortfall = shortfall[:, plan.small]
 
-        weight = cohort.weight * oracles.trained
         if plan.shares is not None:
             # For Shapley shares, what could go unnoticed is judged beside all the other groups.
             left_out = self.sets._replace(shares=None)
@@ -187,9 +194,6 @@ class Scoring:
             # it at all. A clear marker's gain, scaled down, keeps the interval from closing.
             gain, explained = marker_gain(*marker_inputs, least_share=_CLEAR_MARKER)
             unnoticed = namespace(gain).maximum(unnoticed, gain * ratio(squared_error, explained))
-        variance = instability(
-            self.sets, held_out, seen, cohort.weight / weight.sum(), cohort.count
-        )
         with_allowance = comparison._replace(
             large=comparison.large + large_shortfall,
             small=comparison.small + small_shortfall,

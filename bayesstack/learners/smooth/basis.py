@@ -236,13 +236,13 @@ def _columns(basis: Basis, values: Array, *, last: int) -> Array:
     xp = namespace(basis, values)
     source, shape = basis.source, basis.shape
     size = len(basis.shape)
-    is_one = xp.broadcast_to((xp.arange(size) == 0)[:, None], (size, len(values)))
+    is_one = xp.arange(size) == 0
     if not (len(basis.transformed_columns) and values.shape[1]):
-        return is_one.astype(float)
+        return xp.broadcast_to(is_one[:, None], (size, len(values))).astype(float)
     # The basis may have room for more features than there are.
     by_feature = basis.centre, basis.scale, basis.knots, basis.scores
     centre, scale, knots, scores = take(by_feature, slice(values.shape[1]))
-    table = [((values - centre) / scale).T]
+    table = [xp.asarray(((values - centre) / scale).T).copy()]  # A copy has each row together.
     if last >= SCORE and basis.knots.size:
         transformed = over(lambda feature: xp.interp(*feature), (table[0], knots, scores))
         table += [transformed, (transformed**2 - 1) / 2**0.5]
@@ -252,5 +252,7 @@ def _columns(basis: Basis, values: Array, *, last: int) -> Array:
             for _ in range(last - WAVE):  # Chebyshev's recurrence avoids further calls of cos.
                 waves.append(2 * first_cosine * waves[-1] - waves[-2])
             table += waves[1:]
-    columns = xp.stack(table)[(shape - RAW).clip(0), source]
-    return xp.where(shape[:, None] >= RAW, columns, is_one)
+    # The last two rows are the constant and the padding.
+    rows = xp.concatenate([*table, xp.ones_like(table[0][:1]), xp.zeros_like(table[0][:1])])
+    constants = len(rows) - 1 - is_one
+    return rows[xp.where(shape >= RAW, (shape - RAW) * values.shape[1] + source, constants)]
