@@ -22,6 +22,8 @@ from bayesstack.progress import steps
 # A function is taken to hold about this many numbers for each one that it is given. Raising it
 # makes an accelerator take fewer items at once.
 _WORKING_COPIES = 16
+# A mean takes up to this many items under one ``vmap``, so that posterior draws share their design.
+_AVERAGED_AT_ONCE = 20
 
 
 def cond[T](condition: Any, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
@@ -164,8 +166,12 @@ def with_zeros[T](results: Iterable[T], wanted: np.ndarray) -> T:
 
 
 def mean_over(function: Callable[[Array], jax.Array], items: Array) -> jax.Array:
-    """Average a traceable function over items, holding one result at a time."""
+    """Average a traceable function over items, holding a few results at a time."""
     shape = jax.eval_shape(function, items[0])
     zero = jnp.zeros(shape.shape, shape.dtype)
-    total, _ = lax.scan(lambda total, item: (total + function(item), None), zero, items)
-    return total / len(items)
+    batches = items.reshape(-1, math.gcd(len(items), _AVERAGED_AT_ONCE))
+
+    def add(total: jax.Array, batch: Array) -> tuple[jax.Array, None]:
+        return total + jax.vmap(function)(batch).sum(0), None
+
+    return lax.scan(add, zero, batches)[0] / len(items)

@@ -280,7 +280,7 @@ class Debiaser:
         """Debias these rows under each of these folds' curves. The results lead with the folds."""
         curves_of_fold = self.curves_at(self.cohort.features[rows], rows)
         shared = curves_of_fold, take(self.follow, rows), self.grid
-        brief = len(folds) * len(rows) <= runtime.BRIEF_ROWS and not self.over_draws
+        brief = len(folds) * len(self.cohort) <= runtime.BRIEF_ROWS and not self.over_draws
         return map_over(_debias, folds, *shared, brief=brief, rows=len(rows), whole=whole)
 
     def run(self, whole: bool, training: bool) -> Debiased:

@@ -20,7 +20,7 @@ from bayesstack.core.curves import product_integral
 from bayesstack.core.sample import Features
 from bayesstack.learners.posterior_fit import PosteriorFit
 from bayesstack.progress import steps
-from bayesstack.survival.stacked.regressions import Reading
+from bayesstack.survival.stacked import local_stacking
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 
 # The draws under one ``vmap`` share a design. These limit its draws x subjects x steps, and its
@@ -100,11 +100,9 @@ class ChosenStrata:
 
     def __call__(self, draw: Array) -> Array:
         """Return the chance of no exit in those strata, without evaluating the others."""
-        parts, count = take(self.readings, self.strata)
-        log_odds = jax.vmap(Reading.log_odds)(
-            parts, jax.lax.map(partial(self.predict, draw), self.strata)
-        )
-        cumulative = (count[:, None] * jax.nn.softplus(log_odds)).sum(0)
+        deviations = jax.lax.map(partial(self.predict, draw), self.strata)
+        readings = take(self.readings, self.strata)
+        cumulative = local_stacking.cumulative_hazards(deviations, readings).sum(0)
         return product_integral(jnp.where(self.counted, cumulative, 0), "exp")
 
 

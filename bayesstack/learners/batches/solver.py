@@ -44,7 +44,7 @@ class Fit(Protocol):
 
 def predict_some(fitted: Fit, features: Features, rows: Array, fits: np.ndarray) -> Array:
     """Return the predictions of the fits that are numbered in ``fits``, for one chunk of rows."""
-    brief = len(fits) * len(rows) <= runtime.BRIEF_ROWS
+    brief = len(fits) * len(features) <= runtime.BRIEF_ROWS
     return map_over(call, fits, fitted.at(features[rows]), brief=brief, rows=len(rows))
 
 
