@@ -166,10 +166,12 @@ def with_zeros[T](results: Iterable[T], wanted: np.ndarray) -> T:
 
 
 def mean_over(function: Callable[[Array], jax.Array], items: Array) -> jax.Array:
-    """Average a traceable function over items, holding a few results at a time."""
+    """Average a traced function over items, holding at most half a chunk of results at once."""
     shape = jax.eval_shape(function, items[0])
     zero = jnp.zeros(shape.shape, shape.dtype)
-    batches = items.reshape(-1, math.gcd(len(items), _AVERAGED_AT_ONCE))
+    most = min(_AVERAGED_AT_ONCE, runtime.chunk_numbers() // (2 * max(zero.size, 1)))
+    batch_size = max((k for k in range(1, most + 1) if len(items) % k == 0), default=1)
+    batches = items.reshape(-1, batch_size)
 
     def add(total: jax.Array, batch: Array) -> tuple[jax.Array, None]:
         return total + jax.vmap(function)(batch).sum(0), None

@@ -155,7 +155,8 @@ def _among_threads(
     singly = count <= _FEW_ITEMS and not runtime.is_accelerator()
     items, part_size = _in_parts(items, count if singly else runtime.threads(count))
     batches = [take(items, slice(start, start + part_size)) for start in range(0, count, part_size)]
-    program = program_for(mapped, arguments=(batches[0], shared), one_core=len(batches) > 1)
+    one_core = len(batches) >= runtime.cores()
+    program = program_for(mapped, arguments=(batches[0], shared), one_core=one_core)
     jobs = [lambda batch=batch: jax.block_until_ready(program(batch, shared)) for batch in batches]
     return list(in_threads(jobs, runtime.threads(len(jobs))))
 
@@ -226,7 +227,8 @@ def each(
         shared = _to_device(shared)
         bound = functools.partial(function, **static)
         identity, arguments = (function, *static.items()), (first_item, *shared)
-        program = _program(bound, identity, arguments, brief, one_core=mask.size > 1)
+        one_core = mask.size >= runtime.cores()
+        program = _program(bound, identity, arguments, brief, one_core=one_core)
         jobs = [lambda make=make: to_host(program(make(), *shared)) for make in items]
         return with_zeros(in_threads(jobs, runtime.threads(len(items))), mask)
 

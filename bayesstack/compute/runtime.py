@@ -131,7 +131,7 @@ def compiler_options(brief: bool = False, one_core: bool = False) -> dict[str, A
     Args:
         brief: Whether the work takes milliseconds, so that optimising the machine code would cost
             more than it saves.
-        one_core: Whether each call is one of several that run side by side. Dividing its steps
+        one_core: Whether enough calls run side by side to fill the cores. Dividing a call's steps
             among the cores would then only add waiting.
     """
     options: dict[str, Any] = {}
