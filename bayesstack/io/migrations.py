@@ -97,12 +97,10 @@ def _level_tail(fields: Fields) -> Fields:
     return fields | {"tail": "flat"}
 
 
-def _every_step(fields: Fields) -> Fields:
-    """Keep stacking's predictions as they were up to version 4, when none was interpolated."""
-    return _level_tail(fields) | ({"may_interpolate_": False} if "curves_" in fields else {})
-
-
-_OTHER_CURVE_ESTIMATORS = "cox_net", "cox_net_cv", "deep_hit", "deep_surv", "kaplan_meier"
+_CURVE_ESTIMATORS = (
+    "cox_net", "cox_net_cv", "deep_hit", "deep_surv", "global_stacking", "kaplan_meier",
+    "local_stacking",
+)  # fmt: skip
 
 # For each version and record name, this has the function that updates the fields by one version.
 _STEPS: dict[int, dict[str, Callable[[Fields], Fields]]] = {
@@ -131,9 +129,7 @@ _STEPS: dict[int, dict[str, Callable[[Fields], Fields]]] = {
         # Every learner was checked for memorising.
         "oracle_fit": lambda fields: fields | {"may_memorise": True},
         "shares": lambda fields: fields | {"alone": None},
-        "global_stacking": _every_step,
-        "local_stacking": _every_step,
-        **dict.fromkeys(_OTHER_CURVE_ESTIMATORS, _level_tail),
+        **dict.fromkeys(_CURVE_ESTIMATORS, _level_tail),
     },
 }
 

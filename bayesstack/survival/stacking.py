@@ -62,6 +62,7 @@ class Stacking(PosteriorCurves):
     _method: ClassVar[str]
     _judges_evidence = True
     episodes_ = False
+    may_interpolate_ = False  # A model from an earlier file has no value of its own.
     form = "product"
     learner: Any
     bin_size: float | None

@@ -6,6 +6,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 import bayesstack as bs
+from bayesstack.compute import programs
 from bayesstack.learners import MLP, Linear
 
 TIMES = [1000, 2000]
@@ -98,11 +99,12 @@ def test_a_second_call_or_a_similar_cohort_compiles_nothing(gbsg, gbsg_result, c
     assert compilations == []
 
 
-def test_compilations_do_not_grow_with_groups_or_times(compilations):
+def test_compilations_do_not_grow_with_groups_or_times(compilations, monkeypatch):
     X, y = bs.datasets.make_lognormal(200, 20)
     counts = []
     for options in ({"groups": ["x1"], "times": [0.5]}, {"times": [0.3, 0.5, 0.7, 0.9]}):
         jax.clear_caches()
+        monkeypatch.setattr(programs, "_KEPT", type(programs._KEPT)())
         compilations.clear()
         bs.vim(X, y, nuisance=bs.GlobalStacking(Linear()), oracle=Linear(), **options)
         counts.append(len(compilations))

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import bayesstack as bs
-from bayesstack.io.migrations import migrated
 
 
 @pytest.fixture(scope="module", params=["plain", "late entry", "local"])
@@ -44,6 +43,10 @@ def test_a_prediction_depends_on_neither_the_other_subjects_nor_the_other_times(
     np.testing.assert_allclose(traced, whole[:2], atol=1e-12)
 
 
-def test_a_model_from_an_earlier_format_is_not_interpolated():
-    assert migrated("global_stacking", {"curves_": None}, 4)["may_interpolate_"] is False
-    assert "may_interpolate_" not in migrated("global_stacking", {}, 4)
+def test_a_model_from_an_earlier_file_is_not_interpolated(fitted, tmp_path):
+    model, exact, X = fitted
+    earlier = copy.copy(model)
+    del earlier.may_interpolate_
+    for name, saved, expected in [("earlier", earlier, exact), ("now", model, model)]:
+        bs.save(saved, tmp_path / name)
+        np.testing.assert_array_equal(bs.load(tmp_path / name).predict(X), expected.predict(X))

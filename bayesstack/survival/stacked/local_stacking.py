@@ -30,7 +30,7 @@ from bayesstack.survival.stacked.regressions import (
 # so that rounding error leaves no exposure in the next interval.
 _WHOLE_DOUBLE = 1e-9
 _WHOLE_SINGLE = 1e-5
-# Log odds are capped here so that their exponential is finite. Beyond it the hazard is 1 anyway.
+# Log odds are capped here so that their exponential is finite. Beyond it they equal their softplus.
 _MOST_LOG_ODDS = 80
 
 type Readings = tuple[Reading, Array]
@@ -114,5 +114,6 @@ def cumulative_hazards(deviations: Array, readings: Readings) -> Array:
     # With the subjects last, each time's work is on whole vectors, which is five times as quick.
     log_odds = apart(jax.vmap(Reading.log_odds)(parts, deviations).swapaxes(1, 2))
     # The log1p of an exponential is a softplus, and is several times quicker than JAX's.
-    by_time = count[..., None] * jnp.log1p(jnp.exp(jnp.minimum(log_odds, _MOST_LOG_ODDS)))
+    softplus = jnp.log1p(jnp.exp(jnp.minimum(log_odds, _MOST_LOG_ODDS)))
+    by_time = count[..., None] * jnp.where(log_odds > _MOST_LOG_ODDS, log_odds, softplus)
     return by_time.swapaxes(1, 2)
