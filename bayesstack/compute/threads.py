@@ -55,7 +55,8 @@ def on_all_cores[T](jobs: Sequence[Callable[[], T]]) -> list[T]:
 
     The first runs alone. If it calls ``note_outside_code``, the others take turns too.
     """
-    with _OUTSIDE_CODE.set(noted := []):
+    noted: list[bool] = []
+    with _OUTSIDE_CODE.set(noted):
         first = jobs[0]()
     if noted:
         note_outside_code()

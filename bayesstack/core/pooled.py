@@ -426,9 +426,8 @@ def fit_pooled(
                 block = values.reshape(-1, *values.shape[2:])[k]
                 return lax.dynamic_slice_in_dim(block, start, piece, -1)
 
-            matrix, sums = _moments(
-                coefficients, *jax.tree.map(piece_of, (columns, spans)), terms, knots
-            )
+            rows, row_spans = jax.tree.map(piece_of, (columns, spans))
+            matrix, sums = _moments(coefficients, rows, row_spans, terms, knots)
             matrix += total[0][k % n_folds]
             blocks = lax.dynamic_update_index_in_dim(total[0], matrix, k % n_folds, 0)
             return blocks, total[1] + sums
