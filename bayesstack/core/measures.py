@@ -27,12 +27,26 @@ type MeasureFunction = Callable[[Array, Array, Array], Array | Fraction]
 _LEAST_RISK = 1e-6
 
 
+def _dense_ranks(values: Vector) -> Array:
+    """Number the distinct values from 0 upward, and return each subject's number.
+
+    XLA sorts integers three times as quickly as floats, so the floats' bits are sorted. Those are
+    in the floats' order, except among negative numbers, where they are reversed.
+    """
+    values = jnp.where(values == 0, 0.0, values)  # Minus zero has bits of its own.
+    bits = jax.lax.bitcast_convert_type(values, f"int{jnp.finfo(values.dtype).bits}")
+    keys = jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
+    keys, order = jax.lax.sort((keys, jnp.arange(len(keys), dtype=jnp.int32)), is_stable=False)
+    ranks = jnp.cumsum(keys != jnp.append(keys[:1], keys[:-1]), dtype=jnp.int32)
+    return jnp.zeros_like(ranks).at[order].set(ranks, unique_indices=True)
+
+
 def _ranked_pairs(prediction: Vector, cases: Array, controls: Array) -> Fraction:
     """Return the weight of the concordant case-control pairs, and that of all such pairs.
 
     Ties count half. A sort and a cumulative sum take the place of an n x n array.
     """
-    rank = jnp.searchsorted(jnp.sort(prediction, stable=False), prediction)
+    rank = _dense_ranks(prediction)
     tied = jnp.zeros_like(controls).at[rank].add(controls)
     below = jnp.cumsum(tied, axis=0) - tied / 2
     return (cases * below[rank]).sum(), (cases.sum(0) * controls.sum(0)).sum()

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from bayesstack.compute.arrays import Array, Tree, namespace
+from bayesstack.compute.arrays import Array, Tree, apart, is_traced, namespace
 
 # Bisection takes this many steps, each of which gains one bit. A float64 has 53.
 _HALVINGS = 60
@@ -32,6 +32,15 @@ def ratio(numerator: Any, denominator: Any) -> Any:
     xp = namespace(numerator, denominator)
     positive = denominator > 0
     return xp.where(positive, numerator / xp.where(positive, denominator, 1), 0)
+
+
+def inner(few: Array, many: Array) -> Array:
+    """Return ``few @ many.T``, where ``few`` has only a row or so for each outcome.
+
+    XLA rearranges the right factor before it multiplies. That takes longer than the product itself,
+    unless the right factor is the small one.
+    """
+    return apart(many @ few.T).T if is_traced(few, many) else few @ many.T
 
 
 def special(*like: Tree) -> Any:

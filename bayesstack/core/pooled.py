@@ -408,23 +408,24 @@ def fit_pooled(
     )
     n_solves = 1 if n_folds == 1 else n_folds + 1
 
-    with_weight: Array = jnp.arange(n_folds)
-    n_blocks: Array | int = n_folds
-    if len(columns) > 1:  # A block is one fold of one chunk. Those with no weight are skipped.
-        used = listed(spans.weight.any(2).ravel(), len(columns) * n_folds)
-        with_weight, n_blocks = used.positions, used.number
+    # The rows are summed a piece at a time. In a large cohort, pieces with no weight are skipped.
     piece = runtime.rows_at_once(columns.shape[-1])
-    n_pieces = columns.shape[-1] // piece
+    pieces_a_block = columns.shape[-1] // piece
+    has_weight = spans.weight.reshape(-1, piece).any(1)
+    pieces: Array = jnp.arange(len(has_weight))
+    n_pieces: Array | int = len(has_weight)
+    if len(columns) > 1:
+        pieces, n_pieces = listed(has_weight, len(has_weight)).positions, has_weight.sum()
 
     def moments(coefficients: Array) -> tuple[Array, Array]:
         """Return each fold's Gauss-Newton matrix, and the sums of ``_moments`` over all folds."""
 
         def add(number: Array, total: tuple[Array, Array]) -> tuple[Array, Array]:
-            k, start = with_weight[number // n_pieces], number % n_pieces * piece
+            k, place = jnp.divmod(pieces[number], pieces_a_block)  # A block is a chunk's fold.
 
             def piece_of(values: Array) -> Array:
                 block = values.reshape(-1, *values.shape[2:])[k]
-                return lax.dynamic_slice_in_dim(block, start, piece, -1)
+                return lax.dynamic_slice_in_dim(block, place * piece, piece, -1)
 
             rows, row_spans = jax.tree.map(piece_of, (columns, spans))
             matrix, sums = _moments(coefficients, rows, row_spans, terms, knots)
@@ -433,7 +434,7 @@ def fit_pooled(
             return blocks, total[1] + sums
 
         zero = jnp.zeros((n_folds, size, size + 1), dtype), jnp.zeros(1 + 2 * TRENDS, dtype)
-        return lax.fori_loop(0, n_blocks * n_pieces, add, zero)
+        return lax.fori_loop(0, n_pieces, add, zero)
 
     def iterate(state: _Descent) -> _Descent:
         blocks, sums = moments(state.trial)

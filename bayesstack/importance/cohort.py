@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bayesstack.compute.arrays import Array, distinct, is_traced, namespace, put
+from bayesstack.compute.arrays import Array, distinct, is_traced, namespace
 from bayesstack.core.sample import Sample, Survival
 from bayesstack.importance.predictiveness.shares import ShapleyTerms
 
@@ -117,24 +117,19 @@ class Cohort(Sample):
         return float(self.weight[self.trained].sum() / self.weight.sum())
 
     def seen_by(self) -> Array:
-        """Return, for each subject, a fold whose model was trained on that subject.
-
-        That is the next fold for a training row. Any other row gets its own fold.
-        """
-        return put(self.folds, self.trained, (self.folds[self.trained] + 1) % self.count)
+        """Return, for each training row, a fold whose model was trained on it: the next fold."""
+        return (self.folds[self.trained] + 1) % self.count
 
     def held_out_and_seen(
         self, predict: Callable[[np.ndarray, Array], Array]
     ) -> tuple[Array, Array]:
-        """Return held-out and in-sample predictions, each as output x subject.
+        """Return held-out and in-sample predictions, each with subjects as its last axis.
 
-        The first are from each subject's own fold, and the second from the fold that ``seen_by``
-        names. ``predict`` takes some row numbers, and the fold that is to predict each.
+        The first are for every subject, from its own fold. The second are for the training rows,
+        from the fold that ``seen_by`` names. ``predict`` takes some row numbers, and the fold that
+        is to predict each.
         """
-        rows = self.trained
-        held_out = predict(np.arange(len(self)), self.folds)
-        seen = predict(rows, self.seen_by()[rows])
-        return held_out, put(held_out, np.s_[:, rows], seen)
+        return predict(np.arange(len(self)), self.folds), predict(self.trained, self.seen_by())
 
 
 class FeatureSets(NamedTuple):

@@ -171,5 +171,6 @@ def fit_oracles(
     # The default curves learn from all of follow-up, so their own risks are the best first
     # regression. Any other curves may be crude, so with those the pseudo-outcomes are regressed.
     if (hazards := default_hazards(curves)) is not None:
+        cohort.release_training()
         return regressions.by_hazards(hazards, landmarks)
     return regressions.by_default_library()

@@ -126,8 +126,8 @@ _STEPS: dict[int, dict[str, Callable[[Fields], Fields]]] = {
         "program": _first_priors,
     },
     4: {
-        # Every learner was checked for memorising.
-        "oracle_fit": lambda fields: fields | {"may_memorise": True},
+        # Every learner was checked for memorising, and every subject had in-sample predictions.
+        "oracle_fit": lambda fields: fields | {"may_memorise": True, "rows": None},
         "shares": lambda fields: fields | {"alone": None},
         **dict.fromkeys(_CURVE_ESTIMATORS, _level_tail),
     },

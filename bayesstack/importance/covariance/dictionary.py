@@ -97,7 +97,9 @@ class Dictionary:
         component_count = min(int(size / _SUBJECTS_PER_COMPONENT) + 1, _MOST_COMPONENTS) * (
             len(basis.transformed_columns) > max(size / 2, 1)
         )
-        arrays = basis, basis.columns(values), sample.features.owner, weight, size
+        # The constant and the padding become rows of zeros.
+        rows = standardise(basis.columns(values), weight)
+        arrays = basis, rows, sample.features.owner, weight, size
         return _dictionary(*arrays, components=int(component_count), each=2 + curves)
 
     def functions_of(self, columns: Array) -> Array:
@@ -154,12 +156,10 @@ def _principal_components(rows: Array, count: int) -> Array:
 
 
 def _dictionary(
-    basis: Basis, columns: Array, owner: Array, weight: Array, size: Array, **static: int
+    basis: Basis, rows: Array, owner: Array, weight: Array, size: Array, **static: int
 ) -> Dictionary:
-    xp = namespace(columns)
-    real = basis.shape >= RAW
-    rows = standardise(columns, weight) * real[:, None]
-    source = xp.where(real, basis.source, -1)
+    xp = namespace(rows)
+    source = xp.where(basis.shape >= RAW, basis.source, -1)
     trends = rows[basis.transformed_columns]
     loadings = None
     if static["components"]:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from bayesstack.compute.arrays import Array
+from bayesstack.compute.arrays import Array, put
 from bayesstack.errors import InputError, listing
 from bayesstack.importance.inputs.comparisons import Comparisons
 
@@ -25,10 +25,10 @@ class OracleFit:
     Attributes:
         predictions: The held-out predictions, from the fit without the subject's fold.
         learners: The table of the learners' weights in each regression.
-        seen: The predictions of a fit that was trained on the subject. For a subject on whom none
-            was trained, they are the held-out ones.
+        seen: For each of ``rows``, the predictions of a fit that was trained on it.
         trained: The weighted share of subjects on whom fits were trained.
         may_memorise: Whether the learner could reproduce its training outcomes.
+        rows: The subjects on whom fits were trained, or ``None`` if ``seen`` has every subject.
     """
 
     predictions: dict[str, Array]
@@ -36,6 +36,13 @@ class OracleFit:
     seen: dict[str, Array]
     trained: float
     may_memorise: bool
+    rows: np.ndarray | None = None
+
+    def in_sample(self, target: str) -> Array:
+        """Return ``seen`` for every subject. Those that no fit saw keep their held-out values."""
+        if self.rows is None:
+            return self.seen[target]
+        return put(self.predictions[target], np.s_[..., self.rows], self.seen[target])
 
 
 @dataclass(frozen=True)

@@ -199,4 +199,6 @@ class SetRegressions:
             held_out, seen = (p | {"ranking": -p["restricted_mean"]} for p in (held_out, seen))
         tables = {name: weight_table(e) for name, e in ensembles.items() if not is_traced(e)}
         learners = one_table(tables, "regression")
-        return OracleFit(held_out, learners, seen, self.cohort.trained_share, may_memorise)
+        cohort = self.cohort
+        rows = cohort.trained if len(cohort.trained) < len(cohort) else None
+        return OracleFit(held_out, learners, seen, cohort.trained_share, may_memorise, rows)

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesstack.compute.arrays import Array
 from bayesstack.core.gram import forward_select, solve_positive
-from bayesstack.core.numbers import ratio, standardisation
+from bayesstack.core.numbers import inner, ratio, standardisation
 from bayesstack.core.pooled import Terms
 from bayesstack.learners.ensembles.super_learner import INTERACTIONS
 from bayesstack.learners.smooth.basis import Basis
@@ -90,7 +90,7 @@ class SmoothFit(NamedTuple):
         def select(moment: Array) -> Array:
             return forward_select(gram, moment, prior, 1.0, weight.sum(), steps=_MAIN_EFFECTS)
 
-        return cls(terms, means, jax.vmap(select)((target * weight) @ design.T))
+        return cls(terms, means, jax.vmap(select)(inner(target * weight, design)))
 
     def __call__(self, columns: Array) -> Array:
         """Return predictions as output x subject, from the basis's columns."""

@@ -150,9 +150,8 @@ class Scoring:
 
     def estimate(self, measure: Measure, oracles: OracleFit) -> Scored:
         """Score the oracles' predictions. Guarded inference also allows for the learners' error."""
-        held_out = self.judged(measure, oracles.predictions[measure.target])
         if self.mode != "guarded":
-            return self.compare(measure, held_out)
+            return self.compare(measure, self.judged(measure, oracles.predictions[measure.target]))
         cohort, plan = self.cohort, self.plan
         observed = self.observed(measure)
         target = self.target(measure.target)
@@ -163,7 +162,8 @@ class Scoring:
             return plan.averaged(plan.values(measure.function, cohort.weight, judged, observed))
 
         # The training subjects' predictions come first, and then make room for influence values.
-        seen = self.judged(measure, oracles.seen[measure.target])
+        seen = self.judged(measure, oracles.in_sample(measure.target))
+        held_out = self.judged(measure, oracles.predictions[measure.target])
         seen_values = plan.averaged(plan.values(measure.function, cohort.weight, seen, observed))
         variance = instability(
             self.sets, held_out, seen, cohort.weight / weight.sum(), cohort.count

@@ -18,8 +18,8 @@ from bayesstack.core.streams import Stream
 from bayesstack.errors import InputError
 from bayesstack.learners.batches.problems import PooledProblem, Problem
 
-# This many leading chunks stay in random order, because screening and the Super Learner's weights
-# may read them as a sample of the cohort.
+# This many leading chunks keep their random subjects, because screening and the Super Learner's
+# weights may read them as a sample of the cohort.
 _RANDOM_CHUNKS = 2
 # The next two save time in a large cohort, as the "validation" trial of benchmarks/ablation.py
 # shows. From this many chunks, one fit without the first chunk replaces a fit for each inner fold.
@@ -68,14 +68,12 @@ class Layout(NamedTuple):
             order = shuffled_rows(Stream.LAYOUT.generator(sample.seed), len(order), sample.cluster)
         rows, real = side_by_side(fold_numbers[order], n_folds, chunks * width)
         rows = order[rows]
-        if chunks > _RANDOM_CHUNKS and isinstance(weights := problem.fit_weights, np.ndarray):
-            # Subjects who are in the same fits go together, so that a fit can skip whole blocks.
+        if chunks > 1 and isinstance(weights := problem.fit_weights, np.ndarray):
+            # Subjects who are in the same fits go together, so that a fit can skip runs of them.
             pattern = np.unique(np.packbits(weights > 0, axis=0), axis=1, return_inverse=True)[1]
-            later_chunks = np.s_[:, _RANDOM_CHUNKS * width :]
-            keys = np.where(real, pattern.ravel()[rows], len(sample))[later_chunks]
-            rows[later_chunks] = np.take_along_axis(
-                rows[later_chunks], np.argsort(keys, stable=True), 1
-            )
+            stretch = np.minimum(np.arange(chunks * width) // width, _RANDOM_CHUNKS)
+            keys = pattern.ravel()[rows], np.broadcast_to(stretch, rows.shape), ~real
+            rows = np.take_along_axis(rows, np.lexsort(keys), 1)
         parts = rows, real
         return cls(*(a.reshape(-1, chunks, width).swapaxes(0, 1) for a in parts))
 

@@ -6,6 +6,7 @@ take their inputs from one.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -51,6 +52,8 @@ Without it, a rare indicator would have very large standardised values.
 _COLUMN_STEP = 16
 # A small cohort's basis has room for at least this many, which is about a dozen features' worth.
 _FEWEST_SHARED_COLUMNS = 96
+# NumPy evaluates a basis for so many rows at a time, whose working copies then stay in the cache.
+_ROWS_AT_ONCE = 1024
 # Normal scores are interpolated between the quantiles at these levels.
 _LEVELS = tuple(ndtr(np.linspace(-3, 3, 25)))
 # A feature gets a normal score if its absolute skewness or its kurtosis is above these. Raising
@@ -228,7 +231,14 @@ class Basis:
 
     def columns(self, values: Array) -> Array:
         """Evaluate the basis at some subjects' features, as column x subject."""
-        return _columns(self, values, last=room(self.shape.max(), max(_CURVES)))
+        evaluate = partial(_columns, self, last=room(self.shape.max(), max(_CURVES)))
+        if namespace(self, values) is not np or len(values) <= _ROWS_AT_ONCE:
+            return evaluate(values)
+        columns = np.empty((len(self.shape), len(values)))
+        for start in range(0, len(values), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            columns[:, rows] = evaluate(values[rows])
+        return columns
 
 
 def _columns(basis: Basis, values: Array, *, last: int) -> Array:

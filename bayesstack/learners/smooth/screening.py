@@ -24,7 +24,7 @@ from bayesstack.compute.arrays import (
     strongest,
 )
 from bayesstack.compute.control import over
-from bayesstack.core.numbers import by_precision
+from bayesstack.core.numbers import by_precision, inner
 from bayesstack.core.pooled import Terms
 from bayesstack.learners.smooth.basis import MOST_CURVES, PADDING, RAW, SCORE, SQUARE, WAVE, Basis
 
@@ -227,15 +227,15 @@ def _main_effects(basis: Basis, rows: Array, targets: Array, weight: Array) -> t
     weights.
     """
     xp = namespace(rows)
-    norms = (rows**2).sum(1)
+    norms = xp.vecdot(rows, rows)
     real = basis.shape != PADDING
-    marginal = _strength(targets @ rows.T, norms, targets, weight)
+    marginal = _strength(inner(targets, rows), norms, targets, weight)
     best = _best(marginal, real, _LEADING, (weight.sum() + 0.01) // _SUBJECTS_A_LEADING_TERM)
     lead = xp.vstack([rows[:1], Picked(best.positions, best.positions > 0).gather(rows)])
     gram = lead @ lead.T
     gram = gram + xp.diag(by_precision(gram, 1e-6, 1e-4) * xp.diagonal(gram) + 1e-9)
     residual = targets - xp.linalg.solve(gram, lead @ targets.T).T @ lead
-    return xp.maximum(marginal, _strength(residual @ rows.T, norms, residual, weight)), residual
+    return xp.maximum(marginal, _strength(inner(residual, rows), norms, residual, weight)), residual
 
 
 def _supported_products(columns: Array, weight: Array) -> Array:

@@ -64,6 +64,8 @@ _STEPS_A_COLUMN = 2
 _STEP_MULTIPLE = 8
 # In a large cohort, a candidate gets a narrower program if it may use at most one term in so many.
 _NARROWING = 3
+# With fewer chunks of rows than this, compiling that program would take longer than it saves.
+_NARROWED_CHUNKS = 8
 
 
 def _basis_of(sample: Sample, curves: int, scores: bool) -> Basis:
@@ -248,7 +250,7 @@ def _pooled_terms(prepared: _Prepared, problem: PooledProblem, layout: Layout) -
     n_terms = prepared.terms.left.shape[1]
     shape = prepared.priors.cost.shape[:2]
     fit_some = partial(each, _fit_pooled, item_of, shape, prepared.columns, steps=prepared.steps)
-    if not is_traced(prepared.columns, prepared.priors) and len(layout.rows) > 1:
+    if not is_traced(prepared.columns, prepared.priors) and len(layout.rows) >= _NARROWED_CHUNKS:
         # In a large cohort, candidates with few terms are worth a program of their own.
         counts = np.isfinite(prepared.priors.cost)[..., :n_terms].sum(2)
         widths = np.where(counts <= n_terms // _NARROWING, n_terms // _NARROWING, n_terms)

@@ -22,6 +22,9 @@ from bayesstack.learners.batches.solver import Ensemble
 from bayesstack.survival.stacked import local_stacking
 from bayesstack.survival.stacked.stacker import Stacker
 
+# A cumulative hazard of this size leaves no survivors. Infinity would give NaN when times zero.
+_CERTAIN = 1000.0
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -90,7 +93,8 @@ class Hazards:
         matrix = xp.concatenate([cell_weights[target] for target in targets])
         readings = take(local_stacking.readings(table, self.knots, grid), slice(-1))
         causes = self.ensembles[:-1]
-        return lambda features: HazardRisks(readings, matrix, [e.at(features) for e in causes])
+        kind = OneCauseRisks if len(causes) == 1 and targets == ("mean",) else HazardRisks
+        return lambda features: kind(readings, matrix, [e.at(features) for e in causes])
 
 
 @predictor
@@ -120,3 +124,14 @@ class HazardRisks:
         hazards = local_stacking.hazards(deviations, self.readings)
         survival = product_integral(1 - (1 - hazards).prod(0))
         return self.matrix @ (just_before(survival) * hazards[0]).T
+
+
+@predictor
+class OneCauseRisks(HazardRisks):
+    """Risks that follow from the cumulative hazard alone, which needs no curve to be made."""
+
+    def __call__(self, fold: Array, visible: Array) -> Array:
+        """Return one fold's risks from the visible columns, as landmark x subject."""
+        deviations = self.predict[0](fold, visible)[None]
+        by_cell = local_stacking.cumulative_hazards(deviations, self.readings).swapaxes(1, 2)[0]
+        return -jnp.expm1(-self.matrix @ jnp.minimum(by_cell, _CERTAIN))
