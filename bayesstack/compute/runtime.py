@@ -6,9 +6,11 @@ alone. Users choose the floating-point type with ``precision``.
 """
 
 import contextvars
+import ctypes
 import functools
 import math
 import os
+import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -162,6 +164,15 @@ def threads(count: int) -> int:
 def device_memory() -> int:
     """Return an accelerator's memory in bytes, or 0 for a CPU."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+
+
+def return_freed_memory() -> None:
+    """Have glibc give back the memory that threads have freed, which it otherwise keeps for them.
+
+    After the fits to a million subjects, that is half a gigabyte.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def chunk_numbers() -> int:

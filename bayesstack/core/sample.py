@@ -26,6 +26,7 @@ class Features:
         names: The names of the user's features.
         labels: A label for each encoded column.
         redundant: A mask that marks a factor's first level where its other columns determine it.
+        evaluated: The columns of each basis that has been evaluated at these subjects.
     """
 
     values: Array
@@ -33,6 +34,7 @@ class Features:
     names: tuple[Hashable, ...]
     labels: tuple[str, ...]
     redundant: np.ndarray
+    evaluated: list[tuple[Any, Array]] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
     def unnamed(cls, values: Array, owner: np.ndarray | None = None) -> Self:

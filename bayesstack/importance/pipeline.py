@@ -132,6 +132,7 @@ def pipeline(
 
     # The tests do not need the gains, and run first because influence values take up memory.
     tests = _tests(analysis, repeats) if analysis.mode == "guarded" else None
+    runtime.return_freed_memory()
     with stage("Scoring"):
         gains = [
             [repeat.scoring.estimate(m, repeat.oracles) for m in analysis.measures]
@@ -182,6 +183,7 @@ def _oracles(
 def _scoring(analysis: Analysis, cohort: Cohort, debiased: Debiased | None) -> Scoring:
     """Prepare to judge predictions, once every model is fitted."""
     cohort.release_training()
+    runtime.return_freed_memory()
     return Scoring.prepare(
         cohort, analysis.sets, analysis.mode, analysis.grid, debiased, analysis.first_phase
     )

@@ -155,6 +155,8 @@ def _fields(value: Any) -> dict[str, Any]:
     if isinstance(value, tuple):
         return value._asdict()  # type: ignore[attr-defined]
     fields = dict(value if isinstance(value, dict) else vars(value))
+    if isinstance(value, Features):
+        del fields["evaluated"]
     if isinstance(fields.get("random_state"), jax.Array):
         fields["random_state"] = seed_number(fields["random_state"])
     model = value.model if isinstance(value, Program | learners.Bayesian) else None

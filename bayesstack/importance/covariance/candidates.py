@@ -95,10 +95,11 @@ def boxes(dictionary: Dictionary, trends: Picked, targets: Array) -> CandidateTe
     """
     xp = namespace(dictionary, targets)
     weight = dictionary.weight
-    values = dictionary.rows[trends.gather(dictionary.trends)]
+    functions = trends.gather(dictionary.trends)
     order = dictionary.order[trends.positions]
-    ranked = xp.take_along_axis(values, order, 1)
-    can_cut = xp.diff(ranked, append=-np.inf) > 0
+    can_cut = over(
+        lambda c: xp.diff(dictionary.rows[c[0]][c[1]], append=-np.inf) > 0, (functions, order)
+    )
     least_mass = (_LEAST_BOX - _ROUNDING) / dictionary.size
 
     def tree(target: Array) -> Array:
@@ -112,13 +113,20 @@ def boxes(dictionary: Dictionary, trends: Picked, targets: Array) -> CandidateTe
             node = waiting.argmax()
             node_weight = weight * nodes[node]
             total = node_weight.sum()
-            mass = node_weight[order].cumsum(1)
-            sums = (node_weight * (target - target @ node_weight / total))[order].cumsum(1)
-            allowed = can_cut & (mass >= least_mass) & (total - mass >= least_mass)
-            gains = total * sums**2 / xp.where(allowed, mass * (total - mass), np.inf)
-            column, place = xp.divmod(gains.argmax(), len(weight))
-            is_split = gains[column, place] * dictionary.size > _LEAST_CUT
-            below = values[column] <= ranked[column, place]
+            centred = node_weight * (target - target @ node_weight / total)
+
+            def best_cut(column: tuple[Array, Array]) -> tuple[Array, Array]:
+                """Return a column's greatest gain, and the last subject below that cut."""
+                ranked, allowed = column
+                mass, sums = node_weight[ranked].cumsum(), centred[ranked].cumsum()
+                allowed = allowed & (mass >= least_mass) & (total - mass >= least_mass)
+                gains = total * sums**2 / xp.where(allowed, mass * (total - mass), np.inf)
+                return gains.max(), ranked[gains.argmax()]
+
+            gains, last_below = over(best_cut, (order, can_cut))
+            values = dictionary.rows[functions[gains.argmax()]]
+            is_split = gains.max() * dictionary.size > _LEAST_CUT
+            below = values <= values[last_below[gains.argmax()]]
             children = 2 * node + np.array([1, 2])
             nodes = put(nodes, children, xp.stack([below, ~below]) & nodes[node] & is_split)
             return nodes, put(put(waiting, node, False), children, is_split & (children < NODES))

@@ -57,8 +57,6 @@ class Dictionary:
 
     Attributes:
         rows: The functions' values as function x subject, with rows of zeros as padding.
-        single: With NumPy, a float32 copy of ``rows``. That is precise enough for screening, whose
-            speed is limited by memory.
         source: The encoded column behind each function, or -1 for padding.
         owner: The feature behind each function. The levels of a category share one.
         is_bend: A mask of the functions that are bends.
@@ -73,7 +71,6 @@ class Dictionary:
     """
 
     rows: Array
-    single: Array | None
     source: Array
     owner: Array
     is_bend: Array
@@ -115,8 +112,7 @@ class Dictionary:
 
         The result is variable x function.
         """
-        rows = self.rows if self.single is None else self.single
-        return ((standardise(values, self.weight) * self.weight).astype(rows.dtype) @ rows.T) ** 2
+        return ((standardise(values, self.weight) * self.weight) @ self.rows.T) ** 2
 
     @property
     def most_linear(self) -> int:
@@ -166,7 +162,6 @@ def _dictionary(
         loadings = _principal_components(trends * xp.sqrt(weight), static["components"])
     return Dictionary(
         rows,
-        rows.astype(np.float32) if xp is np else None,
         source,
         take(owner, source),
         basis.shape == SQUARE,

@@ -202,7 +202,9 @@ class Residualiser(NamedTuple):
         batches = [candidates.shapes(dictionary, self.kept, strength)]
         batches += [candidates.boxes(dictionary, trends, leading)] if cuts else []
         batches += [candidates.links(standardise(fitted, dictionary.weight))]
-        ready = candidates.joined(batches), candidates.likely_products(dictionary, trends, leading)
+        singles = candidates.joined(batches)
+        del batches  # In a large cohort these copies are worth freeing.
+        ready = singles, candidates.likely_products(dictionary, trends, leading)
         batch_count = xp.where(is_first, len(ready), len(ready) + len(_CROSSED))
 
         def next_batch(state: _Trying) -> _Trying:

@@ -108,7 +108,8 @@ class Span(NamedTuple):
         shortlisted = (gains > _PROMISING * least_gain).sum().clip(_FEWEST)
         best = strongest(xp.where(norms > 0, gains, -np.inf), SHORTLIST, shortlisted)
         scale = ratio(1, xp.sqrt(best.gather(norms)))[:, None]
-        candidates = best.gather(candidates) * scale
+        candidates = best.gather(candidates)
+        candidates *= scale
         weighted = candidates * weight
         overlap = weighted @ self.rows.T
         gram = weighted @ candidates.T - overlap @ overlap.T

@@ -240,7 +240,7 @@ class _Projection:
         visible_fit = _first_by_set(
             first, features, _of_rows(self.derived, rows), self.masks, folds
         )
-        columns = first.basis.columns(features.values)
+        columns = first.basis.at(features)
         bins = bins_of(self.cuts, features.values)
         items = visible_fit, take(self.fits, folds)
         return map_over(_predict, items, columns, bins, is_risk=first.is_risk)
@@ -304,7 +304,7 @@ def project(first: FirstFit, cohort: Cohort, sets: FeatureSets) -> tuple[Array, 
         return take(by_fold, fold), take(values, (fold, chosen)), take(padded_masks, chosen)
 
     binned = Binned.from_sample(sample, _TREES)
-    shared = first.basis, first.basis.columns(features.values), binned
+    shared = first.basis, first.basis.at(features), binned
     fits_everybody = len(rows) == len(cohort)
     shape = cohort.count, len(masks)
     fits_or_values = each(

@@ -16,6 +16,7 @@ from scipy.special import ndtr
 from bayesstack.compute.arrays import (
     Array,
     Picked,
+    is_traced,
     kept,
     namespace,
     pad,
@@ -31,6 +32,7 @@ from bayesstack.core.numbers import (
     standardisation,
     weighted_quantiles,
 )
+from bayesstack.core.sample import Features
 
 PADDING, ONE, RAW, SCORE, SQUARE, WAVE = range(-1, 5)
 """The kinds of basis column.
@@ -228,6 +230,16 @@ class Basis:
             pad(self.shape, size, constant_values=PADDING),
             pad(self.transformed_columns, features),
         )
+
+    def at(self, features: Features) -> Array:
+        """Return ``columns``, which several fits with this basis may ask of the same subjects."""
+        if is_traced(self, features.values):
+            return self.columns(features.values)
+        for knots, columns in features.evaluated:
+            if knots is self.knots and len(columns) == len(self.shape):
+                return columns
+        features.evaluated.append((self.knots, columns := self.columns(features.values)))
+        return columns
 
     def columns(self, values: Array) -> Array:
         """Evaluate the basis at some subjects' features, as column x subject."""

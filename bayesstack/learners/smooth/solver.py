@@ -86,7 +86,7 @@ class PooledTermsFit:
     def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes. It may also take a mask of columns."""
         basis = self.basis.padded()
-        columns = basis.columns(features.values)
+        columns = basis.at(features)
         return PooledTermsPredictor(basis, columns, (self.coefficients, self.terms, self.knots))
 
 
@@ -130,7 +130,7 @@ class RealTermsFit:
     def at(self, features: Features) -> Predictor:
         """Return the predictor that ``Fit.at`` describes. It may also take a mask of columns."""
         basis = self.basis.padded()
-        columns = basis.columns(features.values)
+        columns = basis.at(features)
         return RealTermsPredictor(basis, columns, (self.models, self.terms), self.hinges)
 
 
