@@ -35,6 +35,10 @@ class InputError(ValueError):
     """
 
 
+class UndefinedMeasureError(InputError):
+    """A measure has no finite value on these data. ``core.importance`` gives NaN instead."""
+
+
 class AnalysisWarning(UserWarning):
     """The result was computed, but something about it deserves a look.
 

@@ -23,7 +23,7 @@ import bayesstack as bs
 
 TIMES = [0.3, 0.5, 0.9]
 FEATURES = 20
-SMALL = 700
+SMALL = GBSG = 686
 
 
 class Inputs:
@@ -76,13 +76,12 @@ class Inputs:
         bs.save(self.stacking, path := self.folder / "model.nc")
         return path
 
-    def pure(self):
-        """`core.importance` for every feature, which returns only when it has finished."""
+    def pure(self, transform):
+        """A call of `core.importance` for every feature, which waits for its result."""
         data = self.X.to_numpy(), self.y["time"].to_numpy(), self.y["event"].to_numpy()
         masks = np.ones((FEATURES, FEATURES), bool), ~np.eye(FEATURES, dtype=bool)
-        return jax.block_until_ready(
-            bs.core.importance(jax.random.key(0), *data, *masks, TIMES[1:])
-        )
+        run = transform(lambda key, *data: bs.core.importance(key, *data, *masks, TIMES[1:]))
+        return lambda: jax.block_until_ready(run(jax.random.key(0), *data))
 
     def drawn(self, plot, *arguments):
         """Make a plot and save it."""
@@ -108,11 +107,13 @@ OUTCOME = "--time", "time", "--event", "event"
 # Each call has its large size, and a function from the inputs to what is timed.
 CALLS = {
     "vim": (20_000, lambda d: partial(bs.vim, d.X, d.y, times=TIMES[1:])),
-    "vim, Bayesian curves": (2000, lambda d: partial(
-        bs.vim, d.X, d.y, times=TIMES[1:], nuisance=bs.GlobalStacking(bs.learners.Bayesian()))),
+    "vim on gbsg, Bayesian curves": (GBSG, lambda d: partial(
+        bs.vim, *bs.datasets.load_gbsg(), times=[1000, 2000],
+        nuisance=bs.GlobalStacking(bs.learners.Bayesian()))),
     "vim, continuous": (20_000, lambda d: partial(
         bs.vim, d.X, d.y["time"].clip(upper=3), measure="r_squared")),
-    "core.importance": (2000, lambda d: d.pure),
+    "core.importance": (2000, lambda d: d.pure(lambda function: function)),
+    "core.importance under jit": (2000, lambda d: d.pure(jax.jit)),
     "shapley": (5000, lambda d: partial(bs.shapley, d.X, d.y, times=0.5)),
     "vim_from_predictions": (100_000, lambda d: partial(
         bs.vim_from_predictions, d.y["event"], d.risk, d.X["x2"],
@@ -211,7 +212,7 @@ def main(names, sizes, package):
     print("| Call | Subjects | First, s | Second, s | Peer, s | Other checkout, s |")
     print("|---|---|---|---|---|---|")
     for name in names or CALLS:
-        for n in ({"small": SMALL, "large": CALLS[name][0]}[size] for size in sizes):
+        for n in sorted({{"small": SMALL, "large": CALLS[name][0]}[size] for size in sizes}):
             first, second, *of_peer = launch(name, n, Path(__file__).parents[1])
             other = launch(name, n, package)[:2] if package else []
             beside = (", ".join(f"{t:.3g}" for t in times) for times in (of_peer, other))

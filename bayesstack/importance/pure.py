@@ -1,11 +1,12 @@
 """``core.importance``: the pipeline as a pure function, for a user's ``jit`` and ``vmap``.
 
-``importance`` checks the settings before tracing, and then compiles ``_checked``, which runs the
-same ``pipeline`` as ``vim``. Values cannot be refused once they are traced, so faulty ones give
-NaN.
+``importance`` checks the settings, and then ``_checked`` runs the same ``pipeline`` as ``vim``.
+Values cannot be refused once they are traced, so faulty ones give NaN. If nothing is traced, the
+pipeline runs on NumPy's arrays, and shares ``vim``'s few compiled programs.
 """
 
 import functools
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -14,13 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from bayesstack.compute import programs
-from bayesstack.compute.arrays import Array, is_traced, to_host
+from bayesstack.compute import runtime
+from bayesstack.compute.arrays import Array, is_traced, namespace, to_host
 from bayesstack.core.folds import random_folds
 from bayesstack.core.sample import Features, Sample, Survival
 from bayesstack.core.streams import Stream, seed_from
 from bayesstack.data.clusters import read_clusters, refuse_split_clusters
-from bayesstack.errors import InputError, choose
+from bayesstack.errors import InputError, UndefinedMeasureError, choose
 from bayesstack.hints import Column
 from bayesstack.importance.cohort import (
     Cohort,
@@ -147,8 +148,33 @@ def _estimate(
         evidence = tests.get(how.measure.name) or Evidence.none(len(times), len(masks[0]))
     inputs = IntervalInputs([gains[0][0].comparison], (), evidence, how.measure.largest_gain)
     estimate, se, limits = conclude(inputs, how.mode, how.alpha)
-    columns = estimate, se, limits.ci_low, limits.ci_high, limits.p_value
-    return Importance._make(map(jnp.asarray, columns))
+    return Importance(estimate, se, limits.ci_low, limits.ci_high, limits.p_value)
+
+
+def _valid(
+    x: Array,
+    outcome: Survival,
+    event: Array,
+    masks: Array,
+    times: Array,
+    folds: Array,
+    how: _Settings,
+) -> Array:
+    """Return a mask, as time x group, of the results whose values ``vim`` would have accepted."""
+    xp = namespace(x, outcome)
+    time, entry = outcome.time, outcome.entry
+    used = how.weight.array() > 0
+    had_event = (event == 1) & used
+    valid = xp.isfinite(x).all() & (xp.isfinite(time) & (time >= 0)).all()
+    valid &= ((event >= 0) & (event % 1 == 0)).all() & (had_event.sum() >= how.count)
+    if entry is not None:
+        valid &= ((entry >= 0) & (entry < time)).all()
+    fold_sizes = (folds == np.arange(how.count)[:, None]).sum(1)
+    valid &= (fold_sizes.sum() == len(folds)) & (fold_sizes.min() >= 2)
+    # Each landmark needs an event by then, and somebody who is followed beyond it.
+    ended = time <= times[:, None]
+    usable_times = (ended & had_event).any(1) & (~ended & used).any(1)
+    return valid & usable_times[:, None] & (masks[0] >= masks[1]).all(1)
 
 
 def _checked(
@@ -162,26 +188,21 @@ def _checked(
     how: _Settings,
 ) -> Importance:
     """Run ``_estimate``, and give NaN wherever ``vim`` would have refused the values."""
-    x, time, times = (jnp.asarray(a, float) for a in (x, time, times))
-    had_event = event == 1
-    used = how.weight.array() > 0
-    outcome = Survival(time, event > 0, None if entry is None else jnp.asarray(entry, float))
+    xp = namespace(x, time)
+    x, time, times = (xp.asarray(a, float) for a in (x, time, times))
+    outcome = Survival(time, event > 0, None if entry is None else xp.asarray(entry, float))
     if how.competing:
         outcome = replace(outcome, cause=event.astype(int)).with_one_competing_cause()
-    large, small = masks = masks if how.masks is None else how.masks.array()
-    with jax.default_matmul_precision("highest"):
-        result = _estimate(x, outcome, masks, times, folds, how)
-    valid = jnp.isfinite(x).all() & (jnp.isfinite(time) & (time >= 0)).all()
-    valid &= ((event >= 0) & (event % 1 == 0)).all() & ((had_event & used).sum() >= how.count)
-    if entry is not None:
-        valid &= ((entry >= 0) & (entry < time)).all()
-    fold_sizes = (folds == np.arange(how.count)[:, None]).sum(1)
-    valid &= (fold_sizes.sum() == len(folds)) & (fold_sizes.min() >= 2)
-    # Each landmark needs an event by then, and somebody who is followed beyond it.
-    ended = time <= times[:, None]
-    usable_times = (ended & had_event & used).any(1) & (~ended & used).any(1)
-    valid = valid & usable_times[:, None] & (large >= small).all(1)
-    return jax.tree.map(lambda values: jnp.where(valid, values, np.nan), result)
+    masks = masks if how.masks is None else how.masks.array()
+    valid = _valid(x, outcome, event, masks, times, folds, how)
+    result = Importance._make([np.full(valid.shape, np.nan)] * len(Importance._fields))
+    if is_traced(valid) or valid.any():
+        # A faulty time is replaced by a usable one, so that it cannot disturb the others.
+        usable = valid.any(1)
+        times = xp.where(usable, times, times[usable.argmax()])
+        with jax.default_matmul_precision("highest"), suppress(UndefinedMeasureError):
+            result = _estimate(x, outcome, masks, times, folds, how)
+    return jax.tree.map(lambda values: xp.where(valid, values, np.nan), result)
 
 
 def _as_array(values: Any) -> Array:
@@ -384,8 +405,9 @@ def importance(
     )
     run = functools.partial(_checked, how=settings)
     arrays = x, time, event, entry, masks, times.reshape(-1), folds
-    if is_traced(arrays):
+    # Inside a user's jit a new array is traced, even if all of these are known.
+    if is_traced(arrays, jax.device_put(0)):
         return jax.jit(run)(*arrays)
-    return programs.compiled(run, "importance", (settings, jax.config.jax_enable_x64), arrays)(
-        *arrays
-    )
+    with runtime.precision("float64" if jax.config.jax_enable_x64 else "float32"):
+        result = run(*to_host(arrays))
+    return jax.tree.map(lambda values: jnp.asarray(values, float), result)

@@ -37,6 +37,12 @@ from bayesstack.metrics.ranks import concordance_of
 from bayesstack.metrics.subjects import for_cause
 from bayesstack.survival.tails import Tail, is_flat
 
+type Reader = Callable[[Features], np.ndarray]
+type Steps = np.ndarray | slice
+"""Increasing positions in ``times_``, which include the last."""
+
+EVERY_STEP = slice(None)
+
 HALF = 0.5 + 1e-12
 """A curve at or below this has reached one half. The margin stops rounding from moving a median."""
 
@@ -129,6 +135,15 @@ class CurveEstimator(Estimator):
             raise InputError(f"start is {start:g}, which some subjects have no chance of reaching.")
         return 1 - ((reached - curves) / reached[0]).clip(0, 1)
 
+    def _reader(self, rows: int, start: float | None, steps: Steps) -> Reader:
+        """Return the function that gives the curves of each chunk, which has so many rows.
+
+        The curves are at ``times_[steps]``. A subclass may prepare here what all the chunks need,
+        and may save the work of the other steps.
+        """
+        curves_of = self._curves if start is None else partial(self._curves_after, start=start)
+        return lambda features: curves_of(features)[..., steps]
+
     def _outcome(self, y: Any) -> Survival:
         return read_survival(y)
 
@@ -185,7 +200,11 @@ class CurveEstimator(Estimator):
         return self.encoder_.transform(frame), frame.index
 
     def _summarise(
-        self, X: Any, summary: Callable[[np.ndarray], np.ndarray], start: float | None = None
+        self,
+        X: Any,
+        summary: Callable[[np.ndarray], np.ndarray],
+        start: float | None = None,
+        steps: Steps = EVERY_STEP,
     ) -> tuple[Any, pd.Index]:
         """Return a summary of each subject's curves, and the subjects' labels.
 
@@ -194,11 +213,8 @@ class CurveEstimator(Estimator):
         features, index = self._features(X)
         # The second argument is a rough count of the numbers that one subject needs in memory.
         chunks = row_chunks(len(features), 4 * len(self.times_) + 8 * features.values.shape[1])
-        curves_of = (
-            self._curves
-            if start is None
-            else partial(self._curves_after, start=self._start_at(start))
-        )
+        after = None if start is None else self._start_at(start)
+        curves_of = self._reader(len(chunks[0][0]), after, steps)
 
         def summarised(rows: np.ndarray, count: int) -> np.ndarray:
             return summary(curves_of(features[rows])[:, :count])
@@ -256,13 +272,17 @@ class CurveEstimator(Estimator):
         size = (2 + len(kinds)) * rows * len(wanted_times)
         check_memory(size, "These curves", "Ask for fewer subjects or times.")
 
+        # Only the step that each time has reached is needed, and the last one for the tail.
+        passed = np.searchsorted(self.times_, np.append(wanted_times, np.inf), "right")
+        steps = np.unique((passed - 1).clip(0))
+
         def at_times(curves: np.ndarray) -> np.ndarray:
-            stepped = step_values(self.times_, curves[list(kinds)], wanted_times)
+            stepped = step_values(self.times_[steps], curves[list(kinds)], wanted_times)
             return tail.applied(stepped, curves[int(censoring), :, -1:], wanted_times).swapaxes(
                 0, 1
             )
 
-        values, index = self._summarise(X, at_times, start)
+        values, index = self._summarise(X, at_times, start, steps)
         if np.isnan(values).any():
             tail.warn()
         columns = pd.Index(wanted_times, name="time")

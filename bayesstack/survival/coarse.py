@@ -6,6 +6,8 @@ dozen. So where the steps would be costly, the regressions are evaluated on a co
 posterior draws.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from bayesstack.compute.arrays import take
@@ -48,13 +50,14 @@ def grid_for(curves: StackedCurves, steps: np.ndarray, censoring: bool, after: f
 
 
 def interpolated(
-    curves: StackedCurves, steps: np.ndarray, times: np.ndarray, after: float, features: Features
-) -> Predictor:
-    """Return what ``curves.on(times, after)(features)`` does, by way of the coarse grid."""
+    curves: StackedCurves, steps: np.ndarray, times: np.ndarray, after: float
+) -> Callable[[Features], Predictor]:
+    """Return what ``curves.on(times, after)`` does, by way of the coarse grid."""
     table = take(curves.tables, 0)
     grid = np.union1d(*(grid_for(curves, steps, censoring, after) for censoring in (False, True)))
     # Each kind of curve may add steps, and both must then be read from the same grid.
     for censoring in (False, True):
         grid = np.unique(between_steps(table, grid, steps, censoring)[0])
     by_kind = [between_steps(table, grid, times, censoring)[1] for censoring in (False, True)]
-    return CurvesBetweenSteps(curves.on(drawn.padded(grid), after)(features), by_kind)
+    on_grid = curves.on(drawn.padded(grid), after)
+    return lambda features: CurvesBetweenSteps(on_grid(features), by_kind)

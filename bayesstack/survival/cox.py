@@ -5,6 +5,7 @@ and ``cox_errors`` their standard errors. ``ProportionalHazards``, which turns a
 into curves, is also the base of ``DeepSurv``.
 """
 
+import copy
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from bayesstack.data.values import generator, non_negative, number_in, whole_num
 from bayesstack.errors import InputError, choose, listing, warn
 from bayesstack.hints import Column, OutcomeLike, Seed, Table
 from bayesstack.progress import display, stage
-from bayesstack.survival.base import CurveEstimator
+from bayesstack.survival.base import CurveEstimator, Reader, Steps
 from bayesstack.survival.cox_errors import check_clusters_suffice, hazard_ratios, standard_errors
 from bayesstack.survival.cox_path import CoxPaths, log_baseline, without_idle_outliers
 
@@ -95,6 +96,14 @@ class ProportionalHazards(CurveEstimator):
 
     def _curves(self, features: Features) -> np.ndarray:
         return self._curves_after(features, -np.inf)
+
+    def _reader(self, rows: int, start: float | None, steps: Steps) -> Reader:
+        # With one cause and no start, a curve's value does not depend on its other steps.
+        if len(self.causes_) > 1 or start is not None:
+            return super()._reader(rows, start, steps)
+        shortened = copy.copy(self)
+        shortened.times_, shortened.log_baseline_ = self.times_[steps], self.log_baseline_[steps]
+        return shortened._curves
 
     def _curves_after(self, features: Features, start: float) -> np.ndarray:
         event_hazard = self._cumulative_hazard(features)

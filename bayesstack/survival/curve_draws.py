@@ -48,13 +48,19 @@ class CurveDraws:
     has_competing_causes: bool
     reflected_grid: np.ndarray | None
 
-    def _drawing_grid(self, subjects: int, censoring: bool, after: float) -> np.ndarray:
-        """Return the times at which curves are drawn: every step, or fewer for many subjects."""
+    def _grid_and_reader(
+        self, subjects: int, times: np.ndarray, censoring: bool = False, after: float = -np.inf
+    ) -> tuple[np.ndarray, BetweenSteps]:
+        """Return the grid on which curves are drawn, and what reads them at some of the steps.
+
+        The grid has every step, or fewer for many subjects.
+        """
+        grid = self.steps
         # A coarse step would hide the order of competing causes.
         has_order = self.has_competing_causes and not censoring
-        if has_order or not coarse.is_worthwhile(self.curves, self.steps, subjects):
-            return self.steps
-        return coarse.grid_for(self.curves, self.steps, censoring, after)
+        if not has_order and coarse.is_worthwhile(self.curves, self.steps, subjects):
+            grid = coarse.grid_for(self.curves, self.steps, censoring, after)
+        return between_steps(take(self.curves.tables, 0), grid, times, censoring)
 
     def areas(self, features: Features, horizon: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the survival curves' areas to a horizon and last values, as draw x subject."""
@@ -65,8 +71,7 @@ class CurveDraws:
             ]
             areas, last = np.concatenate(parts, axis=-1)
             return areas, last
-        grid = self._drawing_grid(len(features), False, -np.inf)
-        grid, at_steps = between_steps(take(self.curves.tables, 0), grid, self.steps, False)
+        grid, at_steps = self._grid_and_reader(len(features), self.steps)
         ends = np.minimum(np.append(self.steps, np.inf), horizon)
         summary = area_between_steps(at_steps, np.diff(ends), len(grid))
         with display("auto"), stage("Drawing curves"):
@@ -83,8 +88,7 @@ class CurveDraws:
         fractions and the result are draw x subject. Infinity means after the last step.
         """
         if self.reflected_grid is None:
-            grid = self._drawing_grid(len(features), kind == 1, -np.inf)
-            grid, at_steps = between_steps(take(self.curves.tables, 0), grid, self.steps, kind == 1)
+            grid, at_steps = self._grid_and_reader(len(features), self.steps, kind == 1)
             summary = drawn.after_steps(np.arange(len(grid) + 1))
             chunks = drawn.over_draws(self.curves, grid, features, kind, lambda _: summary)
         else:
@@ -115,10 +119,9 @@ class CurveDraws:
             passed = np.append(passed, len(self.steps))
             grid, summary = self.reflected_grid, drawn.after_steps(len(self.steps) - passed)
         else:
-            grid = self._drawing_grid(len(features), kind == 1, after)
             # Each time stands for the last step that it has passed, and so does the start.
             reached = np.append(-np.inf, self.steps)[passed]
-            grid, summary = between_steps(take(self.curves.tables, 0), grid, reached, kind == 1)
+            grid, summary = self._grid_and_reader(len(features), reached, kind == 1, after)
             kinds = kind if kind >= 0 else np.array([0, kind])
         with display("auto"), stage("Drawing curves"):
             for rows, values in drawn.over_draws(

@@ -178,7 +178,7 @@ def over_draws(
     readers = [_reader(part, grid, start, kind) for part in curves.parts]
     count, width = fit_of(curves).count, max(width, len(grid))
     for rows, n_real in steps(row_chunks(len(features), count * width // _CHUNK_DIVISOR)):
-        at_once = int(np.clip(_CELLS_AT_ONCE // (len(rows) * width), 1, _MOST_AT_ONCE))
+        at_once = draws_at_once(len(rows) * width)
         summarise, all_draws = summary(rows), None
         for first_draw, reader in enumerate(readers):
             draws = np.arange(first_draw, count, len(readers))
@@ -188,6 +188,11 @@ def over_draws(
             all_draws[draws] = values.reshape(-1, *values.shape[2:])[: len(draws)]
         assert all_draws is not None
         yield rows[:n_real], all_draws[:, :n_real]
+
+
+def draws_at_once(cells: int) -> int:
+    """Choose how many draws to take under one ``vmap``, if each has so many subjects x steps."""
+    return int(np.clip(_CELLS_AT_ONCE // cells, 1, _MOST_AT_ONCE))
 
 
 def in_batches(draws: np.ndarray, size: int) -> np.ndarray:

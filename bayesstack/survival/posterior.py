@@ -189,7 +189,7 @@ class PosteriorCurves(CurveEstimator):
         """
         features, index = self._features(X)
         draws = self._draws(prior)
-        halves = np.full((draws.count, len(index)), HALF)
+        halves = np.broadcast_to(HALF, (draws.count, len(index)))
         medians = draws.times_of_fall(features, 0, np.full(len(index), -np.inf), halves)
         subjects = index.to_flat_index().to_numpy()
         return self._known_medians(draws.labelled(medians, subject=subjects).rename("median"))

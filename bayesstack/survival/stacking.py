@@ -27,7 +27,7 @@ from bayesstack.learners.outside import as_solver
 from bayesstack.metrics.ranks import concordance_of
 from bayesstack.progress import display, stage
 from bayesstack.survival import coarse
-from bayesstack.survival.base import warn_if_risk_set_empties
+from bayesstack.survival.base import EVERY_STEP, Reader, Steps, warn_if_risk_set_empties
 from bayesstack.survival.posterior import PosteriorCurves
 from bayesstack.survival.replicates import TrainingData
 from bayesstack.survival.stacked.regressions import Bins
@@ -43,6 +43,11 @@ if TYPE_CHECKING:
 _LEAST_BIN_SIZE = 1e-6
 # A grid is padded to at least this length, so that small cohorts share compiled code.
 _SHORTEST_GRID = 32
+
+
+def _padded(times: np.ndarray) -> np.ndarray:
+    """Repeat the last of some times, so that similar numbers of them share compiled code."""
+    return pad(times, bucket(len(times), _SHORTEST_GRID), mode="edge")
 
 
 class Stacking(PosteriorCurves):
@@ -135,8 +140,7 @@ class Stacking(PosteriorCurves):
         return None if self.reflected_ else take(self.curves_.tables, 0)
 
     def _grid(self) -> np.ndarray:
-        grid = -self.times_[::-1] if self.reflected_ else self.times_
-        return pad(grid, bucket(len(grid), _SHORTEST_GRID), mode="edge")
+        return _padded(-self.times_[::-1] if self.reflected_ else self.times_)
 
     def _on_times(self, curves: np.ndarray) -> np.ndarray:
         """Drop the grid's padding from curves, and undo any reversal of time."""
@@ -149,18 +153,27 @@ class Stacking(PosteriorCurves):
         return xp.concatenate([event, xp.ones_like(event)], axis=-3)
 
     def _curves(self, features: Features) -> np.ndarray:
-        return self._curves_after(features, -np.inf)
+        return self._reader(len(features), None, EVERY_STEP)(features)
 
-    def _curves_after(self, features: Features, start: float) -> np.ndarray:
-        if self.reflected_ and start >= 0:
-            return super()._curves_after(features, start)
-        if self.may_interpolate_ and coarse.is_worthwhile(self.curves_, self.times_, len(features)):
-            curves = coarse.interpolated(self.curves_, self.times_, self._grid(), start, features)
+    def _reader(self, rows: int, start: float | None, steps: Steps) -> Reader:
+        after = -np.inf if start is None else start
+        if self.reflected_ and after >= 0:
+            return super()._reader(rows, start, steps)
+        if self.may_interpolate_ and coarse.is_worthwhile(self.curves_, self.times_, rows):
+            times = self.times_[steps]
+            curves_at = coarse.interpolated(self.curves_, self.times_, _padded(times), after)
+            steps = slice(len(times))
         else:
-            curves = self.curves_.on(self._grid(), start)(features)
-        if isinstance(features.values, jax.Array):
-            return self._on_times(jax.tree.map(jnp.asarray, curves)(0))
-        return self._on_times(map_over(call, np.zeros(1, int), curves)[0])
+            curves_at = self.curves_.on(self._grid(), after)
+
+        def read(features: Features) -> np.ndarray:
+            if isinstance(features.values, jax.Array):
+                curves = jax.tree.map(jnp.asarray, curves_at(features))(0)
+            else:
+                curves = map_over(call, np.zeros(1, int), curves_at(features))[0]
+            return self._on_times(curves)[..., steps]
+
+        return read
 
     def _concordance(self, outcome: Survival, risk: np.ndarray, weight: np.ndarray) -> float:
         if self.reflected_:

@@ -45,7 +45,9 @@ def test_both_work_in_vim_and_in_the_pure_function_as_ours_do(x64):
     found, expected = (bs.vim(X, Y, times=[0.5], **how).table for how in (theirs, ours))
     np.testing.assert_allclose(found[["estimate", "se"]], expected[["estimate", "se"]], atol=2e-4)
     arrays = X.to_numpy(), Y["time"], Y["event"], np.ones((6, 6), bool), ~np.eye(6, dtype=bool)
-    pure = bs.core.importance(jax.random.key(0), *arrays, [0.5], **theirs)
+    pure = jax.jit(
+        lambda x: bs.core.importance(jax.random.key(0), x, *arrays[1:], [0.5], **theirs)
+    )(arrays[0])
     np.testing.assert_allclose(pure.estimate[0], found["estimate"], atol=1e-8)
 
 

@@ -63,8 +63,10 @@ def test_settings_and_an_accelerators_batches_give_vims_answer(x64, monkeypatch,
     ).table
     monkeypatch.setattr(runtime, "is_accelerator", lambda: True)
 
+    compiled = jax.jit(partial(core.importance, large=large, small=small, **asked))
+
     def run(x=x, event=event, times=TIMES):
-        return core.importance(jax.random.key(0), x, time, event, large, small, times, **asked)
+        return compiled(jax.random.key(0), x, time, event, times=times)
 
     assert_same(run(), table)
     compilations.clear()
@@ -117,8 +119,32 @@ def test_clusters_a_start_and_rare_events_give_vims_answer(x64, monkeypatch):
     folds = np.asarray(core.random_folds(key, np.bincount(cluster, event), 2))[cluster]
     result = bs.vim(x, bs.surv(time, event, entry), times=TIMES, folds=folds, **asked)
     assert 8 * 160**0.5 + 10 < result.diagnostics["sample"]["trained_on"].item() < 160
-    found = core.importance(key, x, time, event, LARGE, SMALL, TIMES, entry=entry, folds=2, **asked)
-    assert_same(found, result.table)
+    run = partial(core.importance, entry=entry, folds=2, **asked)
+    for mode in (jax.jit, lambda function: function):
+        found = mode(lambda key: run(key, x, time, event, LARGE, SMALL, TIMES))(key)
+        assert_same(found, result.table)
+
+
+def test_called_directly_it_shares_vims_programs_and_gives_nan_for_faults(x64, compilations):
+    (x, time, event), folds = plain(0), np.arange(160) % 2
+    table = bs.vim(x, bs.surv(time, event), times=TIMES, folds=folds, **QUICK).table
+
+    def run(x=x, large=LARGE, times=TIMES, **asked):
+        arrays = x, time, event, large, SMALL, times
+        return core.importance(jax.random.key(0), *arrays, folds=folds, **QUICK, **asked)
+
+    compilations.clear()
+    found = run()
+    assert not [name for name in compilations if "fit" in name or "checked" in name]
+    assert isinstance(found.estimate, jax.Array)
+    assert_same(found, table)
+    assert np.isnan(run(x=np.where(np.eye(160, 6), np.nan, x))).all()
+    late = np.isnan(run(times=np.array([99, 0.5])))
+    assert late[:, 0].all() and not late[:, 1].any()
+    reversed_sets = np.isnan(run(large=LARGE & (np.arange(6) > 0)[:, None]))
+    assert reversed_sets[..., 0].all() and not reversed_sets[..., 1:].any()
+    undefined = bs.Measure("undefined", lambda w, risk, y: w @ (y * jnp.sqrt(-1 - risk**2)))
+    assert np.isnan(run(measure=undefined)).all()
 
 
 def test_clusters_and_a_start_are_refused_if_what_they_depend_on_is_traced():

@@ -17,17 +17,15 @@ from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.risk_table import MOST_STEPS
 from bayesstack.core.sample import Survival
 from bayesstack.importance.curves.late_entry import RowsCurves, follow_up
-from bayesstack.importance.curves.nuisance import CurveModels, CurvePair, Curves
+from bayesstack.importance.curves.nuisance import DRAWS, CurveModels, CurvePair, Curves
 from bayesstack.importance.debiasing import Grid, observed_by, summarise
 from bayesstack.importance.predictiveness.evaluation import values_of
 from bayesstack.importance.predictiveness.measures import Measure
 from bayesstack.importance.predictiveness.scoring import Scoring
 from bayesstack.limits import check_memory
+from bayesstack.survival.drawn import draws_at_once, in_batches
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 
-# A posterior is thinned to at most this many draws. More would lower the Monte Carlo error, and
-# each costs one pass of debiasing and scoring.
-DRAWS = 400
 # The check of memory allows this many numbers for each subject and time. Raising it refuses smaller
 # cohorts.
 _NUMBERS_PER_TIME = 12
@@ -99,6 +97,11 @@ def _one_draw(
     ])  # fmt: skip
 
 
+def _some_draws(batch: Any, *shared: Any, measures: tuple[Measure, ...]) -> Array:
+    """Run ``_one_draw`` for a batch of draws, which share their designs and their sorting."""
+    return jax.vmap(lambda item: _one_draw(item, *shared, measures=measures))(batch)
+
+
 def importance_draws(
     curves: Curves,
     scoring: Scoring,
@@ -131,6 +134,7 @@ def importance_draws(
     judged = [scoring.judged(m, predictions[m.target])[..., plan.rows] for m in measures]
     shared = by_fold, grid, (plan.sets, plan.folds), judged
     count = max(len(p.thinned(DRAWS)) for p in _posteriors(curves) if p is not None)
+    at_once = draws_at_once(plan.rows.shape[1] * steps)
     chunks = []
     for draw_numbers, real_count in row_chunks(count, 2 * plan.rows.size):
         # Measures normalise their weights, which makes exponential draws Dirichlet.
@@ -138,10 +142,9 @@ def importance_draws(
         if cohort.cluster is not None:
             dirichlet = dirichlet[:, cohort.cluster]
         weights = plan.weights(cohort.weight * np.stack([np.ones_like(dirichlet), dirichlet], 1))
-        chunks.append(
-            map_over(_one_draw, (draw_numbers, weights), *shared, measures=tuple(measures))[
-                :real_count
-            ]
-        )
+        batches = in_batches(np.arange(len(draw_numbers)), at_once)
+        items = draw_numbers[batches], weights[batches]
+        scores = map_over(_some_draws, items, *shared, measures=tuple(measures))
+        chunks.append(np.concatenate(scores)[:real_count])
     values = plan.averaged(np.moveaxis(np.concatenate(chunks), 2, 0))
     return values[..., plan.large] - values[..., plan.small]

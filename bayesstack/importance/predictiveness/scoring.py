@@ -16,7 +16,7 @@ from bayesstack.core.clusters import Clusters
 from bayesstack.core.numbers import extremes, ratio
 from bayesstack.core.sample import Sample
 from bayesstack.core.streams import Stream
-from bayesstack.errors import InputError
+from bayesstack.errors import UndefinedMeasureError
 from bayesstack.importance.cohort import Cohort, FeatureSets
 from bayesstack.importance.covariance.evidence import Evidence
 from bayesstack.importance.covariance.groups import PredictionsToTest, covariance_tests
@@ -207,7 +207,7 @@ class Scoring:
 def _require_finite(measure: Measure, cells: Predictiveness) -> None:
     """Refuse a measure whose value or gradient is not finite, unless they are traced."""
     if not is_traced(cells) and not np.isfinite(cells.values.sum() + cells.influence.sum()):
-        raise InputError(
+        raise UndefinedMeasureError(
             f"The measure {measure.name!r} is undefined here: its value or its gradient is not "
             "finite, as when no fold has both cases and controls. Lower folds, or choose a time "
             "with more events before it and more subjects beyond it."
