@@ -32,7 +32,7 @@ class BetweenSteps:
     step: Array
     share_ahead: Array
 
-    def __call__(self, curves: Array) -> Array:
+    def __call__(self, curves: Array, draw: Array | None = None) -> Array:
         """Interpolate curves to subject x time, and append the chance of no exit by the grid's end.
 
         ``step`` is the step that holds each time, counted from 1, or 0 before the first time.
@@ -42,6 +42,14 @@ class BetweenSteps:
         """
         curves = curves.reshape(-1, *curves.shape[-2:])
         return jnp.concatenate([self.at_times(curves[-1]), curves[0, :, -1:]], axis=1)
+
+    def times_before(self, places: np.ndarray) -> np.ndarray:
+        """Count the times that come before each of the places that ``PlaceOfFall`` gives."""
+        step, ahead = places[..., 0], places[..., 1]
+        count = np.searchsorted(self.step - self.share_ahead, step - ahead)
+        # A time at the very end of the step before is earlier too.
+        first_in_step = np.searchsorted(self.step, np.arange(int(step.max()) + 1))
+        return np.maximum(count, first_in_step[step.astype(int)])
 
     def at_times(self, curve: Array) -> Array:
         """Turn one kind of curve, as subject x step, into subject x time."""
@@ -54,31 +62,32 @@ class BetweenSteps:
         return apart(jnp.where(values > 2 * tiny, values, 0))
 
 
-def times_until(
-    times: BetweenSteps, curves: np.ndarray, passed: np.ndarray, fraction: np.ndarray
-) -> np.ndarray:
-    """Count the times before curves fall to a fraction of their values, without interpolating all.
+@predictor
+class PlaceOfFall:
+    """Finds where on a coarse grid each curve falls to a fraction of an earlier value.
 
-    Args:
-        times: Where each time lies on the coarse grid.
-        curves: Draw x subject x step, with a 1 before the first step.
-        passed: For each subject, the number of times after which that value is read.
-        fraction: The fraction, as draw x subject.
+    Attributes:
+        origin: For each subject, where the time of that earlier value lies on the grid.
+        fractions: The fractions, as draw x subject.
     """
 
-    def log_at(step: np.ndarray) -> np.ndarray:
-        index = np.broadcast_to(step, fraction.shape).clip(0, curves.shape[-1] - 1)
-        values = np.take_along_axis(curves, index[..., None], -1)[..., 0]
-        return np.log(values.clip(np.finfo(float).tiny))
+    origin: BetweenSteps
+    fractions: Array
 
-    step, ahead = (np.append(0, a)[passed] for a in (times.step, times.share_ahead))
-    level = np.log(fraction) + ahead * log_at(step - 1) + (1 - ahead) * log_at(step)
-    crossing = (curves > np.exp(level)[..., None]).sum(-1)
-    start, end = log_at(crossing - 1), log_at(crossing)
-    # A time's place on the grid is the number of its step, less the share that still lies ahead.
-    place = crossing - ratio(level - end, start - end).clip(0, 1)
-    count = np.searchsorted(times.step - times.share_ahead, place)
-    return np.maximum(count, np.maximum(np.searchsorted(times.step, crossing), passed))
+    def __call__(self, curves: Array, draw: Array) -> Array:
+        """Return subject x 2: the step of the fall, and the share of its hazard that lies ahead."""
+        xp = namespace(curves)
+        curves = xp.pad(curves, ((0, 0), (1, 0)), constant_values=1)
+
+        def log_at(step: Array) -> Array:
+            values = curves[xp.arange(len(curves)), step.clip(0, curves.shape[1] - 1)]
+            return xp.log(values.clip(xp.finfo(curves.dtype).tiny))
+
+        step, ahead = self.origin.step, self.origin.share_ahead
+        level = xp.log(self.fractions[draw]) + ahead * log_at(step - 1) + (1 - ahead) * log_at(step)
+        crossing = (curves > xp.exp(level)[:, None]).sum(1)
+        start, end = log_at(crossing - 1), log_at(crossing)
+        return xp.column_stack([crossing, ratio(level - end, start - end).clip(0, 1)])
 
 
 @predictor
@@ -88,7 +97,7 @@ class AreaBetweenSteps:
     points: BetweenSteps
     widths: Array
 
-    def __call__(self, curves: Array) -> Array:
+    def __call__(self, curves: Array, draw: Array) -> Array:
         """Return subject x 2: the area, and the chance of no exit by the grid's end."""
         values = self.points(curves)
         return jnp.column_stack([values[:, :-1] @ self.widths, values[:, -1]])

@@ -7,8 +7,10 @@ takes its grid from ``coarse``, and ``drawn`` evaluates the curves there. ``base
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from bayesstack.compute.arrays import take
@@ -18,9 +20,9 @@ from bayesstack.survival import coarse, drawn
 from bayesstack.survival.base import area_under
 from bayesstack.survival.between_steps import (
     BetweenSteps,
+    PlaceOfFall,
     area_between_steps,
     between_steps,
-    times_until,
 )
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 from bayesstack.survival.tails import Tail
@@ -87,17 +89,28 @@ class CurveDraws:
         That value is the curve's at the time that the subject is known to have ``outlived``. The
         fractions and the result are draw x subject. Infinity means after the last step.
         """
+        passed = np.searchsorted(self.steps, outlived, "right")
         if self.reflected_grid is None:
             grid, at_steps = self._grid_and_reader(len(features), self.steps, kind == 1)
-            summary = drawn.after_steps(np.arange(len(grid) + 1))
-            chunks = drawn.over_draws(self.curves, grid, features, kind, lambda _: summary)
         else:
             at_steps = BetweenSteps(1 + np.arange(len(self.steps)), np.zeros(len(self.steps)))
-            chunks = self.chunks(features, kind, np.append(-np.inf, self.steps))
-        passed = np.searchsorted(self.steps, outlived, "right")
+        origins = jax.tree.map(lambda values: np.append(0, values)[passed], at_steps)
+
+        def place_of_fall(rows: np.ndarray) -> PlaceOfFall:
+            return PlaceOfFall(take(origins, rows), fractions[:, rows])
+
+        def reflected(rows: np.ndarray, curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            place = place_of_fall(rows)
+            return rows, np.array([place(one[:, :-1], draw) for draw, one in enumerate(curves)])
+
+        chunks: Chunks
+        if self.reflected_grid is None:
+            chunks = drawn.over_draws(self.curves, grid, features, kind, place_of_fall)
+        else:
+            chunks = starmap(reflected, self.chunks(features, kind, self.steps))
         with display("auto"), stage("Drawing times"):
-            counts = [times_until(at_steps, c, passed[r], fractions[:, r]) for r, c in chunks]
-        return np.append(self.steps, np.inf)[np.concatenate(counts, axis=1)]
+            counts = np.concatenate([at_steps.times_before(places) for _, places in chunks], axis=1)
+        return np.append(self.steps, np.inf)[np.maximum(counts, passed)]
 
     @property
     def count(self) -> int:

@@ -135,7 +135,7 @@ def _reader(
 
 def _some_draws(draws: Array, curves: Predictor, summary: Predictor) -> Array:
     """Return the summary of the curves under each draw of one batch."""
-    return jax.vmap(lambda draw: summary(curves(draw)))(draws)
+    return jax.vmap(lambda draw: summary(curves(draw), draw))(draws)
 
 
 @predictor
@@ -144,7 +144,7 @@ class AfterSteps:
 
     steps: Array
 
-    def __call__(self, curves: Array) -> Array:
+    def __call__(self, curves: Array, draw: Array) -> Array:
         return jnp.where(self.steps > 0, curves[:, self.steps - 1], 1)
 
 
@@ -170,7 +170,8 @@ def over_draws(
         features: The subjects' encoded features.
         kind: A kind of curve, or an array of kinds. An incidence's kind counts from the end.
         summary: It takes a chunk's row numbers, and gives a traceable function of one draw's
-            curves. They are subject x step, or kind x subject x step for an array of kinds.
+            curves and its number. They are subject x step, or kind x subject x step for an array
+            of kinds.
         start: A time at which the subjects are known to be event-free.
         width: How many numbers the summary gives for each subject.
     """

@@ -20,8 +20,8 @@ from bayesstack.core.curves import in_turn, just_before
 from bayesstack.core.numbers import ratio
 from bayesstack.core.sample import Features, Survival
 from bayesstack.survival.between_steps import CERTAIN, cumulative
+from bayesstack.survival.curve_draws import CurveDraws
 from bayesstack.survival.drawn import (
-    after_steps,
     coarse_grid,
     over_draws,
     padded,
@@ -33,8 +33,6 @@ from bayesstack.survival.stacked.stacked_curves import StackedCurves
 _AFTERWARDS = 0.05
 # Other predictive times move earlier by up to this share of follow-up, which breaks their ties.
 _JITTER = 1e-9
-# Survival is raised to this floor, so that its log is finite.
-_LEAST_SURVIVAL = 1e-300
 
 
 class OwnLikelihood(Protocol):
@@ -116,7 +114,7 @@ class PointwiseLikelihood:
 
     exposure: _Exposure
 
-    def __call__(self, curves: Array) -> Array:
+    def __call__(self, curves: Array, draw: Array) -> Array:
         """Return each subject's log-likelihood under one draw's curves."""
         hazards = _step_hazards(curves.reshape(-1, *curves.shape[-2:]))
         hazard_at_exit = (self.exposure.failed * hazards).sum((0, 2))
@@ -166,37 +164,12 @@ def new_times(
     little earlier, and those that are later than the last follow-up are put just after it.
     """
     assert isinstance(training.outcome, Survival)
-    table, entry = take(curves.tables, 0), training.outcome.entry
-    grid = padded(coarse_grid(curves, censoring))
-    times = table.times[np.isfinite(table.times)]
-    marginal = running_total(cumulative(table.hazards[-1] if censoring else table.any_hazard))
-    edges = marginal[np.append(0, table.passed(grid))]
-    span = abs(times).max() or 1.0
-    summary = after_steps(np.arange(len(grid) + 1))
-    parts = []
-    for rows, survival in over_draws(
-        curves, grid, training.features, int(censoring), lambda _: summary
-    ):
-        subject_hazard = -np.log(survival.clip(_LEAST_SURVIVAL))
-        # A subject leaves when its cumulative hazard since entry reaches an exponential variate.
-        threshold = rng.exponential(size=subject_hazard.shape[:2])
-        if entry is not None:
-            threshold += _between(marginal[table.passed(entry[rows])], edges, subject_hazard)
-        position = np.searchsorted(marginal, _between(threshold, subject_hazard, edges)).clip(
-            1, len(times)
-        )
-        earlier = times[position - 1] - _JITTER * span * rng.uniform(size=threshold.shape)
-        later = times[-1] + _AFTERWARDS * span * rng.uniform(size=threshold.shape)
-        parts.append(np.where(threshold > subject_hazard[..., -1], later, earlier))
-    return np.concatenate(parts, axis=1)
-
-
-def _between(x: np.ndarray, known: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Interpolate linearly along the last axis, for many curves at once."""
-    known, values, x = np.broadcast_arrays(known, values, x[..., None])
-    upper = (known < x).sum(-1, keepdims=True).clip(1, known.shape[-1] - 1)
-    (x0, x1), (y0, y1) = (
-        [np.take_along_axis(a, index, -1)[..., 0] for index in (upper - 1, upper)]
-        for a in (known, values)
-    )
-    return y0 + (y1 - y0) * ratio(x[..., 0] - x0, x1 - x0).clip(0, 1)
+    times, entry = curves.tables.times[0], training.outcome.entry
+    times = times[np.isfinite(times)]
+    # The order of competing causes has no bearing on the time of the first.
+    draws = CurveDraws(curves, times, has_competing_causes=False, reflected_grid=None)
+    outlived = np.full(len(training.features), -np.inf) if entry is None else entry
+    chances, spread = rng.uniform(size=(2, draws.count, len(outlived)))
+    new = draws.times_of_fall(training.features, int(censoring), outlived, chances)
+    spread *= abs(times).max() or 1.0
+    return np.where(new < np.inf, new - _JITTER * spread, times[-1] + _AFTERWARDS * spread)
