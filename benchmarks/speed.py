@@ -1,7 +1,8 @@
 """Time and memory of importance jobs, each in a fresh process with no compilation cache.
 
 Jobs: `gbsg`, beside survML; `forest`, beside randomForestSRC; `similar`, cohorts like one already
-analysed; `scale`, 100,000 subjects; `million`; `measures`, all six at 100,000;
+analysed; `scale`, 100,000 subjects; `million`; `growth`, with ten times the subjects or groups;
+`measures`, all six at 100,000;
 `groups`, one group against a hundred; `test`, what the covariance test adds to a call;
 `against`, the default call beside that of the checkout in --package.
 """
@@ -161,6 +162,15 @@ def million(peer):
     scale(peer, 1_000_000)
 
 
+def growth(_):
+    def seconds(n, groups=None):
+        return launch(size=[n, 20], arguments={"times": [0.5, 0.9], "groups": groups})["process"]
+
+    base, two_groups, large = seconds(100_000), seconds(100_000, ["x1", "x2"]), seconds(1_000_000)
+    print(f"\nAt 100,000, 20 groups take {base:.0f} s, {base / two_groups:.1f} times 2 groups")
+    print(f"  A million subjects take {large:.0f} s, {large / base:.1f} times as long")
+
+
 def measures(_):
     report = launch(size=[100_000, 20], arguments={"times": [0.5, 0.9], "measure": SIX})
     show("100,000 subjects, 20 features, six measures", report)
@@ -207,7 +217,7 @@ def against(_):
 
 
 if __name__ == "__main__":
-    functions = gbsg, forest, similar, scale, million, measures, groups, test, against
+    functions = gbsg, forest, similar, scale, million, growth, measures, groups, test, against
     jobs = {job.__name__: job for job in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(jobs))

@@ -83,6 +83,17 @@ def test_ranking_measures_equal_their_double_sums(seed):
     assert numerator / denominator == pytest.approx(roc_auc_score(y, f, sample_weight=w))
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_the_auc_orders_negative_and_infinite_scores_and_ties_both_zeros(dtype):
+    rng = np.random.default_rng(0)
+    scores = [-np.inf, -2.5, -1e-30, -0.0, 0.0, 1e-30, 3.0, np.inf]
+    score, case = rng.choice(np.array(scores, dtype), 60), 1.0 * rng.integers(2, size=60)
+    ahead = (score[:, None] > score) + (score[:, None] == score) / 2
+    with jax.enable_x64():
+        numerator = core.auc(jnp.ones(60), jnp.asarray(score), jnp.asarray(case))[0]
+        assert float(numerator) == case @ ahead @ (1 - case)
+
+
 def test_influence_values_of_a_mean_are_its_centred_terms():
     rng = np.random.default_rng(0)
     f, y = rng.uniform(size=(2, 2, 10))

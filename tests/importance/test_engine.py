@@ -196,3 +196,12 @@ def test_two_phase_influence_values_cover_everybody_and_repeats_are_averaged():
     design = bs.TwoPhase(np.arange(200) % 2 == 0, np.full(200, 0.5))
     asked = {"measure": "mse", "inference": "paired", "oracle": Mean(), "two_phase": design}
     assert bs.vim(X, y, repeats=2, **asked).influence.shape == (200, 1, 1, 2)
+
+
+def test_oracles_that_saw_only_some_rows_are_saved_and_reused(tmp_path):
+    X, y = bs.datasets.make_regression(200)
+    result = bs.vim(X, y, measure="mse", oracle=Linear(), training_rows=120)
+    assert result.oracle.fits[0].seen["mean"].shape[-1] == 120
+    bs.save(result, tmp_path / "result.nc")
+    reused = bs.vim(X, y, measure="mse", oracle=bs.load(tmp_path / "result.nc").oracle)
+    pd.testing.assert_frame_equal(reused.table, result.table)
