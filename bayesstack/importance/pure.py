@@ -148,7 +148,7 @@ def _estimate(
         evidence = tests.get(how.measure.name) or Evidence.none(len(times), len(masks[0]))
     inputs = IntervalInputs([gains[0][0].comparison], (), evidence, how.measure.largest_gain)
     estimate, se, limits = conclude(inputs, how.mode, how.alpha)
-    return Importance(estimate, se, limits.ci_low, limits.ci_high, limits.p_value)
+    return Importance._make([estimate, se, limits.ci_low, limits.ci_high, limits.p_value])
 
 
 def _valid(

@@ -4,6 +4,7 @@ The pipeline itself uses the posterior mean of a Bayesian curve model. Afterward
 ``results.assembly`` calls ``importance_draws``, which debiases and scores again under each draw.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -99,7 +100,8 @@ def _one_draw(
 
 def _some_draws(batch: Any, *shared: Any, measures: tuple[Measure, ...]) -> Array:
     """Run ``_one_draw`` for a batch of draws, which share their designs and their sorting."""
-    return jax.vmap(lambda item: _one_draw(item, *shared, measures=measures))(batch)
+    one_draw = partial(_one_draw, measures=measures)
+    return jax.vmap(lambda item: one_draw(item, *shared))(batch)
 
 
 def importance_draws(
