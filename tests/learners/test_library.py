@@ -183,7 +183,7 @@ def test_early_exits_in_a_tiny_cell_do_not_give_it_a_vast_hazard():
 
 
 @pytest.mark.slow
-def test_a_large_cohorts_shortcuts_change_no_pooled_fit():
+def test_a_large_cohorts_shortcuts_change_no_pooled_fit(monkeypatch):
     """Blocks with no weight are skipped, and candidates with few terms get their own program."""
     X, y = bs.datasets.make_lognormal(48_000)
     weights = 1.0 * (np.arange(48_000) % 2)[None]
@@ -192,8 +192,17 @@ def test_a_large_cohorts_shortcuts_change_no_pooled_fit():
     plain = binary_problem(sample, y["event"].to_numpy(float), weights + 1e-15)
     quick = binary_problem(sample, y["event"].to_numpy(float), weights)
     layout = Layout.by_inner_fold(quick, 5)
-    found = solver.cross_validate(quick, layout)
     assert not layout.weights(weights[0]).any(2).all()
-    expected = solver.cross_validate(plain, Layout.by_inner_fold(plain, 5))
+    plain_layout = Layout.by_inner_fold(plain, 5)
+    expected = solver.cross_validate(plain, plain_layout)
+    monkeypatch.setattr("bayesstack.learners.smooth.solver._NARROWED_CHUNKS", len(layout.rows))
+    found = solver.cross_validate(quick, layout)
     np.testing.assert_allclose(found[0].coefficients, expected[0].coefficients, atol=1e-9)
-    np.testing.assert_allclose(found[1], expected[1], atol=1e-9)
+
+    def by_subject(held_out, layout):
+        return held_out.reshape(*held_out.shape[:3], -1)[..., layout.rows[0].argsort(None)]
+
+    np.testing.assert_array_equal(np.sort(layout.rows[0]), np.sort(plain_layout.rows[0]))
+    np.testing.assert_allclose(
+        by_subject(found[1], layout), by_subject(expected[1], plain_layout), atol=1e-9
+    )
