@@ -9,7 +9,6 @@ By default both stages use the default library, whose members are listed in
 """
 
 from collections.abc import Collection
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ from bayesstack.errors import InputError
 from bayesstack.importance.cohort import Cohort, FeatureSets
 from bayesstack.importance.curves.by_fold import fit_each_fold, is_ours
 from bayesstack.importance.curves.late_entry import Entries
-from bayesstack.importance.curves.nuisance import DRAWS, CurveModels, CurvePair, Curves
+from bayesstack.importance.curves.nuisance import CurveModels, CurvePair, Curves
 from bayesstack.importance.debiasing import Debiased
 from bayesstack.importance.oracles.fitted import OracleFit
 from bayesstack.importance.oracles.regressions import SetRegressions
@@ -27,9 +26,7 @@ from bayesstack.learners.batches.solver import Solver, solve
 from bayesstack.learners.ensembles.short_stacking import DEFAULT_NAME, short_stack
 from bayesstack.learners.ensembles.super_learner import ADDITIVE, SMOOTH, SuperLearnerSolver
 from bayesstack.learners.outside import as_solver
-from bayesstack.survival.drawn import with_fits
 from bayesstack.survival.stacked.hazards import Hazards
-from bayesstack.survival.stacked.stacked_curves import StackedCurves
 from bayesstack.survival.stacked.stacker import Stacker
 
 SAMPLING_LEARNER = SuperLearnerSolver()
@@ -121,7 +118,7 @@ def fit_curves(models: tuple[Any, ...], cohort: Cohort) -> CurvePair:
             for_censoring = partial(solve, ADDITIVE)
             return Hazards.fit(sample, outcome, cohort.fit_weights, for_causes, for_censoring)
         if isinstance(model, Stacker):
-            return _with_fewer_draws(model.fit(sample, outcome, cohort.fit_weights))
+            return model.fit(sample, outcome, cohort.fit_weights)
         return fit_each_fold(model, sample, outcome, cohort.fit_weights, censoring)
 
     event = fit(models[0], censoring=False)
@@ -130,16 +127,6 @@ def fit_curves(models: tuple[Any, ...], cohort: Cohort) -> CurvePair:
     if outcome.entry is not None:
         entries = Entries.fit(_entry_learner(models[0]), sample, outcome, cohort.fit_weights)
     return CurvePair(event, censoring, entries)
-
-
-def _with_fewer_draws(curves: StackedCurves) -> StackedCurves:
-    """Have any posterior mean average only ``DRAWS`` draws.
-
-    Debiasing removes the first-order effect of their Monte Carlo error.
-    """
-    if curves.posterior is None:
-        return curves
-    return with_fits(curves, lambda fit: replace(fit, averaged=DRAWS))
 
 
 def _entry_learner(event_model: Any) -> Solver:

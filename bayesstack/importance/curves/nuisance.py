@@ -39,12 +39,6 @@ from bayesstack.survival.stacked.hazards import Hazards
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 from bayesstack.survival.tails import Tail, is_flat
 
-DRAWS = 400
-"""A posterior is thinned to at most this many draws.
-
-More would lower the Monte Carlo error, and each costs one pass of debiasing and scoring.
-"""
-
 _KINDS = "event_survival", "censoring_survival", "incidence"
 _ROUNDING = 1e-6  # A given incidence and survival may add up to this much more than one.
 # ``out_of_fold`` sizes its chunks as if each subject held this many numbers for each time. Raising

@@ -18,7 +18,7 @@ from bayesstack.compute.predictors import Predictor, predictor
 from bayesstack.core.risk_table import MOST_STEPS
 from bayesstack.core.sample import Survival
 from bayesstack.importance.curves.late_entry import RowsCurves, follow_up
-from bayesstack.importance.curves.nuisance import DRAWS, CurveModels, CurvePair, Curves
+from bayesstack.importance.curves.nuisance import CurveModels, CurvePair, Curves
 from bayesstack.importance.debiasing import Grid, observed_by, summarise
 from bayesstack.importance.predictiveness.evaluation import values_of
 from bayesstack.importance.predictiveness.measures import Measure
@@ -27,6 +27,9 @@ from bayesstack.limits import check_memory
 from bayesstack.survival.drawn import draws_at_once, in_batches
 from bayesstack.survival.stacked.stacked_curves import StackedCurves
 
+# A posterior is thinned to at most this many draws. More would lower the Monte Carlo error, and
+# each costs one pass of debiasing and scoring.
+DRAWS = 400
 # The check of memory allows this many numbers for each subject and time. Raising it refuses smaller
 # cohorts.
 _NUMBERS_PER_TIME = 12
