@@ -71,25 +71,9 @@ class Importance(NamedTuple):
     p_value: jax.Array
 
 
-@dataclass(frozen=True)
-class _Known:
-    """An array that is known before tracing, held as bytes so that it can be hashed."""
-
-    content: bytes
-    dtype: str
-    shape: tuple[int, ...]
-
-    @classmethod
-    def from_array(cls, values: np.ndarray) -> "_Known":
-        return cls(values.tobytes(), values.dtype.str, values.shape)
-
-    def array(self) -> np.ndarray:
-        return np.frombuffer(self.content, self.dtype).reshape(self.shape).copy()
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Settings:
-    """What is fixed before tracing. It is hashable, so that it can identify a compiled program.
+    """What is fixed before tracing.
 
     Attributes:
         measure: The measure of predictiveness.
@@ -117,20 +101,19 @@ class _Settings:
     training_rows: int | None
     censoring_floor: float | None
     seed: int
-    weight: _Known
-    owner: _Known
-    masks: _Known | None
+    weight: np.ndarray
+    owner: np.ndarray
+    masks: np.ndarray | None
     competing: bool
-    cluster: _Known | None
+    cluster: np.ndarray | None
 
 
 def _estimate(
     x: Array, outcome: Survival, masks: Array, times: Array, folds: Array, how: _Settings
 ) -> Importance:
     """Run the pipeline for one repeat and one measure, and make the limits."""
-    cluster = None if how.cluster is None else how.cluster.array()
-    features = Features.unnamed(x, how.owner.array())
-    sample = Sample.whole(features, how.weight.array(), None, how.seed, cluster)
+    features = Features.unnamed(x, how.owner)
+    sample = Sample.whole(features, how.weight, None, how.seed, how.cluster)
     rng = Stream.SUBJECTS.generator(how.seed)
     analysis = Analysis(
         measures=[how.measure],
@@ -163,7 +146,7 @@ def _valid(
     """Return a mask, as time x group, of the results whose values ``vim`` would have accepted."""
     xp = namespace(x, outcome)
     time, entry = outcome.time, outcome.entry
-    used = how.weight.array() > 0
+    used = how.weight > 0
     had_event = (event == 1) & used
     valid = xp.isfinite(x).all() & (xp.isfinite(time) & (time >= 0)).all()
     valid &= ((event >= 0) & (event % 1 == 0)).all() & (had_event.sum() >= how.count)
@@ -193,7 +176,7 @@ def _checked(
     outcome = Survival(time, event > 0, None if entry is None else xp.asarray(entry, float))
     if how.competing:
         outcome = replace(outcome, cause=event.astype(int)).with_one_competing_cause()
-    masks = masks if how.masks is None else how.masks.array()
+    masks = masks if how.masks is None else how.masks
     valid = _valid(x, outcome, event, masks, times, folds, how)
     result = Importance._make([np.full(valid.shape, np.nan)] * len(Importance._fields))
     if is_traced(valid) or valid.any():
@@ -397,11 +380,11 @@ def importance(
         training_rows,
         censoring_floor,
         seed_from(random_state),
-        _Known.from_array(weight),
-        _Known.from_array(np.unique(owner, return_inverse=True)[1]),
-        None if is_traced(masks) else _Known.from_array(masks),
+        weight,
+        np.unique(owner, return_inverse=True)[1],
+        None if is_traced(masks) else masks,
         event.dtype != bool and (is_traced(event) or bool((np.asarray(event) > 1).any())),
-        None if clusters is None else _Known.from_array(clusters),
+        clusters,
     )
     run = functools.partial(_checked, how=settings)
     arrays = x, time, event, entry, masks, times.reshape(-1), folds
